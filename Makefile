@@ -16,9 +16,9 @@ tune: $(READY)
 test: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
-# The Python packages without which the GPU tests skip. pycuda takes minutes, the first time.
+# The Python packages without which some tests skip. pycuda takes minutes, the first time.
 backends: $(READY)
-	$(BIN)/pip install --quiet --editable ".[nvrtc,opencl]"
+	$(BIN)/pip install --quiet --editable ".[nvrtc,opencl,postgres,remote]"
 	$(BIN)/python .ci/install_pycuda.py
 
 lint: $(READY)

@@ -113,9 +113,9 @@ class Loop:
         if build.failure:
             return build.failure
         assert build.artifact and build.code_hash
-        outcome = self._runner.measure(
+        outcome = self._runner.submit(
             build.artifact, self._history.best_seconds, self._run_limit()
-        )
+        ).result()
         if outcome.status == Status.OK:
             self._passed[build.code_hash] = build.artifact
         return outcome

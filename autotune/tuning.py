@@ -57,12 +57,12 @@ def _search(
     with (
         sent_by_value(task.variant.templates.values()),
         closing(Builders(task.variant, task.sizes, most_builds)) as builders,
-        closing(LocalRunner(task.threads, task.variant.target)) as runner,
+        closing(LocalRunner(task.variant.target)) as runner,
     ):
         # The children start, and one computes the expected results, while this process is busy too.
         cases = builders.make_cases(task.problem)
         store.prepare()
-        runner.prepare(cases.result())
+        runner.prepare(cases.result(), task.threads)
         builders.wait_ready()
         Loop(task, budget, store, history, strategy, builders, runner, progress).run()
         if winner := history.winner:

@@ -32,6 +32,7 @@ _MISSING = {
     ),
     "cuda": lambda: _absent(cuda.find),
     "cuda.h": lambda: _unless(any(distributions(name="nvidia-cuda-runtime")), "make backends"),
+    "dask": lambda: _unless(find_spec("distributed"), "pip install 'op-autotune[remote]'"),
     "emulator": lambda: _unless(shutil.which(_CXX), "install g++"),
     "nvrtc": lambda: _unless(nvrtc.version(), nvrtc.INSTALL),
     "oclgrind": lambda: (

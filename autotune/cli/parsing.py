@@ -13,6 +13,11 @@ COMMANDS = {
     "show": "print the code that a call would run",
     "bench": "time a call's kernel beside the default and NumPy",
     "export": "write a shared library with its header, manifest and loader",
+    "db": "export, import or merge stored trials",
+    "tracker": "run the tracker that remote workers and tuners meet at",
+    "worker": "offer this machine's devices to a tracker",
+    "devices": "list a tracker's devices",
+    "certs": "make the certificates for a tracker, its workers and its tuners",
 }
 
 
@@ -21,7 +26,7 @@ def parse(argv: Sequence[str]) -> tuple[ModuleType, argparse.Namespace]:
         prog="autotune",
         usage="autotune [-h] [--version] COMMAND ...",
         description="Tune tensor operators, and inspect or export the fastest kernels.",
-        epilog="commands:\n" + "\n".join(f"  {name:8}{what}" for name, what in COMMANDS.items()),
+        epilog="commands:\n" + "\n".join(f"  {name:9}{what}" for name, what in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     top.add_argument("--version", action="version", version=f"autotune {_version()}")

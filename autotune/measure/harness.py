@@ -17,12 +17,12 @@ from .timing import time_alone, time_interleaved
 
 
 class Harness:
-    def __init__(self, threads: int, target: str = "cpu") -> None:
-        set_num_threads(threads)
+    def __init__(self, target: str = "cpu") -> None:
         self._device = device_for(Target(target))
 
-    def load(self, cases: Sequence[Case]) -> None:
+    def load(self, cases: Sequence[Case], threads: int) -> None:
         """The last case is the one to time."""
+        set_num_threads(threads)
         self._cases = cases
         # Plain NumPy arrays with no special alignment, as a caller's are.
         self._inputs = [

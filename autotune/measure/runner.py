@@ -1,6 +1,7 @@
 """Runners check and time built kernels. They need no template, so one could be anywhere."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, Protocol
 
 from registry.store import Status
@@ -17,23 +18,47 @@ LOAD_SECONDS = 600.0
 
 
 class Runner(Protocol):
-    def measure(self, artifact: Artifact, best_seconds: float | None, limit: float) -> Outcome:
-        """Check a kernel and then time it, only roughly if it is clearly slower than the best."""
+    @property
+    def slots(self) -> int:
+        """How many kernels are measured at once, just now, away from the tuner's own cores."""
+
+    def prepare(self, cases: Sequence[Case], threads: int) -> None:
+        """Set the workload that later kernels belong to. Nothing is in flight at that time."""
+
+    def submit(
+        self, artifact: Artifact, best_seconds: float | None, limit: float
+    ) -> Future[Outcome]:
+        """Check a kernel and then time it, only roughly if it is clearly slower than the best.
+
+        The future fails, with a TuningError, only for a reason that isn't the kernel's.
+        """
 
     def compare(self, artifacts: Sequence[Artifact], seconds: float, limit: float) -> list[Outcome]:
         """Time kernels that have passed, interleaved, for about `seconds`. `limit` is for each."""
+
+    def close(self) -> None: ...
 
 
 class LocalRunner:
     """One child process on this machine."""
 
-    def __init__(self, threads: int, target: Target) -> None:
-        self._child = Child(Harness, threads, str(target))
-        self._is_gpu = target.gpu is not None
-        self._cases: Sequence[Case] = ()
+    slots = 0  # `submit` returns only when it is done, so nothing else runs beside a timing
 
-    def prepare(self, cases: Sequence[Case]) -> None:
-        self._cases = cases
+    def __init__(self, target: Target, env: Mapping[str, str] | None = None) -> None:
+        self._child = Child(Harness, str(target), env=env)
+        self._is_gpu = target.gpu is not None
+        self._workload: tuple[Sequence[Case], int] = (), 1
+        self._is_loaded = False
+
+    def prepare(self, cases: Sequence[Case], threads: int) -> None:
+        self._workload, self._is_loaded = (cases, threads), False
+
+    def submit(
+        self, artifact: Artifact, best_seconds: float | None, limit: float
+    ) -> Future[Outcome]:
+        done: Future[Outcome] = Future()
+        done.set_result(self.measure(artifact, best_seconds, limit))
+        return done
 
     def measure(self, artifact: Artifact, best_seconds: float | None, limit: float) -> Outcome:
         try:
@@ -67,9 +92,10 @@ class LocalRunner:
         self._child.close()
 
     def _call(self, method: str, *args: object, limit: float) -> Any:
-        if self._child.is_fresh():
+        if self._child.is_fresh() or not self._is_loaded:
             try:
-                self._child.call("load", self._cases, timeout=LOAD_SECONDS)
+                self._child.call("load", *self._workload, timeout=LOAD_SECONDS)
+                self._is_loaded = True
             except (ChildTimeout, ChildCrashed, ChildError) as error:
                 raise TuningError(f"the runner couldn't take the arrays: {error}") from error
         try:

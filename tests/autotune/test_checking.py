@@ -19,8 +19,8 @@ def task_for(op, **values):
 
 def verdict(task, artifact=None):
     """None if the kernel passes, else what is wrong with it. The default's, if none is given."""
-    harness = Harness(None)
-    harness.load(make_cases(task.problem))
+    harness = Harness()
+    harness.load(make_cases(task.problem), task.threads)
     result = harness.measure(artifact or default_artifact(task), best_seconds=1e-12)
     return result if isinstance(result, str) else None
 
@@ -181,8 +181,8 @@ def stand_in(monkeypatch, behave):
 
 def test_a_partly_written_output_fails_though_the_last_kernel_left_the_answer(monkeypatch):
     task = task_for(row_operator(lambda x, w, n: x * 0), M=4, N=8)  # one answer in both cases
-    harness, artifact = Harness(None), default_artifact(task)
-    harness.load(make_cases(task.problem))
+    harness, artifact = Harness(), default_artifact(task)
+    harness.load(make_cases(task.problem), task.threads)
     assert isinstance(harness.measure(artifact, None), float)
 
     def skips_the_last(kernel, x, w, y):

@@ -103,8 +103,8 @@ def artifact_of(task, size=100):
 
 def test_what_a_kernel_leaves_unwritten_on_the_device_is_wrong(device):
     task = task_on(device)
-    harness, right = Harness(1, str(device.target)), artifact_of(task)
-    harness.load(make_cases(task.problem))
+    harness, right = Harness(str(device.target)), artifact_of(task)
+    harness.load(make_cases(task.problem), task.threads)
     assert harness.measure(right, None) > 0
     short = replace(artifact_of(task, size=96), signature=right.signature)
     assert "4 of 100 elements are wrong" in harness.measure(short, None)
@@ -112,9 +112,9 @@ def test_what_a_kernel_leaves_unwritten_on_the_device_is_wrong(device):
 
 def test_a_runner_whose_kernel_failed_is_replaced(device):
     task = task_on(device)
-    right, runner = artifact_of(task), LocalRunner(1, device.target)
+    right, runner = artifact_of(task), LocalRunner(device.target)
     try:
-        runner.prepare(make_cases(task.problem))
+        runner.prepare(make_cases(task.problem), 1)
         failed = runner.measure(replace(right, code=b"no device runs this"), None, 60)
         assert failed.status in (Status.BUILD_ERROR, Status.RUN_ERROR)
         assert runner._child.is_fresh()
