@@ -1,0 +1,10 @@
+"""The check for the packages that a plain install lacks."""
+
+from importlib.util import find_spec
+
+from ..errors import TuningError
+
+
+def require_extra(module: str) -> None:
+    if find_spec(module) is None:
+        raise TuningError(f"remote measurement needs {module}: pip install 'op-autotune[remote]'")
