@@ -43,7 +43,7 @@ def all_workloads(connection: sa.Connection, **wanted: str | None) -> list[Workl
 
 def all_trials(connection: sa.Connection, workload: Workload) -> list[Trial]:
     query = sa.select(trials, tasks.c.template, tasks.c.compute_hash).select_from(_JOINED)
-    query = query.where(workloads.c.key == workload.key).order_by(trials.c.created, trials.c.id)
+    query = query.where(workloads.c.key == workload.key).order_by(trials.c.created, trials.c.uid)
     return [to_trial(row) for row in connection.execute(query).mappings()]
 
 

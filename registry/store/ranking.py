@@ -21,6 +21,22 @@ class RecordSource(Protocol):
         self, workload: Workload, compute_hashes: Mapping[str, str] | None = None
     ) -> Iterator[Trial]: ...
 
+    def sample(self, workload: Workload, limit: int) -> list[Trial]: ...
+
+
+def age(trial: Trial) -> tuple[float, str]:
+    """Sorts oldest first. The uid breaks ties, so that the order of storing never counts."""
+    return trial.created, trial.uid
+
+
+def sample_of(trials: Iterable[Trial], limit: int) -> list[Trial]:
+    """The fastest for half of `limit`, and the latest of the others for the rest. Oldest first."""
+    history = sorted(trials, key=age)
+    timed = [trial for trial in history if trial.status == Status.OK and trial.seconds is not None]
+    fastest = sorted(timed, key=lambda trial: trial.seconds or 0.0)[: (limit + 1) // 2]
+    by_uid = {trial.uid: trial for trial in [*fastest, *reversed(history)]}
+    return sorted(list(by_uid.values())[:limit], key=age)
+
 
 def matches(template: str, compute_hash: str, compute_hashes: Mapping[str, str] | None) -> bool:
     return compute_hashes is None or compute_hashes.get(template) == compute_hash
@@ -46,7 +62,7 @@ def rank(
 
 def rank_in_memory(trials: Iterable[Trial]) -> Iterator[Trial]:
     """`rank` for trials that are all at hand."""
-    history = sorted(trials, key=lambda trial: trial.created)
+    history = sorted(trials, key=age)
     verdicts = {trial.config_key: trial.status for trial in history if trial.status in VERDICTS}
     timed = [trial for trial in history if trial.status == Status.OK and trial.seconds is not None]
     rounds = [trial.final_round for trial in timed if trial.final_round is not None]

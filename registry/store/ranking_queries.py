@@ -1,4 +1,4 @@
-"""The SQL behind `ranking.rank`.
+"""The SQL behind `ranking.rank` and `ranking.sample_of`.
 
 Each statement walks one task's part of an index and stops early, so that its cost doesn't grow with
 the number of trials. The tasks' results are merged here, because a database would sort them all.
@@ -11,17 +11,17 @@ from contextlib import AbstractContextManager
 import sqlalchemy as sa
 
 from .queries import to_trial
-from .ranking import VERDICTS, matches, rank
+from .ranking import VERDICTS, matches, rank, sample_of
 from .records import Status, Trial, Workload
 from .schema import tasks, trials, workloads
 
 Connect = Callable[[], AbstractContextManager[sa.Connection | None]]
-_Place = tuple[float, float, int]  # in the order by time; no two trials share one
+_Place = tuple[float, float, str]  # in the order by time; no two trials share one
 _Entry = tuple[_Place, sa.RowMapping]
 
 _FIRST_PAGE, _LATER_PAGE = 2, 256  # most callers want only the best
-_START = (-1.0, 0.0, 0)
-_TIME_ORDER = (trials.c.seconds, trials.c.created, trials.c.id)
+_START = (-1.0, 0.0, "")
+_TIME_ORDER = (trials.c.seconds, trials.c.created, trials.c.uid)
 
 _TASKS = sa.select(tasks).join(workloads).where(workloads.c.key == sa.bindparam("key"))
 
@@ -31,7 +31,7 @@ _WORKS = (
     .where(_same.c.task_id.in_(sa.bindparam("task_ids", expanding=True)))
     .where(_same.c.config_key == trials.c.config_key)
     .where(sa.or_(*(_same.c.status == status.value for status in VERDICTS)))
-    .order_by(_same.c.created.desc(), _same.c.id.desc())
+    .order_by(_same.c.created.desc(), _same.c.uid.desc())
     .limit(1)
     .scalar_subquery()
 ) == Status.OK.value
@@ -39,9 +39,9 @@ _OF_TASK = trials.c.task_id == sa.bindparam("task_id")
 _IS_TIMED = sa.and_(trials.c.status == Status.OK.value, trials.c.seconds.is_not(None))
 
 _LATEST_FINALIST = (
-    sa.select(trials.c.created, trials.c.id, trials.c.final_round)
+    sa.select(trials.c.created, trials.c.uid, trials.c.final_round)
     .where(_OF_TASK, _IS_TIMED, trials.c.final_round.is_not(None))
-    .order_by(trials.c.created.desc(), trials.c.id.desc())
+    .order_by(trials.c.created.desc(), trials.c.uid.desc())
     .limit(1)
 )
 _TRIALS = sa.select(trials, tasks.c.template, tasks.c.compute_hash).join_from(trials, tasks)
@@ -57,6 +57,9 @@ _PAGE = (
     .order_by(*_TIME_ORDER)
     .limit(sa.bindparam("limit"))
 )
+_SEARCHED = _TRIALS.where(_OF_TASK, trials.c.final_round.is_(None)).limit(sa.bindparam("limit"))
+_FASTEST = _SEARCHED.where(_IS_TIMED).order_by(*_TIME_ORDER)
+_LATEST = _SEARCHED.order_by(trials.c.created.desc(), trials.c.uid.desc())
 
 
 def ranked(
@@ -80,6 +83,16 @@ def ranked(
     # Making a Trial costs more than fetching its row, so only those that are asked for are made.
     by_time = (to_trial(row) for _, row in heapq.merge(*streams))
     return rank(map(to_trial, finalists), round_end, by_time)
+
+
+def sample(connection: sa.Connection, workload: Workload, limit: int) -> list[Trial]:
+    rows = {
+        row["uid"]: row
+        for task in connection.execute(_TASKS, {"key": workload.key}).all()
+        for query, count in ((_FASTEST, (limit + 1) // 2), (_LATEST, limit))
+        for row in connection.execute(query, {"task_id": task.id, "limit": count}).mappings()
+    }
+    return sample_of(map(to_trial, rows.values()), limit)
 
 
 def _finalists(connection: sa.Connection, task_ids: list[int]) -> list[sa.RowMapping]:
@@ -115,4 +128,4 @@ def _from_page(
 
 
 def _place(row: sa.RowMapping) -> _Place:
-    return row["seconds"], row["created"], row["id"]
+    return row["seconds"], row["created"], row["uid"]

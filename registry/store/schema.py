@@ -3,7 +3,7 @@
 Reading never upgrades a database, so readers must go on working with every earlier revision.
 
 Row ids are private to one database. Across databases a workload is known by its `key` and a trial
-by its `uid`, and trials are ordered by `created`, so merging can be repeated in any order.
+by its `uid`, and trials are ordered by `created` and `uid`, so the order of merges doesn't matter.
 JSON is kept as text, because PostgreSQL's jsonb would reorder it.
 """
 
@@ -17,6 +17,7 @@ VERSION_TABLE = "autotune_version"
 metadata = sa.MetaData()
 
 _Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # SQLite's row id must be INTEGER
+_Uid = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")  # sorts as Python does
 
 workloads = sa.Table(
     "workloads",
@@ -52,7 +53,7 @@ trials = sa.Table(
     "trials",
     metadata,
     sa.Column("id", _Id, primary_key=True),
-    sa.Column("uid", sa.Text, nullable=False),
+    sa.Column("uid", _Uid, nullable=False),
     sa.Column("task_id", _Id, sa.ForeignKey("tasks.id", name="trials_task"), nullable=False),
     sa.Column("config", sa.Text, nullable=False),
     sa.Column("config_key", sa.Text, nullable=False),
@@ -69,7 +70,13 @@ trials = sa.Table(
     sa.UniqueConstraint("uid", name="trials_uid"),
     sa.Index("trials_by_time", "task_id", "status", "seconds", "created"),
     sa.Index("trials_by_config", "task_id", "config_key", "created"),
-    sa.Index("trials_by_round", "task_id", "final_round"),
+    sa.Index("trials_by_round", "task_id", "final_round", "created"),
+    sa.Index(
+        "defaults",
+        "task_id",
+        sqlite_where=sa.text("is_default = 1"),
+        postgresql_where=sa.text("is_default"),
+    ),
     sa.Index(
         "finalists_by_age",
         "task_id",

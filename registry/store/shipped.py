@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from .errors import RecordError, StoreError
-from .ranking import RecordSource, matches, rank_in_memory
+from .ranking import RecordSource, matches, rank_in_memory, sample_of
 from .records import Record, Trial, Workload
 
 FOLDER = Path(__file__).parents[2] / "tuning_logs"
@@ -39,6 +39,11 @@ class RecordList:
             for trial in self._trials.get(workload, ())
             if matches(trial.template, trial.compute_hash, compute_hashes)
         )
+
+    def sample(self, workload: Workload, limit: int) -> list[Trial]:
+        """Finalists stand in where there are no search trials, as in shipped records."""
+        trials = self._trials.get(workload, [])
+        return sample_of([trial for trial in trials if trial.final_round is None] or trials, limit)
 
 
 def shipped_records() -> RecordSource:

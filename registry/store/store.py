@@ -105,6 +105,18 @@ class Store:
 
             return ranking_queries.ranked(connection, self._reading, workload, compute_hashes)
 
+    def sample(self, workload: Workload, limit: int) -> list[Trial]:
+        """At most `limit` search trials to learn from, oldest first, however many are stored.
+
+        Half are the fastest, and the rest are the latest, failures included.
+        """
+        with self._reading() as connection:
+            if connection is None:
+                return []
+            from . import ranking_queries
+
+            return ranking_queries.sample(connection, workload, limit)
+
     def close(self) -> None:
         """Drop the engines. A later call makes new ones."""
         with _lock:

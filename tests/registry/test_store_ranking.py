@@ -123,3 +123,17 @@ def test_finding_the_best_costs_the_same_however_many_trials_there_are(hashes):
 
     few = steps_after(range(1, 100))
     assert 0 < steps_after(range(100, 1000)) < 1.2 * few
+
+
+def test_a_sample_has_the_fastest_and_the_latest_search_trials():
+    trials = [trial(n, n + 1, "st"[n % 2], created=n) for n in range(20)]
+    trials += [trial(20, status=Status.BUILD_ERROR, created=20)]
+    trials += [trial(21, 0.1, final_round="f", created=21)]
+    store = Store()
+    assert store.sample(GEMM, 6) == []
+    store.add(GEMM, trials)
+    for source in (store, RecordList(Record(GEMM, each) for each in trials)):
+        assert [each.created for each in source.sample(GEMM, 6)] == [0, 1, 2, 18, 19, 20]
+        assert source.sample(GEMM, 99) == trials[:-1]
+        assert source.sample(GEMM, 0) == []
+    assert RecordList([Record(GEMM, trials[-1])]).sample(GEMM, 6) == trials[-1:]

@@ -9,6 +9,7 @@ down_revision = None
 
 def upgrade() -> None:
     row_id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+    uid = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
     op.create_table(
         "workloads",
         sa.Column("id", row_id, primary_key=True),
@@ -41,7 +42,7 @@ def upgrade() -> None:
     op.create_table(
         "trials",
         sa.Column("id", row_id, primary_key=True),
-        sa.Column("uid", sa.Text, nullable=False),
+        sa.Column("uid", uid, nullable=False),
         sa.Column("task_id", row_id, sa.ForeignKey("tasks.id", name="trials_task"), nullable=False),
         sa.Column("config", sa.Text, nullable=False),
         sa.Column("config_key", sa.Text, nullable=False),
@@ -59,7 +60,14 @@ def upgrade() -> None:
     )
     op.create_index("trials_by_time", "trials", ["task_id", "status", "seconds", "created"])
     op.create_index("trials_by_config", "trials", ["task_id", "config_key", "created"])
-    op.create_index("trials_by_round", "trials", ["task_id", "final_round"])
+    op.create_index("trials_by_round", "trials", ["task_id", "final_round", "created"])
+    op.create_index(
+        "defaults",
+        "trials",
+        ["task_id"],
+        sqlite_where=sa.text("is_default = 1"),
+        postgresql_where=sa.text("is_default"),
+    )
     op.create_index(
         "finalists_by_age",
         "trials",
