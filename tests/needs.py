@@ -39,6 +39,10 @@ _MISSING = {
         _absent(opencl.find) or _unless(shutil.which("oclgrind"), "install oclgrind")
     ),
     "opencl": lambda: _absent(opencl.find),
+    "postgres": lambda: _unless(
+        find_spec("psycopg") and os.environ.get("AUTOTUNE_TEST_POSTGRES"),
+        "pip install 'op-autotune[postgres]', and run the tests under .ci/with-postgres",
+    ),
     # Importing its driver would need libcuda, which a test may bring itself.
     "pycuda": lambda: _unless(find_spec("pycuda"), "pip install 'op-autotune[cuda]'"),
 }

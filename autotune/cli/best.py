@@ -2,13 +2,15 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from registry.loading import find_operator, load_operators, operators_from
 from registry.operator import Operator
 from registry.selection import Source, choose
 from registry.store import Store, Trial, Workload
+from registry.store.ranking import rank_in_memory
 from tensorc import Target, TensorcError
 
 from ..result import Result
@@ -16,6 +18,27 @@ from ..summary import knobs, speed, title
 from ..terminal import console, print_table
 from .items import result_item
 from .options import add_options, print_json, prints_to_stderr, target_of
+
+
+@dataclass
+class _OneWorkload:
+    """Hides a store's other workloads, which `choose` would read again for every row."""
+
+    store: Store
+    workload: Workload
+
+    def workloads(
+        self, namespace: str | None = None, op: str | None = None, device: str | None = None
+    ) -> list[Workload]:
+        return [self.workload]
+
+    def ranked(
+        self, workload: Workload, compute_hashes: Mapping[str, str] | None = None
+    ) -> Iterator[Trial]:
+        return self.store.ranked(workload, compute_hashes)
+
+    def sample(self, workload: Workload, limit: int) -> list[Trial]:
+        return self.store.sample(workload, limit)
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -65,7 +88,7 @@ def _result(
     best = _best(store, workload, operators, target)
     if best is None:
         return None
-    default = next((trial for trial in store.ranked(workload) if trial.is_default), None)
+    default = next(rank_in_memory(store.defaults(workload)), None)
     return Result(
         workload,
         best.template,
@@ -87,9 +110,8 @@ def _best(
                 variant, sizes = operator.resolve_sizes(
                     {**workload.sizes, **workload.params}, target
                 )
-                record = choose(
-                    variant, sizes, workload.threads, [Source(store.name, store)]
-                ).record
+                source = Source(store.name, _OneWorkload(store, workload))
+                record = choose(variant, sizes, workload.threads, [source]).record
                 return record.trial if record and record.workload == workload else None
     return next(store.ranked(workload), None)
 

@@ -22,6 +22,7 @@ class _Unusable(Exception):
 class Database:
     def __init__(self, location: str, lock_timeout: float) -> None:
         self._location = location
+        self._lock_milliseconds = max(1, round(lock_timeout * 1000))  # 0 would mean no limit
         self._reader = engines.create_engine(location, writes=False, lock_timeout=lock_timeout)
         self._writer = engines.create_engine(location, writes=True, lock_timeout=lock_timeout)
 
@@ -44,6 +45,9 @@ class Database:
                 if connection.dialect.name == "sqlite":
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
                 else:
+                    connection.exec_driver_sql(
+                        f"SET LOCAL lock_timeout = {self._lock_milliseconds}"
+                    )
                     connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITER_LOCK)))
                 if _revision(connection) != REVISIONS[-1]:
                     from .migrations import upgrade

@@ -20,11 +20,14 @@ _SQLITE_CAUSES = {
     sqlite3.SQLITE_NOTADB: "it is corrupt, or not an SQLite database",
     sqlite3.SQLITE_READONLY: "it or its folder is read-only",
 }
+# psycopg would wait two minutes for a server that doesn't answer.
+_PSYCOPG_DEFAULTS = {"connect_timeout": "5", "client_encoding": "utf8"}
+_LOCK_NOT_AVAILABLE = "55P03"  # PostgreSQL's code
 
 
 def create_engine(location: str, *, writes: bool, lock_timeout: float) -> sa.Engine:
     if is_url(location):
-        return _server_engine(location)
+        return _server_engine(location, writes)
     return sa.create_engine(
         "sqlite://",
         creator=lambda: _open_sqlite(location, writes, lock_timeout),
@@ -35,6 +38,8 @@ def create_engine(location: str, *, writes: bool, lock_timeout: float) -> sa.Eng
 def cause(error: sa.exc.SQLAlchemyError) -> str:
     """What went wrong, in one line and without the statement."""
     original = getattr(error, "orig", None) or error
+    if getattr(original, "sqlstate", None) == _LOCK_NOT_AVAILABLE:
+        return _SQLITE_CAUSES[sqlite3.SQLITE_BUSY]
     code = getattr(original, "sqlite_errorcode", 0) & 0xFF  # the low byte is the kind
     return _SQLITE_CAUSES.get(code) or str(original).strip().partition("\n")[0]
 
@@ -58,18 +63,28 @@ def _refuse_stored_code(
     return sqlite3.SQLITE_DENY if inside else sqlite3.SQLITE_OK
 
 
-def _server_engine(location: str) -> sa.Engine:
+def _server_engine(location: str, writes: bool) -> sa.Engine:
     # SQLAlchemy's own messages are left out: they can quote the password.
     name = displayed(location)
+    if location.count("@") > 1:  # part of the password would be taken for the host
+        raise StoreError(f"{name} is not a valid database URL: write a password's @ as %40")
     try:
         url = sa.make_url(location)
-        if "@" in (url.host or ""):
-            raise StoreError(f"{name} is not a valid database URL: write a password's @ as %40")
+        if url.drivername in ("postgresql", "postgres"):
+            url = url.set(drivername="postgresql+psycopg")
         if url.get_backend_name() != "postgresql":
             raise StoreError(f"{name} is not supported: use a path, sqlite:/// or postgresql://")
-        return sa.create_engine(url, poolclass=sa.NullPool)
+        if url.get_driver_name() == "psycopg":
+            url = url.set(query={**_PSYCOPG_DEFAULTS, **url.query})
+        # A reader needs one snapshot. A writer must see what was committed while it queued.
+        isolation = "READ COMMITTED" if writes else "REPEATABLE READ"
+        return sa.create_engine(url, poolclass=sa.NullPool, isolation_level=isolation)
     except ImportError as error:
-        raise StoreError(f"{name} needs a driver that isn't installed: {error.name}") from None
+        driver = url.get_driver_name()
+        advice = "; pip install 'op-autotune[postgres]'" * (driver == "psycopg")
+        raise StoreError(
+            f"{name} needs a driver that isn't installed: {error.name or driver}{advice}"
+        ) from None
     except sa.exc.NoSuchModuleError:
         raise StoreError(f"{name} names an unknown driver") from None
     except (sa.exc.ArgumentError, ValueError):

@@ -9,7 +9,7 @@ import numbers
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -133,7 +133,10 @@ class Record:
     trial: Trial
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)})
+        return json.dumps(self.to_dict())
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT, "workload": _values(self.workload), "trial": _values(self.trial)}
 
     @staticmethod
     def from_json(line: str | bytes) -> Record:
@@ -141,6 +144,10 @@ class Record:
             data = json.loads(line)
         except (ValueError, RecursionError) as error:
             raise RecordError(f"not JSON: {error}") from None
+        return Record.from_dict(data)
+
+    @staticmethod
+    def from_dict(data: object) -> Record:
         if not isinstance(data, dict) or type(data.get("format")) is not int:
             raise RecordError("not a record: it has no format version")
         if data["format"] > FORMAT:
@@ -151,6 +158,11 @@ class Record:
         trial = _read(Trial, data.get("trial"), ["template", "compute_hash", "uid", "created"])
         workload = _read(Workload, data.get("workload"), [each.name for each in fields(Workload)])
         return Record(workload, trial)
+
+
+def _values(part: Workload | Trial) -> dict[str, Any]:
+    """`asdict` without its deep copy, which would be most of an export's time."""
+    return {each.name: getattr(part, each.name) for each in fields(part)}
 
 
 def _read(kind: type[Workload | Trial], values: object, required: list[str]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import stat
 import threading
@@ -11,12 +12,14 @@ from typing import TYPE_CHECKING, Self
 
 from .errors import StoreError
 from .location import database_location, displayed, is_url
-from .records import Trial, Workload
+from .records import Record, Trial, Workload
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
     from .database import Database
+
+BATCH = 2000  # records in one transaction of a bulk transfer, during which writers wait
 
 # One transaction at a time in a process. Alembic's state is global, and a fork in the middle of a
 # transaction would leave the child's SQLite believing for ever that the file is locked.
@@ -30,7 +33,7 @@ class Store:
     """The database at `location`, as `database_location` resolves it.
 
     Reading never creates or upgrades it, and a missing one reads as empty. No connection outlives
-    a call. A call waits up to `lock_timeout` seconds for another process's lock on an SQLite file.
+    a call. A call waits up to `lock_timeout` seconds for another process's lock.
     """
 
     def __init__(
@@ -48,29 +51,50 @@ class Store:
     def prepare(self) -> None:
         """Create or upgrade the database, and check that it can be written."""
         with _lock:
-            self._exists()
+            self.exists()
             self._open().prepare()
 
     def add(self, workload: Workload, trials: Iterable[Trial]) -> int:
         """Commit all the trials or none. Those whose uid is stored are skipped; count the rest."""
-        new = list(trials)
+        return self.add_records(Record(workload, trial) for trial in trials)
+
+    def add_records(self, records: Iterable[Record]) -> int:
+        """`add`, for the trials of any workloads."""
+        new = list(records)
         with _lock:
-            self._exists()
+            self.exists()
             with self._open().writing() as connection:
                 from . import queries
 
-                return queries.add(connection, workload, new)
+                return queries.add(connection, new)
 
     def workloads(
         self, namespace: str | None = None, op: str | None = None, device: str | None = None
     ) -> list[Workload]:
-        """The workloads that have trials, in the order in which they were first stored."""
+        """The workloads that have trials, sorted, so that the order of storing never counts."""
         with self._reading() as connection:
             if connection is None:
                 return []
             from . import queries
 
-            return queries.all_workloads(connection, namespace=namespace, op=op, device=device)
+            found = queries.all_workloads(connection, namespace=namespace, op=op, device=device)
+        return sorted(found.values(), key=_listing_order)
+
+    def records(self, op: str | None = None) -> Iterator[Record]:
+        """All that was stored when the iteration began, read in batches. No lock spans two."""
+        with self._reading() as connection:
+            if connection is None:
+                return
+            from . import queries
+
+            workloads = queries.all_workloads(connection, op=op)
+            ids = queries.trial_ids(connection, op)
+        for start in range(0, len(ids), BATCH):
+            with self._reading() as connection:
+                if connection is None:
+                    raise StoreError(f"the database {self.name} vanished while it was being read")
+                batch = queries.records(connection, ids[start : start + BATCH], workloads)
+            yield from batch
 
     def trials(self, workload: Workload) -> list[Trial]:
         """Every trial, with failures and final rounds, oldest first."""
@@ -80,6 +104,15 @@ class Store:
             from . import queries
 
             return queries.all_trials(connection, workload)
+
+    def defaults(self, workload: Workload) -> list[Trial]:
+        """Those of `trials` that ran a template's untuned default."""
+        with self._reading() as connection:
+            if connection is None:
+                return []
+            from . import queries
+
+            return queries.defaults(connection, workload)
 
     def trial_count(self, workload: Workload) -> int:
         """The number of search trials, failed ones included."""
@@ -135,7 +168,7 @@ class Store:
 
     @contextmanager
     def _reading(self) -> Iterator[Connection | None]:
-        if not self._exists():
+        if not self.exists():
             yield None  # without the cost of importing SQLAlchemy
             return
         with _lock, self._open().reading() as connection:
@@ -148,7 +181,7 @@ class Store:
             self._database = Database(self.location, self._lock_timeout)
         return self._database
 
-    def _exists(self) -> bool:
+    def exists(self) -> bool:
         """Whether there is something to open. Refuses whatever isn't a plain file."""
         if is_url(self.location):
             return True
@@ -162,3 +195,9 @@ class Store:
             what = "a directory" if stat.S_ISDIR(mode) else "not a plain file"
             raise StoreError(f"can't open the database {self.name}: it is {what}")
         return True
+
+
+def _listing_order(workload: Workload) -> tuple[object, ...]:
+    what = workload.namespace, workload.op, json.dumps(workload.params, sort_keys=True)
+    where = workload.target, workload.device, workload.threads
+    return *what, sorted(workload.sizes.items()), *where

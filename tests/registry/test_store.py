@@ -93,8 +93,8 @@ def test_workloads_are_kept_apart_and_filtered():
     for workload in (GEMM, mine, dot, m1):
         store.add(workload, [trial()])
     store.add(replace(GEMM, threads=9), [])
-    assert store.workloads() == [GEMM, mine, dot, m1]
-    assert store.workloads("ops", "gemm") == [GEMM, m1]
+    assert store.workloads() == [m1, GEMM, dot, mine]
+    assert store.workloads("ops", "gemm") == [m1, GEMM]
     assert store.workloads(device="x") == [m1]
     assert store.trial_count(GEMM) == len(store.trials(GEMM)) == 1
 

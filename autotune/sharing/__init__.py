@@ -1,0 +1,1 @@
+"""Moves trials between databases and files: our JSON Lines, and AutoTVM's logs."""

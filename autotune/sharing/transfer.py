@@ -1,0 +1,69 @@
+"""Stores a stream of records, and checks the two ends of a transfer before it starts."""
+
+import os
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from registry.store import Record, Store, StoreError
+from registry.store.location import displayed, is_url
+from registry.store.store import BATCH
+
+_SQLITE_HEADER = b"SQLite format 3\0"
+
+
+class Counts(NamedTuple):
+    added: int
+    known: int  # were stored already
+
+
+def copy_into(store: Store, records: Iterable[Record]) -> Counts:
+    """Each batch is committed, so a rerun completes a transfer that was cut short."""
+    added = total = 0
+    remaining = iter(records)
+    while batch := list(islice(remaining, BATCH)):
+        added += store.add_records(batch)
+        total += len(batch)
+    return Counts(added, total - added)
+
+
+def source_database(location: str | None) -> Store:
+    """Elsewhere a missing database reads as empty, which here would hide a wrong name."""
+    store = Store(location)
+    if not store.exists():
+        raise StoreError(f"there is no database {store.name}")
+    store.workloads()
+    return store
+
+
+def source_file(name: str) -> Path:
+    if is_url(name) or _is_database(Path(name)):
+        raise StoreError(f"{displayed(name)} is a database: use `autotune db merge`")
+    if os.path.isdir(name):
+        raise StoreError(f"can't read {name}: it is a directory")
+    if not os.access(name, os.R_OK):
+        raise StoreError(
+            f"can't read {name}" if os.path.exists(name) else f"there is no file {name}"
+        )
+    return Path(name)
+
+
+def destination_file(name: str, source: Store) -> Path:
+    path = Path(name)
+    is_source = os.path.realpath(name) == os.path.realpath(source.location)
+    if is_url(name) or is_source or _is_database(path):
+        raise StoreError(
+            f"{displayed(name)} is a database, which export never overwrites: name a file, "
+            "or use `autotune db merge`"
+        )
+    if path.exists() and not path.is_file():
+        raise StoreError(f"can't write {name}: it is not a plain file (- is standard output)")
+    return path
+
+
+def _is_database(path: Path) -> bool:
+    if not path.is_file():  # reading a pipe would use it up
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER

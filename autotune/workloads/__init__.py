@@ -1,0 +1,1 @@
+"""Workloads as users write them: values in text, and tables of shapes."""

@@ -1,0 +1,31 @@
+"""The value of a table's cell, with numbers as spreadsheets write them."""
+
+import re
+from typing import Any
+
+from tensorc import ArgumentError
+
+from .values import parse_value
+
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}([.,]\d{3})+")
+# Groups of thousands that can't be a fraction: 1 024, 1'024, 1,024.0 and 1.024,0.
+_GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([\s'’.,])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
+_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
+_SCIENTIFIC = re.compile(r"[+-]?\d\.(\d+)E\+(\d+)")
+
+
+def parse_cell(text: str, decimal_comma: bool) -> Any:
+    """Without `decimal_comma`, `3,5` is a tuple, as it is on the command line."""
+    if _AMBIGUOUS.fullmatch(text):
+        raise ArgumentError(
+            f"{text} is ambiguous: write {re.sub('[.,]', '', text)} for a whole number, "
+            "add a 0 to a fraction, or put a tuple in brackets"
+        )
+    if grouped := _GROUPED.fullmatch(text):
+        text = f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}"
+    elif decimal_comma and _DECIMAL_COMMA.fullmatch(text):
+        text = text.replace(",", ".")
+    if (number := _SCIENTIFIC.fullmatch(text)) and len(number[1]) < int(number[2]):
+        raise ArgumentError(f"{text} may have been rounded: write all of its digits")
+    value = parse_value(text)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
