@@ -69,7 +69,7 @@ trials = sa.Table(
     sa.Column("extra", sa.Text, nullable=False),
     sa.UniqueConstraint("uid", name="trials_uid"),
     sa.Index("trials_by_time", "task_id", "status", "seconds", "created"),
-    sa.Index("trials_by_config", "task_id", "config_key", "created"),
+    sa.Index("trials_by_config", "task_id", "config_key", "created", "uid"),
     sa.Index("trials_by_round", "task_id", "final_round", "created"),
     sa.Index(
         "defaults",

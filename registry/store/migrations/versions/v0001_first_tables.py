@@ -59,7 +59,7 @@ def upgrade() -> None:
         sa.UniqueConstraint("uid", name="trials_uid"),
     )
     op.create_index("trials_by_time", "trials", ["task_id", "status", "seconds", "created"])
-    op.create_index("trials_by_config", "trials", ["task_id", "config_key", "created"])
+    op.create_index("trials_by_config", "trials", ["task_id", "config_key", "created", "uid"])
     op.create_index("trials_by_round", "trials", ["task_id", "final_round", "created"])
     op.create_index(
         "defaults",
