@@ -14,15 +14,22 @@ if TYPE_CHECKING:
     from .runtime.gpu.backend import Backend
 
 _COUNT = r"[1-9]\d*"
+_NAME = r"[\w.-]+"
 # Each option's pattern and an example.
 _OPTIONS = {
-    "cuda": {"arch": (r"sm_\d+", "sm_90"), "device": (r"\d+", "1"), "emulated": ("1", "1")},
+    "cuda": {
+        "arch": (r"sm_\d+", "sm_90"),
+        "device": (r"\d+", "1"),
+        "emulated": ("1", "1"),
+        "name": (_NAME, "NVIDIA-L4"),
+    },
     "opencl": {
         "max_threads": (_COUNT, "256"),
         "max_shared_bytes": (r"\d+", "32768"),
         "max_block": (f"{_COUNT},{_COUNT},{_COUNT}", "256,256,64"),
         "float64": ("[01]", "0"),
         "device": (r"\d+", "1"),
+        "name": (_NAME, "gfx1100"),
     },
 }
 GPU_KINDS = tuple(_OPTIONS)
@@ -40,6 +47,7 @@ class GpuSpec:
     gpu: Gpu
     index: int = 0  # The device that runs a call whose arrays are all on the host.
     emulated: bool = False
+    name: str | None = None  # The model that records belong to, whichever GPU is present.
 
     def backend(self) -> Backend:
         """The device that this names. Raises TargetError if it is absent or can't run the code."""
@@ -67,14 +75,19 @@ class GpuSpec:
             present = GpuSpec(self.kind, theirs)
             raise TargetError(f"code for '{self}' can't run on {backend.name}, a '{present}'")
 
+    def named(self) -> GpuSpec:
+        """This kind of GPU, described so that a machine without one gives it the same name."""
+        name = None if self.emulated else self.name or _as_word(self.backend().name)
+        return replace(self, index=0, name=name)
+
     def device_name(self) -> str:
         try:
-            name = "emulator" if self.emulated else self.backend().name
+            name = "emulator" if self.emulated else self.name or self.backend().name
         except TargetError:
             limits = f"{self.gpu.max_threads}-{self.gpu.max_shared_bytes}"
             name = "" if self.kind == "cuda" else limits
         capability = f"sm_{self.gpu.capability}" if self.kind == "cuda" else ""
-        return "-".join(re.findall(r"[\w.]+", f"{self.kind} {name} {capability}"))
+        return _as_word(f"{self.kind} {name} {capability}")
 
     def __str__(self) -> str:
         gpu = self.gpu
@@ -85,6 +98,8 @@ class GpuSpec:
                 f"opencl -max_threads={gpu.max_threads} -max_shared_bytes={gpu.max_shared_bytes} "
                 f"-max_block={','.join(map(str, gpu.max_block))} -float64={int(gpu.has_float64)}"
             )
+        if self.name:
+            text += f" -name={self.name}"
         if self.index:
             text += f" -device={self.index}"
         return f"{text} -emulated=1" if self.emulated else text
@@ -95,14 +110,21 @@ def parse_gpu_spec(spec: str) -> GpuSpec:
     kind, *words = spec.split()
     options = dict(_option(kind, word) for word in words)
     index = int(options.pop("device", 0))
-    emulated = kind == "cuda" and (options.pop("emulated", None) is not None or emulating())
+    name = options.pop("name", None)
+    # A named GPU is a real one, perhaps on another machine, even where this one emulates.
+    emulated = "emulated" in options or (kind == "cuda" and emulating() and not name)
+    options.pop("emulated", None)
     if "arch" in options:
         gpu = cuda_gpu(int(options["arch"].removeprefix("sm_")))
     elif options:
         gpu = _opencl_limits(options)
     else:
         gpu = cuda_gpu(EMULATED_CAPABILITY) if emulated else _present_limits(kind, index)
-    return GpuSpec(kind, gpu, index, emulated)
+    return GpuSpec(kind, gpu, index, emulated, name)
+
+
+def _as_word(text: str) -> str:
+    return "-".join(re.findall(r"[\w.]+", text))
 
 
 def _option(kind: str, word: str) -> tuple[str, str]:

@@ -6,7 +6,7 @@ import hashlib
 import re
 import shlex
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,8 @@ class Cpu:
     name: str
     attributes: str  # LLVM's "+avx2,-sse4a": differences from what `name` implies
     is_host: bool = False
+    is_exact: bool = False  # `attributes` lists every feature
+    caches: tuple[int, int, int] | None = None
 
     @property
     def arch(self) -> str:
@@ -36,7 +38,7 @@ class Target:
     `"cpu"` and a bare `"llvm"` are this machine with all its features, and
     `"llvm -mcpu=... -mtriple=... -mattr=..."` is another. `"cuda"` and `"opencl"` are the GPU that
     is present, and `"cuda -arch=sm_90"` is another. `str(target)` spells out all that code depends
-    on, so reading it back touches no device.
+    on, so reading it back touches no device. `spelled_out()` is for another machine to read.
     """
 
     def __init__(self, spec: str | Target = "cpu") -> None:
@@ -86,6 +88,8 @@ class Target:
     @property
     def cache_bytes(self) -> tuple[int, int, int]:
         """The sizes of the L1, L2 and L3 data caches: typical ones where they can't be read."""
+        if self.cpu.caches:
+            return self.cpu.caches
         known = _host_caches() if self.cpu.is_host else {}
         return known.get(1, 32 << 10), known.get(2, 512 << 10), known.get(3, 8 << 20)
 
@@ -96,6 +100,13 @@ class Target:
             return self.gpu_spec.device_name()
         digest = hashlib.sha256(",".join(sorted(self.features)).encode()).hexdigest()
         return f"{self.cpu.arch}-{self.cpu.name}-{digest[:8]}"
+
+    def spelled_out(self) -> str:
+        """Text that gives the same code and the same `device_name` on any machine."""
+        if self.gpu_spec:
+            return str(self.gpu_spec.named())
+        is_exact = self.cpu.is_host or self.cpu.is_exact
+        return _text(replace(self.cpu, is_exact=is_exact, caches=self.cache_bytes))
 
     def check_runs_here(self) -> None:
         if self.gpu_spec:
@@ -117,10 +128,7 @@ class Target:
     def __str__(self) -> str:
         if self.gpu_spec:
             return str(self.gpu_spec)
-        if self.cpu.is_host:
-            return "cpu"
-        attributes = f" -mattr={self.cpu.attributes}" if self.cpu.attributes else ""
-        return f"llvm -mtriple={self.cpu.triple} -mcpu={self.cpu.name}{attributes}"
+        return "cpu" if self.cpu.is_host else _text(self.cpu)
 
     def __repr__(self) -> str:
         return f"Target({str(self)!r})"
@@ -151,6 +159,17 @@ def target_machine(cpu: Cpu) -> Any:
     )
 
 
+def _text(cpu: Cpu) -> str:
+    words = [f"llvm -mtriple={cpu.triple} -mcpu={cpu.name}"]
+    if cpu.attributes:
+        words.append(f"-mattr={cpu.attributes}")
+    if cpu.is_exact:
+        words.append("-exact=1")
+    if cpu.caches:
+        words.append(f"-caches={','.join(map(str, cpu.caches))}")
+    return " ".join(words)
+
+
 @cache
 def _parse(spec: str) -> Cpu:
     try:
@@ -163,26 +182,42 @@ def _parse(spec: str) -> Cpu:
         )
     options = {}
     for word in words:
-        match = re.fullmatch(r"--?(mcpu|mtriple|mattr)=([\w.,+-]+)", word)
+        match = re.fullmatch(r"--?(mcpu|mtriple|mattr|exact|caches)=([\w.,+-]+)", word)
         if not match:
-            raise TargetError(f"unknown option {word!r} in a target; use -mcpu, -mtriple or -mattr")
+            raise TargetError(
+                f"unknown option {word!r} in a target; "
+                "use -mcpu, -mtriple or -mattr, and -exact or -caches"
+            )
         options[match[1]] = match[2]
 
     triple = llvm().get_process_triple()
     if options in ({}, {"mcpu": "native"}):
         features = llvm().get_host_cpu_features().flatten()
         return Cpu(triple, llvm().get_host_cpu_name(), features, is_host=True)
+    if options.get("exact", "0") not in ("0", "1"):
+        raise TargetError("-exact takes 1, if -mattr lists every feature, or else 0")
     cpu = Cpu(
-        options.get("mtriple", triple), options.get("mcpu", "generic"), options.get("mattr", "")
+        options.get("mtriple", triple),
+        options.get("mcpu", "generic"),
+        options.get("mattr", ""),
+        is_exact=options.get("exact") == "1",
+        caches=_parse_caches(options["caches"]) if "caches" in options else None,
     )
     if cpu.arch not in ("x86_64", "aarch64"):
         raise TargetError(f"unsupported architecture {cpu.arch!r}; use x86_64 or aarch64")
     return cpu
 
 
+def _parse_caches(text: str) -> tuple[int, int, int]:
+    if not re.fullmatch(r"[1-9]\d*(,[1-9]\d*){2}", text):
+        raise TargetError("-caches takes the bytes of L1, L2 and L3, as in 32768,524288,8388608")
+    l1, l2, l3 = map(int, text.split(","))
+    return l1, l2, l3
+
+
 @cache
 def _features(cpu: Cpu) -> frozenset[str]:
-    if cpu.is_host:
+    if cpu.is_host or cpu.is_exact:
         return frozenset(name[1:] for name in cpu.attributes.split(",") if name.startswith("+"))
     from .cpu_probe import probe_features
 
@@ -199,4 +234,4 @@ def _host_caches() -> dict[int, int]:
                 sizes[int(level)] = int(size.strip().removesuffix("K")) << 10
         except (OSError, ValueError):
             continue
-    return sizes
+    return {level: size for level, size in sizes.items() if size}
