@@ -1,0 +1,134 @@
+"""The tracker and the worker: Dask's scheduler and worker, with one listening port each."""
+
+import asyncio
+import os
+import signal
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from typing import Any
+
+import dask
+from distributed import Scheduler, Worker
+from distributed.comm import get_address_host
+from distributed.utils import get_ip
+
+from tensorc import ArgumentError
+
+from ..errors import TuningError
+from .addresses import Access
+from .certificates import security
+from .link import CONNECT_SECONDS, Link
+from .quiet import quiet_dask
+from .station import NAME, Station
+
+CLOSE_SECONDS = 3.0
+_SETTINGS = {
+    "distributed.scheduler.worker-ttl": "60s",
+    "distributed.scheduler.reuse-broadcast-comm": True,
+    "distributed.comm.timeouts.connect": "5s",
+    # Their timers would take the CPU from a kernel that is being timed.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+}
+
+
+class _NoHttp:
+    def start_http_server(self, *args: object, **options: object) -> None:
+        """Dask would open one even with its dashboard off, and with no authentication."""
+
+
+class _Tracker(_NoHttp, Scheduler):  # type: ignore[misc]
+    pass
+
+
+class _Worker(_NoHttp, Worker):  # type: ignore[misc]
+    pass
+
+
+def serve_tracker(host: str, port: int, access: Access, announce: Callable[[str], None]) -> None:
+    """Returns after SIGINT or SIGTERM. `announce` gets the address, once it is open."""
+    address, settings = access.to_listen(host, port), security(access.certs)
+
+    async def serve() -> None:
+        tracker = _Tracker(host=address, port=port, security=settings, dashboard=False)
+        await _serve([tracker], f"listen on {address}", lambda: announce(tracker.address))
+
+    with quiet_dask(), dask.config.set(_SETTINGS):
+        asyncio.run(serve())
+
+
+def serve_workers(
+    tracker: str,
+    key: str,
+    make_stations: Callable[[], Sequence[Station]],
+    access: Access,
+    announce: Callable[[str, Station], None],
+    host: str | None = None,
+    port: int = 0,
+) -> None:
+    """One Dask worker for each station, on ports from `port` up, until SIGINT or SIGTERM."""
+    if not key.strip():
+        raise ArgumentError("a key can't be empty")
+    if host is not None:
+        access.to_listen(host, port)
+    with closing(Link(tracker, access)) as link:  # a Dask worker would retry for ever, silently
+        tracker = link.address
+    host = get_ip(get_address_host(tracker)) if host is None else host
+    stations = make_stations()
+
+    def worker_for(number: int, station: Station) -> Any:
+        own_port = port and port + number
+        return _Worker(
+            tracker,
+            host=access.to_listen(host, own_port).rpartition(":")[0],
+            port=own_port,
+            name=f"{socket.gethostname()}-{os.getpid()}" + f"-{number}" * (len(stations) > 1),
+            resources={key: 1},
+            plugins=[station],
+            startup_information={NAME: lambda _: station.description()},
+            security=security(access.certs),
+            nthreads=1,
+            memory_limit=0,
+            death_timeout=10 * CONNECT_SECONDS,
+            dashboard=False,
+        )
+
+    async def serve() -> None:
+        workers = [worker_for(*pair) for pair in enumerate(stations)]
+
+        def announce_all() -> None:
+            for worker, station in zip(workers, stations, strict=True):
+                announce(worker.name, station)
+
+        if not await _serve(workers, f"start a worker on {host}", announce_all):
+            raise TuningError(f"the tracker at {tracker} has ended, or has dropped this worker")
+
+    try:
+        with quiet_dask(), dask.config.set(_SETTINGS):
+            asyncio.run(serve())
+    finally:
+        for station in stations:
+            station.teardown()
+
+
+async def _serve(servers: Sequence[Any], purpose: str, on_start: Callable[[], None]) -> bool:
+    """Runs the servers until a signal, and then returns True, or until one of them ends."""
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    try:
+        try:
+            for server in servers:
+                await server
+        except (OSError, RuntimeError, ValueError) as error:
+            raise TuningError(f"can't {purpose}: {error.__cause__ or error}") from None
+        on_start()
+        ends = [stop.wait(), *(server.finished() for server in servers)]
+        await asyncio.wait(map(asyncio.create_task, ends), return_when=asyncio.FIRST_COMPLETED)
+        return stop.is_set()
+    finally:
+        closed = asyncio.gather(*(server.close() for server in servers), return_exceptions=True)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(closed, CLOSE_SECONDS)
