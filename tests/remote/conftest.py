@@ -2,9 +2,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 from needs import require
+from remote.processes import Server, cases
 
 from autotune.remote import connect
-from remote.processes import Server, cases
 
 
 @pytest.fixture(scope="package", autouse=True)

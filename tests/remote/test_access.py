@@ -6,13 +6,13 @@ import subprocess
 import sys
 
 import pytest
+from remote.processes import LIMIT, doubling
 
 from autotune import TuningError
 from autotune.cli import main
 from autotune.remote import connect
 from autotune.remote.addresses import Access
 from registry.store import Status
-from remote.processes import LIMIT, doubling
 from tensorc import ArgumentError
 
 ELSEWHERE = "192.0.2.1"  # reserved for documentation

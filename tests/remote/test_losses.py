@@ -5,11 +5,11 @@ import signal
 import psutil
 import pytest
 from needs import require
+from remote.processes import LIMIT, doubling, misbehaving, until
 
 from autotune import TuningError
 from autotune.remote import connect
 from registry.store import Status
-from remote.processes import LIMIT, doubling, misbehaving, until
 
 
 def test_workers_hang_join_late_and_die(tracker, start, prepared, monkeypatch):

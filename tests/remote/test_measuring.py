@@ -6,12 +6,12 @@ import sys
 import psutil
 import pytest
 from needs import require
+from remote.processes import LIMIT, cases, doubling, misbehaving
 
 from autotune import TuningError
 from autotune.cli import main
 from autotune.remote import connect
 from registry.store import Status
-from remote.processes import LIMIT, cases, doubling, misbehaving
 from tensorc import ArgumentError, Target
 
 

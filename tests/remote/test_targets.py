@@ -1,8 +1,8 @@
 """A target's text says on any machine what it says on the worker."""
 
 import pytest
-
 from remote.processes import doubling
+
 from tensorc import Target, TargetError
 
 
