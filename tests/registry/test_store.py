@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 from alembic.script import ScriptDirectory
+from sharing.databases import database, on_each_kind  # noqa: F401
 
 from registry.store import Status, Store, StoreError, Trial, Workload, migrations, queries, schema
 
@@ -72,6 +73,7 @@ def unprivileged():
         os.seteuid(user)
 
 
+@on_each_kind
 def test_everything_is_read_back_in_order():
     first = trial(1, is_default=True, code_hash="c", flops=2**60, run="r", extra={"worker": "é"})
     failed = Trial("u", "g", {"z": [1, 2], "a": None}, status=Status.RUN_ERROR, error="SIGSEGV\0")
@@ -83,10 +85,12 @@ def test_everything_is_read_back_in_order():
     store = Store()
     assert store.trials(GEMM) == [first, failed, future, final]
     assert store.trial_count(GEMM) == 3
+    assert store.defaults(GEMM) == [first]
     (workload,) = store.workloads()
     assert (list(workload.params), list(workload.sizes)) == (["t", "dtype"], ["M", "K"])
 
 
+@on_each_kind
 def test_workloads_are_kept_apart_and_filtered():
     store = Store()
     mine, dot, m1 = (replace(GEMM, **{name: "x"}) for name in ("namespace", "op", "device"))
@@ -99,6 +103,7 @@ def test_workloads_are_kept_apart_and_filtered():
     assert store.trial_count(GEMM) == len(store.trials(GEMM)) == 1
 
 
+@on_each_kind
 def test_adding_again_makes_no_duplicates():
     store, trials = Store(), [trial(n) for n in range(600)]
     assert store.add(GEMM, trials[:550] + trials[:1]) == 550
@@ -106,6 +111,7 @@ def test_adding_again_makes_no_duplicates():
     assert store.trials(GEMM) == trials
 
 
+@on_each_kind
 def test_a_failed_add_stores_nothing():
     store = Store()
     store.prepare()
@@ -250,8 +256,10 @@ def test_a_bad_url_is_an_error_that_hides_the_password(url, message, monkeypatch
     assert "hunter2" not in "".join(traceback.format_exception(caught.value)) + repr(store)
 
 
+@on_each_kind
 def test_four_processes_that_start_together_lose_nothing(tmp_path, monkeypatch):
-    monkeypatch.setenv("AUTOTUNE_DB", str(tmp_path / "new" / "folder" / "a.db"))
+    if "://" not in Store().location:
+        monkeypatch.setenv("AUTOTUNE_DB", str(tmp_path / "new" / "folder" / "a.db"))
     code = """
 import registry.store.migrations, registry.store.queries
 print(flush=True)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import sqlalchemy as sa
+from sharing.databases import KINDS, database, new_database, on_each_kind  # noqa: F401
 
 from registry.store import Record, Status, Store, Trial, Workload
 from registry.store.shipped import RecordList
@@ -16,13 +17,13 @@ def trial(name, seconds=None, template="t", compute_hash="h", **rest):
     return Trial(template, compute_hash, {"name": name}, seconds=seconds, **rest)
 
 
-@pytest.fixture(params=["database", "memory"])
-def ranked(request):
+@pytest.fixture(params=[*KINDS, "memory"])
+def ranked(request, tmp_path):
     def ranked(trials, compute_hashes=None):
         # Stored newest first, as a merge may leave them: only `created` may count.
         trials = [replace(each, created=age) for age, each in enumerate(trials)][::-1]
-        if request.param == "database":
-            source = Store()
+        if request.param in KINDS:
+            source = Store(new_database(request.param, tmp_path))
             source.add(GEMM, trials)
         else:
             source = RecordList(Record(GEMM, each) for each in trials)
@@ -67,6 +68,7 @@ def test_trials_of_other_computes_are_hidden(ranked):
     assert ranked(trials, {}) == []
 
 
+@on_each_kind
 def test_the_database_and_memory_agree_on_long_random_histories():
     store = Store()
     for seed in range(4):
@@ -90,6 +92,7 @@ def test_the_database_and_memory_agree_on_long_random_histories():
             assert list(store.ranked(workload, hashes)) == list(memory.ranked(workload, hashes))
 
 
+@on_each_kind
 def test_an_unfinished_ranking_blocks_no_writer():
     store = Store(lock_timeout=0)
     store.add(GEMM, [trial(n, n) for n in range(20)])
@@ -112,6 +115,7 @@ def test_finding_the_best_costs_the_same_however_many_trials_there_are(hashes):
             final_round = f"round {n // 20}" if n % 20 >= 16 else None
             trials.append(trial(n, 1 / n, "st"[n % 2], final_round=final_round))
             trials.append(trial(n, 0.1 / n, compute_hash="old"))
+            trials.append(trial("timed again and again", 0.5 / n))
         store.add(GEMM, trials)
         steps.clear()
         sa.event.listen(sa.Engine, "engine_connect", count_steps)
@@ -125,6 +129,7 @@ def test_finding_the_best_costs_the_same_however_many_trials_there_are(hashes):
     assert 0 < steps_after(range(100, 1000)) < 1.2 * few
 
 
+@on_each_kind
 def test_a_sample_has_the_fastest_and_the_latest_search_trials():
     trials = [trial(n, n + 1, "st"[n % 2], created=n) for n in range(20)]
     trials += [trial(20, status=Status.BUILD_ERROR, created=20)]
