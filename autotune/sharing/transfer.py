@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from registry.store import Record, Store, StoreError
 from registry.store.location import displayed, is_url
-from registry.store.store import BATCH
+
+# Each commit rewrites much of a large database's indexes, but other writers wait for a whole batch.
+BATCH = 25_000
 
 _SQLITE_HEADER = b"SQLite format 3\0"
 

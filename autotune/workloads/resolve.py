@@ -56,9 +56,13 @@ def _axis_value(name: str, value: Any, listed: list[Any]) -> Any:
 
 def _spelled(text: str, known: Iterable[str]) -> str:
     """The known spelling of `text`, or `text` itself if there is none."""
-    matches = {one for one in known if one.casefold() == text.casefold()}
+    matches = {one for one in known if _folded(one) == _folded(text)}
     if text in matches or not matches:
         return text
     if len(matches) > 1:
         raise ArgumentError(f"{text} could be {' or '.join(sorted(matches))}")
     return matches.pop()
+
+
+def _folded(text: str) -> str:
+    return text.casefold().replace(" ", "_")  # a header may say "Out dtype"

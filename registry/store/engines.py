@@ -52,6 +52,9 @@ def _open_sqlite(path: str, writes: bool, lock_timeout: float) -> sqlite3.Connec
     connection = sqlite3.connect(uri, uri=True, timeout=lock_timeout, isolation_level=None)
     connection.execute("PRAGMA trusted_schema = OFF")
     connection.execute("PRAGMA foreign_keys = ON" if writes else "PRAGMA query_only = ON")
+    if writes:
+        # Up to 256 MiB: a batch that overflows the cache locks readers out until its commit.
+        connection.execute("PRAGMA cache_size = -262144")
     connection.set_authorizer(_refuse_stored_code)
     return connection
 

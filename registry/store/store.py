@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from .database import Database
 
-BATCH = 2000  # records in one transaction of a bulk transfer, during which writers wait
+_READ_BATCH = 2000  # records that `records` reads in one transaction, while SQLite's writers wait
 
 # One transaction at a time in a process. Alembic's state is global, and a fork in the middle of a
 # transaction would leave the child's SQLite believing for ever that the file is locked.
@@ -89,11 +89,11 @@ class Store:
 
             workloads = queries.all_workloads(connection, op=op)
             ids = queries.trial_ids(connection, op)
-        for start in range(0, len(ids), BATCH):
+        for start in range(0, len(ids), _READ_BATCH):
             with self._reading() as connection:
                 if connection is None:
                     raise StoreError(f"the database {self.name} vanished while it was being read")
-                batch = queries.records(connection, ids[start : start + BATCH], workloads)
+                batch = queries.records(connection, ids[start : start + _READ_BATCH], workloads)
             yield from batch
 
     def trials(self, workload: Workload) -> list[Trial]:

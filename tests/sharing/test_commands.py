@@ -13,7 +13,7 @@ from registry.store import Record, Store, Trial
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr("registry.store.store.BATCH", 40)
+    monkeypatch.setattr("registry.store.store._READ_BATCH", 40)
     monkeypatch.setattr("autotune.sharing.transfer.BATCH", 40)
 
 

@@ -92,7 +92,7 @@ def test_what_is_wrong_or_ambiguous_is_refused(read, text, message):
 
 @pytest.mark.parametrize(("dtype", "out_dtype"), [("Float32", "FLOAT32"), ("INT8", "Int32")])
 def test_the_natural_out_dtype_means_the_workload_of_a_plain_call(dtype, out_dtype):
-    variant, sizes = resolve("GEMM", m=2, k=3, N=4, DType=dtype, Out_Dtype=out_dtype)
+    variant, sizes = resolve("GEMM", m=2, k=3, N=4, DType=dtype, **{"Out dtype": out_dtype})
     arrays = [np.ones(shape, dtype.lower()) for shape in ((2, 3), (3, 4))]
     called, called_sizes = ops.gemm.resolve_call(arrays, None, {})
     assert variant.workload(sizes, 1) == called.workload(called_sizes, 1)
