@@ -13,8 +13,17 @@ from .errors import TuningError
 if TYPE_CHECKING:
     from registry.space import ConfigSpace
 
-    from .api import tune
+    from .api import tune, tune_all
+    from .black_box import minimize
 else:
-    __getattr__ = lazy_names(__name__, {"tune": ".api", "ConfigSpace": "registry.space"})
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "ConfigSpace": "registry.space",
+            "minimize": ".black_box",
+            "tune": ".api",
+            "tune_all": ".api",
+        },
+    )
 
-__all__ = ["ConfigSpace", "TuningError", "tune"]
+__all__ = ["ConfigSpace", "TuningError", "minimize", "tune", "tune_all"]

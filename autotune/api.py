@@ -1,8 +1,7 @@
-"""`autotune.tune`."""
+"""`autotune.tune` and `autotune.tune_all`."""
 
 import os
-from collections.abc import Mapping
-from numbers import Integral
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from registry import databases
@@ -11,11 +10,15 @@ from tensorc import ArgumentError, Target
 
 from .budget import Budget
 from .progress import Progress, visible_progress
-from .result import Result
-from .summary import print_summary
-from .task import Task, thread_count
+from .result import Result, only_results
+from .summary import print_summaries
+from .task import Task
 from .terminal import console
-from .tuning import run_tuning
+from .tuning.run import Settings, run_tuning
+from .tuning.site import Site, open_site
+from .workloads.tasks import tasks_from
+
+Path = str | os.PathLike[str]
 
 
 def tune(
@@ -24,11 +27,16 @@ def tune(
     *inputs: Any,
     trials: int | None = None,
     time: float | None = None,
+    patience: int | None = None,
     target: str | Target | None = None,
     threads: int | None = None,
     tuner: str = "xgb",
     seed: int | None = 0,
-    db: str | os.PathLike[str] | None = None,
+    db: Path | None = None,
+    remote: Any = None,
+    key: str | None = None,
+    certs: Path | None = None,
+    insecure: bool = False,
     out: Any = None,
     progress: bool = True,
     **attrs: Any,
@@ -37,38 +45,73 @@ def tune(
 
     Give the arguments of a call, which are never changed, or one mapping of sizes and axes.
     `trials` is the total for the workload, so running again resumes. `time` is in seconds, for
-    this run. `target` is by default that of the arrays' device, or else the CPU.
-    Raises TuningError if no config works.
+    this run. `target` is by default that of the arrays' device, or else the CPU. `remote` is a
+    tracker's address or a Dask client. Raises TuningError if no config works.
     """
-    budget = Budget(trials, time)
+    budget = Budget(trials, time, patience)
     if not isinstance(op, Operator):
         raise ArgumentError(f"tune takes an operator that @defop made, not {op!r}")
-    if not isinstance(seed, Integral | None):
-        raise ArgumentError(f"seed must be a whole number, not {seed!r}")
-    task = _task(op, inputs, out, attrs, target, thread_count(threads))
+    with open_site(target, threads, remote, key, certs, insecure) as site:
+        task = _task(op, inputs, out, attrs, site)
+        return _run([task], budget, tuner, seed, db, site, progress)[0]
+
+
+def tune_all(
+    workloads: Path | Iterable[Sequence[Any]],
+    /,
+    *,
+    trials: int | None = None,
+    time: float | None = None,
+    patience: int | None = None,
+    target: str | Target | None = None,
+    threads: int | None = None,
+    tuner: str = "xgb",
+    seed: int | None = 0,
+    db: Path | None = None,
+    remote: Any = None,
+    key: str | None = None,
+    certs: Path | None = None,
+    insecure: bool = False,
+    progress: bool = True,
+) -> list[Result]:
+    """Tune several workloads, which share `time` by how much each could still save.
+
+    Give a file, or items `(op, sizes_and_axes)` or `(op, sizes_and_axes, weight)`, where the weight
+    is how often it runs. Equal workloads merge. `trials` is for each. If some can't be tuned, the
+    others are finished and stored before TuningError is raised.
+    """
+    budget = Budget(trials, time, patience)
+    with open_site(target, threads, remote, key, certs, insecure) as site:
+        tasks = tasks_from(workloads, site.target or Target(), site.threads)
+        return _run(tasks, budget, tuner, seed, db, site, progress)
+
+
+def _run(
+    tasks: list[Task],
+    budget: Budget,
+    tuner: str,
+    seed: int | None,
+    db: Path | None,
+    site: Site,
+    progress: bool,
+) -> list[Result]:
     location = databases.current_database() if db is None else os.fspath(db)
     shown = visible_progress() if progress else Progress()
-    result = run_tuning(task, budget, tuner, int(seed or 0), location, shown)
+    outcomes = run_tuning(tasks, Settings(budget, tuner, seed, location, shown, site.remote))
     if progress:
-        print_summary(result, console(stderr=True))
-    return result
+        print_summaries(outcomes, console(stderr=True))
+    return only_results(outcomes)
 
 
 def _task(
-    op: Operator,
-    inputs: tuple[Any, ...],
-    out: Any,
-    attrs: dict[str, Any],
-    spec: str | Target | None,
-    threads: int,
+    op: Operator, inputs: tuple[Any, ...], out: Any, attrs: dict[str, Any], site: Site
 ) -> Task:
-    target = None if spec is None else Target(spec)
     if not any(isinstance(one, Mapping) for one in inputs) and (inputs or out is not None):
-        variant, sizes = op.resolve_call(inputs, out, attrs, target)
-        return Task(variant, sizes, threads, inputs[: len(variant.inputs)])
+        variant, sizes = op.resolve_call(inputs, out, attrs, site.target)
+        return Task(variant, sizes, site.threads, inputs[: len(variant.inputs)])
     if len(inputs) > 1 or out is not None:
         raise ArgumentError(f"{op.name}: give either example arrays or one mapping of sizes")
     values = inputs[0] if inputs else {}
     if twice := sorted(values.keys() & attrs.keys()):
         raise ArgumentError(f"{op.name}: {twice[0]} is given twice")
-    return Task(*op.resolve_sizes({**values, **attrs}, target or Target()), threads)
+    return Task(*op.resolve_sizes({**values, **attrs}, site.target or Target()), site.threads)

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from tensorc import ArgumentError, Target
 
 DEFAULT_TRIALS = 64
+DEFAULT_PATIENCE = 200
 
 # Nothing is known yet when the default is built and run, so these are generous.
 FIRST_BUILD_SECONDS = 120.0
@@ -24,15 +25,21 @@ SECONDS_PER_FINALIST = 0.15
 
 
 class Budget:
-    """The clock starts when this is made."""
+    """`trials` is for each workload, and `seconds` for all. The clock starts when this is made."""
 
-    def __init__(self, trials: int | None, seconds: float | None) -> None:
+    def __init__(
+        self, trials: int | None, seconds: float | None, patience: int | None = None
+    ) -> None:
+        if patience is not None and not (_is_a(patience, Integral) and patience >= 0):
+            raise ArgumentError(f"patience must be a whole number of trials, not {patience!r}")
         if trials is not None and not (_is_a(trials, Integral) and trials > 0):
             raise ArgumentError(f"trials must be a whole number above 0, not {trials!r}")
         if seconds is not None and not (_is_a(seconds, Real) and 0 < seconds < math.inf):
             raise ArgumentError(f"time must be a number of seconds above 0, not {seconds!r}")
         self.trials = DEFAULT_TRIALS if trials is None and seconds is None else trials
         self.seconds = seconds
+        # How many trials in a row may bring no gain.
+        self.patience = DEFAULT_PATIENCE if patience is None else patience or math.inf
         self._start = time.monotonic()
 
     @property
@@ -60,9 +67,9 @@ class Budget:
             return FIRST_RUN_SECONDS + flops / SLOWEST_FLOPS + checking
         return self._grace + 50 * usual_seconds + checking
 
-    def final_seconds(self, finalists: int) -> float:
-        """What the final round aims to take."""
-        return min(SECONDS_PER_FINALIST * finalists, (self.seconds or math.inf) / 10)
+    def final_seconds(self, finalists: int, workloads: int) -> float:
+        """What one final round aims to take, where so many workloads share the time."""
+        return min(SECONDS_PER_FINALIST * finalists, (self.seconds or math.inf) / 10 / workloads)
 
     @property
     def _grace(self) -> float:

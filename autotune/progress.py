@@ -1,6 +1,6 @@
 """Progress on standard error. It draws only when told to: a thread would disturb the timings."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from rich import progress as bars
@@ -17,8 +17,11 @@ SECONDS_BETWEEN_LINES = 5.0
 class Progress:
     """Shows nothing."""
 
-    def start(self, task: Task, budget: Budget, done: int) -> None:
-        pass
+    def start(self, budget: Budget, done: Mapping[Task, int]) -> None:
+        """`done` has the trials that each workload has had already."""
+
+    def switch_to(self, task: Task) -> None:
+        """What follows is about this workload."""
 
     def update(self, done: int, best_seconds: float | None) -> None:
         pass
@@ -52,33 +55,41 @@ class _Visible(Progress):
     def __init__(self, out: Console) -> None:
         self._out = out
 
-    def start(self, task: Task, budget: Budget, done: int) -> None:
-        self._flops, self._budget = task.flops, budget
-        resuming = f", resuming after {done} trials" if done else ""
-        self._out.print(
-            f"tuning {title(task.workload)}: {task.space.size:,} configs{resuming}", soft_wrap=True
-        )
+    def start(self, budget: Budget, done: Mapping[Task, int]) -> None:
+        self._budget, self._done = budget, dict(done)
+        for task, count in done.items():
+            resuming = f", resuming after {count} trials" if count else ""
+            line = f"tuning {self._label(task)}{title(task.workload)}: {task.space.size:,} configs"
+            self._out.print(line + resuming, soft_wrap=True)
+
+    def switch_to(self, task: Task) -> None:
+        self._task = task
+
+    def _label(self, task: Task) -> str:
+        return f"[{list(self._done).index(task) + 1}] " if len(self._done) > 1 else ""
 
     def _status(self, done: int, best_seconds: float | None) -> str:
         total = f"/{self._budget.trials}" if self._budget.trials else ""
-        best = "none yet" if best_seconds is None else speed(best_seconds, self._flops)
+        best = "none yet" if best_seconds is None else speed(best_seconds, self._task.flops)
         return f"trial {done}{total}, {self._budget.elapsed:.0f} s, best {best}"
 
 
 class _Lines(_Visible):
     """For a log: a line for each improvement, and now and then a sign of life."""
 
-    _best: float | None = None
-    _printed_at = 0.0
+    def __init__(self, out: Console) -> None:
+        super().__init__(out)
+        self._best: dict[Task, float | None] = {}
+        self._printed_at = 0.0
 
     def update(self, done: int, best_seconds: float | None) -> None:
-        now = self._budget.elapsed
-        if best_seconds != self._best or now - self._printed_at >= SECONDS_BETWEEN_LINES:
-            self._best, self._printed_at = best_seconds, now
-            self._out.print(self._status(done, best_seconds))
+        now, is_news = self._budget.elapsed, best_seconds != self._best.get(self._task)
+        if is_news or now - self._printed_at >= SECONDS_BETWEEN_LINES:
+            self._best[self._task], self._printed_at = best_seconds, now
+            self.announce(self._status(done, best_seconds))
 
     def announce(self, step: str) -> None:
-        self._out.print(step)
+        self._out.print(self._label(self._task) + step)
 
 
 class _Bar(_Visible):
@@ -94,16 +105,18 @@ class _Bar(_Visible):
         )
         self._row = self._bar.add_task("computing the expected results", total=1)
 
-    def start(self, task: Task, budget: Budget, done: int) -> None:
-        super().start(task, budget, done)
+    def start(self, budget: Budget, done: Mapping[Task, int]) -> None:
+        super().start(budget, done)
         self._bar.start()
 
     def update(self, done: int, best_seconds: float | None) -> None:
-        self._bar.update(self._row, completed=self._budget.fraction_used(done))
+        self._done[self._task] = done
+        mean = sum(self._done.values()) // len(self._done)
+        self._bar.update(self._row, completed=self._budget.fraction_used(mean))
         self.announce(self._status(done, best_seconds))
 
     def announce(self, step: str) -> None:
-        self._bar.update(self._row, description=step, refresh=True)
+        self._bar.update(self._row, description=self._label(self._task) + step, refresh=True)
 
     def close(self) -> None:
         self._bar.stop()

@@ -1,9 +1,24 @@
 """What a tuning run found."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from registry.store import Trial, Workload
+
+from .errors import TuningError
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What this run did for a workload, which is nothing if an earlier one had finished it."""
+
+    trials: int = 0
+    seconds: Mapping[str, float] = field(default_factory=dict)  # by what it was spent on
+    # The pairs of trials that the model ranked before they ran, and the share that it got right.
+    ranked_pairs: int = 0
+    ranking_accuracy: float | None = None
+    stopped_early: str | None = None  # why, if not for the budget
 
 
 @dataclass(frozen=True)
@@ -15,8 +30,10 @@ class Result:
     default_seconds: float | None  # None if the default doesn't work
     trials: int  # for this workload, earlier runs' included
     flops: float | None = field(repr=False)
+    weight: float = field(default=1.0, repr=False)
     # How often each cause of failure occurred, the commonest first, with an example.
     failures: list[tuple[int, Trial]] = field(default_factory=list, repr=False)
+    effort: Effort = field(default_factory=Effort, repr=False, compare=False)
 
     @property
     def gflops(self) -> float:
@@ -25,6 +42,17 @@ class Result:
     @property
     def speedup(self) -> float | None:
         return self.default_seconds and self.default_seconds / self.seconds
+
+
+def only_results(outcomes: Sequence[Result | TuningError]) -> list[Result]:
+    """Raises for the workloads that couldn't be tuned, if there are any."""
+    errors = [one for one in outcomes if isinstance(one, TuningError)]
+    if errors and len(outcomes) == 1:
+        raise errors[0]
+    if errors:
+        lines = [f"{len(errors)} of {len(outcomes)} workloads couldn't be tuned:", *errors]
+        raise TuningError("\n  ".join(map(str, lines)))
+    return [one for one in outcomes if isinstance(one, Result)]
 
 
 def gflops(flops: float | None, seconds: float) -> float:

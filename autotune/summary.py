@@ -1,6 +1,7 @@
 """Results in words: a workload, a time, a failure, and the closing table."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -9,7 +10,7 @@ from registry.explanation import format_seconds, with_threads
 from registry.params import describe
 from registry.store import Trial, Workload
 
-from .result import Result, gflops
+from .result import Effort, Result, gflops
 from .terminal import print_table
 
 SHOWN_CAUSES = 3
@@ -34,17 +35,70 @@ def cause(trial: Trial) -> str:
     return f"{trial.status.value}: {trial.error}"
 
 
-def print_summary(result: Result, out: Console) -> None:
+def print_summaries(outcomes: Sequence[object], out: Console) -> None:
+    """Of those that are results."""
+    results = [one for one in outcomes if isinstance(one, Result)]
+    if results and len(outcomes) == 1:
+        _print_one(results[0], out)
+    elif results:
+        _print_many(results, out)
+
+
+def _print_one(result: Result, out: Console) -> None:
     default = result.default_seconds
     rows = [
         ("default", "doesn't work" if default is None else speed(default, result.flops)),
         ("tuned", speed(result.seconds, result.flops)),
-        ("speed-up", "-" if result.speedup is None else f"{result.speedup:.2f}×"),
+        ("speed-up", _ratio(result.speedup)),
         ("template", result.template),
         ("config", knobs(result.config)),
-        ("trials", str(result.trials)),
+        ("trials", _trials(result)),
+        *_efforts([result.effort]),
     ]
     for count, example in result.failures[:SHOWN_CAUSES]:
         rows.append((f"{count} failed", cause(example).partition("\n")[0]))
     out.print(title(result.workload), soft_wrap=True)
     print_table(out, ("", ""), rows)
+
+
+def _print_many(results: Sequence[Result], out: Console) -> None:
+    rows = [
+        (
+            title(one.workload),
+            f"{one.weight:g}",
+            "doesn't work" if one.default_seconds is None else format_seconds(one.default_seconds),
+            speed(one.seconds, one.flops),
+            _ratio(one.speedup),
+            _trials(one),
+        )
+        for one in results
+    ]
+    before = sum(one.weight * (one.default_seconds or one.seconds) for one in results)
+    after = sum(one.weight * one.seconds for one in results)
+    times = format_seconds(before), format_seconds(after), _ratio(after and before / after)
+    rows.append(("all, by weight", "", *times, str(sum(one.trials for one in results))))
+    print_table(out, ("workload", "weight", "default", "tuned", "speed-up", "trials"), rows)
+    if efforts := list(_efforts([one.effort for one in results])):
+        print_table(out, ("", ""), efforts)
+
+
+def _ratio(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.2f}×"
+
+
+def _trials(result: Result) -> str:
+    reason = result.effort.stopped_early
+    return f"{result.trials} ({reason})" if reason else str(result.trials)
+
+
+def _efforts(efforts: Sequence[Effort]) -> Iterator[tuple[str, str]]:
+    seconds: Counter[str] = Counter()
+    for effort in efforts:
+        seconds.update(effort.seconds)
+    if total := sum(seconds.values()):
+        shares = ", ".join(f"{part} {spent / total:.0%}" for part, spent in seconds.items())
+        rate = sum(effort.trials for effort in efforts) / total
+        yield "time", f"{total:.1f} s, {rate:.1f} trials a second: {shares}"
+    if pairs := sum(effort.ranked_pairs for effort in efforts):
+        right = sum(effort.ranked_pairs * (effort.ranking_accuracy or 0) for effort in efforts)
+        yield "model", f"ranked {right / pairs:.0%} of {pairs} pairs of new trials (chance: 50%)"

@@ -7,6 +7,7 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any
 
+from registry.params import describe
 from registry.space import Config, ConfigMismatch
 from registry.store import Workload
 from registry.variant import Candidate, Sizes, Variant
@@ -25,6 +26,10 @@ class Task:
     sizes: Sizes
     threads: int
     examples: Sequence[Any] = ()  # the caller's inputs, if any were given
+    weight: float = 1.0  # how often it runs, beside the others that are tuned with it
+
+    def __str__(self) -> str:
+        return f"{self.variant} {describe(self.workload.sizes)}".strip()
 
     @cached_property
     def workload(self) -> Workload:

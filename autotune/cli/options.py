@@ -35,8 +35,9 @@ def add_options(parser: ArgumentParser, *names: str) -> None:
         parser.add_argument(f"--{name}", **_OPTIONS[name])
 
 
-def add_workload(parser: ArgumentParser) -> None:
-    parser.add_argument("op", metavar="OP", help="an operator's name, as `autotune list` gives it")
+def add_workload(parser: ArgumentParser, optional: bool = False) -> None:
+    what = "an operator's name, as `autotune list` gives it"
+    parser.add_argument("op", nargs="?" if optional else None, metavar="OP", help=what)
     parser.add_argument(
         "words", nargs="*", default=[], metavar="NAME=VALUE", help="its sizes and axes"
     )
@@ -52,17 +53,18 @@ def target_of(args: Namespace) -> Target:
     return Target("cpu" if args.target is None else args.target)
 
 
-def task_of(args: Namespace) -> Task:
+def task_of(args: Namespace, target: Target | None = None, threads: int | None = None) -> Task:
+    """`target` and `threads` go before those of the options."""
     if "=" in args.op:
         raise ArgumentError(f"name the operator before {args.op}, as in `gemm {args.op}`")
     values = parse_words(args.words)
     operator = find_operator(args.op, load_operators(args.sources))
     try:
-        variant, sizes = operator.resolve_sizes(values, target_of(args))
+        variant, sizes = operator.resolve_sizes(values, target or target_of(args))
     except ArgumentError:
         _refuse_options_as_words(args, operator, values)
         raise
-    return Task(variant, sizes, thread_count(args.threads))
+    return Task(variant, sizes, threads or thread_count(args.threads))
 
 
 def choice_of(task: Task, args: Namespace) -> Choice:

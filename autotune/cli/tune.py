@@ -1,41 +1,72 @@
 """`autotune tune`."""
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
 
 from registry.store import database_location
+from tensorc import ArgumentError, Target
 
-from ..budget import DEFAULT_TRIALS, Budget
+from ..budget import DEFAULT_PATIENCE, DEFAULT_TRIALS, Budget
 from ..progress import Progress, visible_progress
+from ..result import Result, only_results
 from ..search import TUNERS
-from ..summary import print_summary
+from ..summary import print_summaries
+from ..task import Task
 from ..terminal import console
-from ..tuning import run_tuning
+from ..tuning.run import Settings, run_tuning
+from ..tuning.site import Site, open_site
+from ..workloads.tasks import tasks_from
+from .connection import add_connection_options
 from .items import result_item
 from .options import add_options, add_workload, print_json, prints_to_stderr, task_of
 
 
 def configure(parser: ArgumentParser) -> None:
-    add_workload(parser)
+    add_workload(parser, optional=True)
     add_options(parser, "json")
+    parser.add_argument("--workloads", metavar="FILE", help="a CSV of workloads, in place of OP")
     parser.add_argument(
         "--trials",
         type=int,
         metavar="N",
-        help=f"the total for this workload, so a rerun resumes ({DEFAULT_TRIALS} without --time)",
+        help=f"the total for each workload, so a rerun resumes ({DEFAULT_TRIALS} without --time)",
     )
     parser.add_argument("--time", type=float, metavar="SECONDS", help="for this run, with set-up")
+    parser.add_argument(
+        "--patience",
+        type=int,
+        metavar="N",
+        help=f"stop after so many trials with no gain (default: {DEFAULT_PATIENCE}; 0 never stops)",
+    )
     parser.add_argument("--tuner", choices=TUNERS, default="xgb", help="default: xgb")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
+    parser.add_argument("--remote", metavar="ADDRESS", help="measure on this tracker's devices")
+    parser.add_argument("--key", help="which of them, as `autotune devices` lists")
+    add_connection_options(parser)
 
 
 def run(args: Namespace) -> None:
-    budget = Budget(args.trials, args.time)
+    if (args.op is None) == (args.workloads is None):
+        raise ArgumentError("give either OP with its sizes, or --workloads FILE")
+    budget = Budget(args.trials, args.time, args.patience)
     location = database_location(args.db)
     progress = Progress() if args.quiet else visible_progress()
-    with prints_to_stderr():
-        result = run_tuning(task_of(args), budget, args.tuner, args.seed, location, progress)
-    if args.json:
-        print_json([result_item(result)])
-    else:
-        print_summary(result, console())
+    where = args.target, args.threads, args.remote, args.key, args.certs, args.insecure
+    with prints_to_stderr(), open_site(*where) as site:
+        settings = Settings(budget, args.tuner, args.seed, location, progress, site.remote)
+        outcomes = run_tuning(_tasks(args, site), settings)
+    results = [one for one in outcomes if isinstance(one, Result)]
+    if not args.json:
+        print_summaries(outcomes, console())
+    elif results:
+        print_json(
+            [{**result_item(r), "weight": r.weight, "effort": asdict(r.effort)} for r in results]
+        )
+    only_results(outcomes)
+
+
+def _tasks(args: Namespace, site: Site) -> list[Task]:
+    if args.workloads is None:
+        return [task_of(args, site.target, site.threads)]
+    return tasks_from(args.workloads, site.target or Target(), site.threads, args.sources)

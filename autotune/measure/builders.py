@@ -1,21 +1,24 @@
 """A pool of children that run templates, references and the compiler, any of which may crash."""
 
+import math
 import os
 import queue
 import time
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import Any
 
 from registry.space import InvalidConfig
 from registry.store import Status
-from registry.variant import Candidate, Sizes, Variant
-from tensorc import ScheduleError
+from registry.template import Instance, Template
+from registry.variant import Candidate, Sizes
+from tensorc import ScheduleError, Target
 from tensorc.runtime import cache
 
 from ..blame import with_place
-from ..errors import TuningError
+from ..errors import UncheckableError
+from ..task import Task
 from .case import Case
 from .child import BLAS_THREAD_VARIABLES, Child, ChildCrashed, ChildError, ChildTimeout
 from .oracle import Problem, make_cases
@@ -30,14 +33,12 @@ REFERENCE_FLOPS = 2e6
 
 
 class Builders:
-    def __init__(self, variant: Variant, sizes: Sizes, most_builds: int) -> None:
+    def __init__(self, templates: list[Template], target: Target, most_builds: int) -> None:
         self.count = max(1, min(_cores(), MAX_BUILDERS, most_builds))
-        self._sizes = sizes
-        # The templates go along, so that importing what they need counts as start-up.
-        templates = list(variant.templates.values())
         env = {IN_BUILDER: "1"}
-        if variant.target.gpu:  # its workloads are large, and it doesn't need the cores
+        if target.gpu:  # its workloads are large, and it doesn't need the cores
             env |= dict.fromkeys(BLAS_THREAD_VARIABLES, str(_cores()))
+        # The templates go along, so that importing what they need counts as start-up.
         self._children = [Child(_Builder, templates, env=env) for _ in range(self.count)]
         self._idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
         for child in self._children:
@@ -49,14 +50,33 @@ class Builders:
             child.wait_ready()
 
     def build(
-        self, candidates: Sequence[Candidate], limit: float, known: Set[str] = frozenset()
+        self,
+        task: Task,
+        candidates: Sequence[Candidate],
+        limit: float,
+        known: Set[str] = frozenset(),
     ) -> list[Build]:
         """Build in parallel, and return once all are idle. Code in `known` is only hashed."""
-        return list(self._threads.map(lambda one: self._build(one, limit, known), candidates))
+        return list(self._threads.map(lambda one: self._build(task, one, limit, known), candidates))
 
-    def keep(self, candidate: Candidate) -> None:
+    def inspect(
+        self, task: Task, candidates: Sequence[Candidate], limit: float
+    ) -> list[Mapping[str, float] | None]:
+        """Each one's loop features, or None if its template or its schedule is refused."""
+
+        def ask(some: Sequence[Candidate]) -> Any:
+            try:
+                return self._call("inspect", some, task.sizes, task.threads, limit=limit)
+            except (ChildTimeout, ChildCrashed, ChildError):
+                return [{}] * len(some)  # a trial will tell which one is to blame
+
+        size = max(1, math.ceil(len(candidates) / self.count))
+        shares = [candidates[at : at + size] for at in range(0, len(candidates), size)]
+        return [loops for share in self._threads.map(ask, shares) for loops in share]
+
+    def keep(self, task: Task, candidate: Candidate) -> None:
         """Put a candidate's code in the kernel cache, where a call will look for it."""
-        self._build(candidate, KEEP_SECONDS, frozenset(), cached=True)
+        self._build(task, candidate, KEEP_SECONDS, frozenset(), cached=True)
 
     def make_cases(self, problem: Problem) -> Future[list[Case]]:
         return self._threads.submit(self._make_cases, problem)
@@ -67,10 +87,11 @@ class Builders:
         self._threads.shutdown(cancel_futures=True)
 
     def _build(
-        self, candidate: Candidate, limit: float, known: Set[str], cached: bool = False
+        self, task: Task, candidate: Candidate, limit: float, known: Set[str], cached: bool = False
     ) -> Build:
         try:
-            build: Build = self._call("build", candidate, self._sizes, known, cached, limit=limit)
+            job = candidate, task.sizes, task.threads, known, cached
+            build: Build = self._call("build", *job, limit=limit)
             return build
         except ChildTimeout:
             error = f"the template and the compiler took more than {limit:.3g} s"
@@ -86,7 +107,7 @@ class Builders:
             cases = str(error)
         if isinstance(cases, str):
             oracle = "its reference" if problem.reference else "its unscheduled compute"
-            raise TuningError(
+            raise UncheckableError(
                 f"can't check {problem.default.template.op}: {oracle} failed: {cases}"
             )
         return cases
@@ -105,10 +126,13 @@ class _Builder:
     def __init__(self, _templates: object) -> None:
         import tensorc.driver  # noqa: F401
 
-    def build(self, candidate: Candidate, sizes: Sizes, known: Set[str], cached: bool) -> Build:
+    def build(
+        self, candidate: Candidate, sizes: Sizes, threads: int, known: Set[str], cached: bool
+    ) -> Build:
         started = time.perf_counter()
         try:
-            compilation = candidate.instantiate().compile(sizes)
+            instance = candidate.instantiate()
+            compilation = instance.compile(sizes)
             # Losers would push kernels that are in use out of the cache.
             with nullcontext() if cached else cache.disabled():
                 artifact = None if compilation.code_hash in known else compilation.artifact()
@@ -116,7 +140,13 @@ class _Builder:
             is_refusal = isinstance(error, InvalidConfig | ScheduleError)
             status = Status.INVALID_CONFIG if is_refusal else Status.BUILD_ERROR
             return Build(failure=Outcome(status, error=with_place(error)))
-        return Build(compilation.code_hash, artifact, time.perf_counter() - started)
+        loops = _loops(lambda: instance, sizes, threads) or {}
+        return Build(compilation.code_hash, artifact, time.perf_counter() - started, loops=loops)
+
+    def inspect(
+        self, candidates: Sequence[Candidate], sizes: Sizes, threads: int
+    ) -> list[Mapping[str, float] | None]:
+        return [_loops(candidate.instantiate, sizes, threads) for candidate in candidates]
 
     def make_cases(self, problem: Problem) -> list[Case] | str:
         try:
@@ -124,6 +154,19 @@ class _Builder:
                 return make_cases(problem)
         except Exception as error:
             return with_place(error)
+
+
+def _loops(
+    instantiate: Callable[[], Instance], sizes: Sizes, threads: int
+) -> Mapping[str, float] | None:
+    from .loop_features import loop_features
+
+    try:
+        return loop_features(instantiate(), sizes, threads)
+    except (InvalidConfig, ScheduleError):
+        return None
+    except Exception:  # a build will report it, if it matters
+        return {}
 
 
 def _cores() -> int:

@@ -1,6 +1,7 @@
 """What comes back from building and from running a candidate. A failure is a result too."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from registry.store import Status
 from tensorc.runtime.artifact import Artifact
@@ -19,3 +20,4 @@ class Build:
     artifact: Artifact | None = None  # None after a failure, or if the code was known already
     seconds: float = 0.0
     failure: Outcome | None = None
+    loops: Mapping[str, float] = field(default_factory=dict)  # its loop features

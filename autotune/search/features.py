@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -28,6 +29,7 @@ class Features:
 
     def __init__(self, space: ConfigSpace) -> None:
         self._knobs = [_KnobColumns(knob) for knob in space.knobs.values()]
+        self._knob_names = list(space.knobs)
         is_size = [flag for knob in self._knobs for flag in knob.is_size]
         self._sizes = np.flatnonzero(is_size)
         self._pairs = np.triu_indices(min(len(self._sizes), MAX_PAIRED), 1)
@@ -43,13 +45,18 @@ class Features:
         mixed = np.hstack([left + right, left - right, logs.sum(axis=1, keepdims=True)]).round(3)
         return np.hstack([own, mixed])
 
+    def nearest(self, values: Mapping[str, JSON]) -> list[int]:
+        """The positions most like a config of another shape, whose knobs had other candidates."""
+        knobs = zip(self._knob_names, self._knobs, strict=True)
+        return [knob.nearest(values[name]) if name in values else 0 for name, knob in knobs]
+
 
 class _KnobColumns:
     def __init__(self, knob: Knob) -> None:
         self._knob = knob
         self._rows: dict[int, list[float]] = {}
-        sample = random.Random(0).sample(range(len(knob)), min(len(knob), SURVEYED))
-        survey = [dict(_describe(knob, position)) for position in sorted(sample)]
+        self._sample = sorted(random.Random(0).sample(range(len(knob)), min(len(knob), SURVEYED)))
+        survey = [dict(_describe(knob, position)) for position in self._sample]
         names = list(dict.fromkeys(name for row in survey for name in row))[:MAX_COLUMNS]
         # A constant column, or one that repeats another, has nothing to teach.
         columns: dict[tuple[float, ...], str] = {}
@@ -66,6 +73,21 @@ class _KnobColumns:
     def rows(self, positions: NDArray[np.int64]) -> Matrix:
         distinct, inverse = np.unique(positions, return_inverse=True)
         return np.array([self._row(p) for p in distinct.tolist()], np.float32)[inverse]
+
+    def nearest(self, value: JSON) -> int:
+        if (position := self._knob.position(value)) is not None:
+            return position
+        names, logs = self._plain_values
+        wanted = dict(_flatten(value, ""))
+        apart = np.abs(logs - np.arcsinh([float(wanted.get(name, 0)) for name in names]))
+        return self._sample[int(apart.sum(axis=1).argmin())]
+
+    @cached_property
+    def _plain_values(self) -> tuple[list[str], NDArray[np.float64]]:
+        rows = [dict(_flatten(self._knob.entity(at).to_json(), "")) for at in self._sample]
+        names = sorted({name for row in rows for name in row if not name.endswith(":alignment")})
+        # arcsinh is a logarithm that takes zero and negative numbers too.
+        return names, np.arcsinh([[float(row.get(name, 0)) for name in names] for row in rows])
 
     def _row(self, position: int) -> list[float]:
         if position not in self._rows:

@@ -2,56 +2,62 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from autotune.search.features import Features, Matrix, Positions
-from autotune.search.model import CostModel
-from autotune.search.pool import distance, mutated, scattered
+from autotune.search.encoding import Encoder
+from autotune.search.features import Positions
+from autotune.search.knowledge import Experience
+from autotune.search.pool import mutated, scattered
+from autotune.search.prior import Prior
+from autotune.search.ranking import Ranking
+from autotune.search.scorer import MAX_TRAINING, Scorer
 from autotune.search.space import Point, SearchSpace
 from autotune.search.unguided import RandomSearch
 
-WARM_UP = 16  # trials before the model is worth asking
+WARM_UP = 16  # trials before the model is worth asking, where there is no prior
 POOL = 1024  # candidates of each kind, for each algorithm
-MAX_TRAINING = 512  # trials to fit; more would slow each round of a long run
+SHORTLIST = 2  # candidates that are inspected for each that is tried
 
 # Where successive points come from: configs one knob away from the best ("near"), a few knobs
 # away ("far"), or the whole space. The cycle carries on across batches, however small they are.
 MIX = ("near", "far", "near", "anywhere", "far", "near", "anywhere", "anywhere")
-
-# Exploration: outside "near", a score (0 to 1) gains NOVELTY for each knob in which a config
-# differs from the closest one tried. It finds better optima than spending trials at random.
-NOVELTY = 0.1
-MAX_NOVEL_KNOBS = 4
+NOVELTY = {"near": 0.0, "far": 0.1, "anywhere": 0.1}
+LOCAL_FROM = 0.85  # once this share of the budget is used, every point is "near"
 
 
 class GuidedSearch(RandomSearch):
     """Random at first, and whenever the model has nothing to offer."""
 
+    learns = True
+
     def __init__(self, space: SearchSpace, seed: int) -> None:
         super().__init__(space, seed)
         self._rng = np.random.default_rng(self._random.getrandbits(64))
         self._mix = itertools.cycle(MIX)
-        self._features = [Features(one) for one in space.spaces]
-        self._counts = [np.array([*map(len, one.knobs.values())], np.int64) for one in space.spaces]
+        self._encoder = Encoder(space)
+        self._prior: Prior | None = None
+        self._refused: set[Point] = set()  # by their templates; only chance still proposes them
 
-    def ask(self, count: int) -> list[Point]:
+    def learn_from(self, others: Sequence[Experience]) -> None:
+        seed = self._random.getrandbits(31)
+        self._prior = Prior(self.space, self._encoder, others, seed) if others else None
+
+    def ask(self, count: int, used: float = 0.0) -> list[Point]:
+        count = max(count, 0)
+        winners = self._prior.winners if self._prior else []
+        points = list(itertools.islice(filter(self._claim, winners), count))
+        if len(points) < count and self._has_a_model():
+            points += itertools.islice(self._untried_algorithms(), count - len(points))
+            points += self._guided(count - len(points), used >= LOCAL_FROM)
+        return points + super().ask(count - len(points))
+
+    def _has_a_model(self) -> bool:
         # Equal costs, or nothing but failures, say nothing about where to look.
-        if count < 1 or len(self.costs) < WARM_UP or len(set(self.costs.values())) < 2:
-            return super().ask(count)
-        points = list(itertools.islice(self._untried_algorithms(), count))
-        best_first = sorted(self.costs, key=self.costs.__getitem__)
-        model = self._fit(best_first)
-        sources = {"random": self._in_turn()}  # first, to stand in for a pool that runs dry
-        for kind in ("near", "far", "anywhere"):
-            sources[kind] = self._ranked(kind, best_first, model)
-        while len(points) < count:
-            point = next(itertools.chain(sources[next(self._mix)], *sources.values()), None)
-            if point is None:
-                break
-            points.append(point)
-        return points
+        has_own = len(self.costs) >= WARM_UP and len(set(self.costs.values())) > 1
+        return has_own or bool(self._prior and self._prior.weight)
 
     def _untried_algorithms(self) -> Iterator[Point]:
         """Stored trials may predate an algorithm, and the model can't judge what it never saw."""
@@ -60,62 +66,87 @@ class GuidedSearch(RandomSearch):
             if algorithm not in tried:
                 yield from itertools.islice(walk, 1)
 
-    def _fit(self, best_first: list[Point]) -> CostModel:
-        trials = best_first
-        if len(trials) > MAX_TRAINING:
-            half = MAX_TRAINING // 2
-            trials = trials[:half] + self._random.sample(trials[half:], half)
-        rows, costs = [], []
-        for algorithm, points in _by_algorithm(trials):
-            rows.append(self._encode(algorithm, self._positions(points)))
-            costs += [self.costs[point] for point in points]
-        return CostModel(np.vstack(rows), np.array(costs), seed=self._random.getrandbits(31))
+    def _guided(self, count: int, is_local: bool) -> list[Point]:
+        if not count:
+            return []
+        pending = sorted(self._spent - self.costs.keys())
+        if self._prior and not self.loops:  # the estimate of loop features needs examples
+            self._inspect([*pending, *self._prior.winners])
+        costs = dict.fromkeys(self._refused, math.inf) | self.costs
+        scorer = Scorer(self._encoder, costs, self.loops, self._prior, self._random)
+        kinds = ["near"] * count if is_local else list(itertools.islice(self._mix, count))
+        best_first = self._best_first()
+        parents = [p for p in best_first if self.costs[p] < math.inf] or pending
+        tried = [*best_first[:MAX_TRAINING], *pending]
+        rankings = {
+            kind: self._ranking(kind, parents, tried, scorer) for kind in dict.fromkeys(kinds)
+        }
+        self._look_closer(rankings, Counter(kinds), scorer)
 
-    def _ranked(self, kind: str, best_first: list[Point], model: CostModel) -> Iterator[Point]:
-        """Claims and yields a pool's points, most promising first."""
-        pools = [self._pool(kind, a, best_first) for a in range(len(self.space.spaces))]
-        scores = np.array([model.score(self._encode(*pool)) for pool in enumerate(pools)])
-        novel = np.full(scores.shape, 0 if kind == "near" else MAX_NOVEL_KNOBS)
+        points: list[Point] = []
+        for kind in kinds:
+            # The other pools stand in for one that runs dry.
+            for other in dict.fromkeys([kind, *NOVELTY]):
+                if other not in rankings:
+                    rankings[other] = self._ranking(other, parents, tried + points, scorer)
+                if leader := next(rankings[other].leaders(self._is_promising), None):
+                    points.append(leader[1])
+                    self._spent.add(leader[1])
+                    for ranking in rankings.values():
+                        ranking.note_tried(points[-1:])
+                    break
+        if points:
+            self.accuracy.predict(dict(zip(points, scorer.closely(points).tolist(), strict=True)))
+        return points
 
-        def note_tried(algorithm: int, positions: Positions) -> None:
-            novel[algorithm] = np.minimum(novel[algorithm], distance(pools[algorithm], positions))
+    def _ranking(
+        self, kind: str, parents: list[Point], tried: list[Point], scorer: Scorer
+    ) -> Ranking:
+        pools = [self._pool(kind, a, parents) for a in range(len(self.space.spaces))]
+        scores = scorer.roughly(np.vstack([self._encoder.rows(*one) for one in enumerate(pools)]))
+        ranking = Ranking(self.space, pools, scores, NOVELTY[kind])
+        ranking.note_tried(tried)
+        return ranking
 
-        pending = self._spent - self.costs.keys()
-        for algorithm, points in _by_algorithm([*best_first[:MAX_TRAINING], *pending]):
-            note_tried(algorithm, self._positions(points))
-        # Only the points that are reached meet the filter, which is slow Python.
-        for _ in range(scores.size):
-            algorithm, row = divmod(int(np.argmax(scores + NOVELTY * novel)), POOL)
-            scores[algorithm, row] = -np.inf
-            positions = pools[algorithm][row]
-            point = Point(algorithm, self.space.spaces[algorithm].index_at(positions.tolist()))
-            if self._claim(point):
-                note_tried(algorithm, positions[None])
-                yield point
-
-    def _pool(self, kind: str, algorithm: int, best_first: list[Point]) -> Positions:
-        counts = self._counts[algorithm]
-        good = [p for p in best_first if p.algorithm == algorithm and self.costs[p] < math.inf]
+    def _pool(self, kind: str, algorithm: int, parents: list[Point]) -> Positions:
+        counts = self.space.counts(algorithm)
+        good = [point for point in parents if point.algorithm == algorithm]
         if kind == "anywhere" or not good:
-            return scattered(counts, POOL, self._rng)
-        if kind == "near":
-            return mutated(self._positions(good[:2]), counts, POOL, 1, self._rng)
-        return mutated(self._positions(good[:4]), counts, POOL, 3, self._rng)
+            pool = scattered(counts, POOL, self._rng)
+        elif kind == "near":
+            pool = mutated(self.space.positions(good[:2]), counts, POOL, 1, self._rng)
+        else:
+            pool = mutated(self.space.positions(good[:4]), counts, POOL, 3, self._rng)
+        distinct = {row.tobytes(): at for at, row in enumerate(pool)}
+        return pool[list(distinct.values())]
 
-    def _positions(self, points: list[Point]) -> Positions:
-        rows = [self.space.spaces[algorithm].positions(index) for algorithm, index in points]
-        return np.array(rows, np.int64)
+    def _look_closer(
+        self, rankings: Mapping[str, Ranking], wanted: Mapping[str, int], scorer: Scorer
+    ) -> None:
+        """Score the leaders again, by their true loops."""
+        if self.inspect is None:
+            return
+        shortlist = [
+            (ranking, *leader)
+            for kind, ranking in rankings.items()
+            for leader in itertools.islice(
+                ranking.leaders(self._is_promising), SHORTLIST * wanted[kind]
+            )
+        ]
+        if points := [point for _, _, point in shortlist]:
+            self._inspect(points)
+            for (ranking, row, _), score in zip(shortlist, scorer.closely(points), strict=True):
+                ranking.rescore(row, score)
 
-    def _encode(self, algorithm: int, positions: Positions) -> Matrix:
-        """One model ranks all algorithms: each has a flag and a block of columns of its own."""
-        widths = [1 + features.width for features in self._features]
-        start = sum(widths[:algorithm])
-        rows = np.zeros((len(positions), sum(widths)), np.float32)
-        rows[:, start] = 1
-        rows[:, start + 1 : start + widths[algorithm]] = self._features[algorithm](positions)
-        return rows
+    def _inspect(self, points: Sequence[Point]) -> None:
+        new = [point for point in dict.fromkeys(points) if point not in self.loops]
+        if self.inspect is None or not new:
+            return
+        for point, loops in zip(new, self.inspect(new), strict=True):
+            if loops is None:
+                self._refused.add(point)
+            elif loops:
+                self.loops[point] = loops
 
-
-def _by_algorithm(points: list[Point]) -> Iterator[tuple[int, list[Point]]]:
-    for algorithm in sorted({point.algorithm for point in points}):
-        yield algorithm, [point for point in points if point.algorithm == algorithm]
+    def _is_promising(self, point: Point) -> bool:
+        return point not in self._refused and self._is_open(point)

@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from autotune.search.features import Matrix
 
+Vector = NDArray[np.float64]
+
 ROUNDS = 40
 PARAMETERS = {
     "objective": "reg:squarederror",
@@ -19,13 +21,13 @@ PARAMETERS = {
 
 
 class CostModel:
-    def __init__(self, features: Matrix, costs: NDArray[np.float64], seed: int) -> None:
-        """Fit to trials. A failed one has an infinite cost."""
+    def __init__(
+        self, features: Matrix, merits: Vector, seed: int, weights: Vector | None = None
+    ) -> None:
         import xgboost  # slow to import, and most processes never tune
 
-        merit = _merit(costs)
-        trials = xgboost.DMatrix(features, label=merit, nthread=1)
-        parameters = PARAMETERS | {"seed": seed, "base_score": float(merit.mean())}
+        trials = xgboost.DMatrix(features, label=merits, weight=weights, nthread=1)
+        parameters = PARAMETERS | {"seed": seed, "base_score": float(merits.mean())}
         self._booster = xgboost.train(parameters, trials, num_boost_round=ROUNDS)
 
     def score(self, features: Matrix) -> Matrix:
@@ -33,8 +35,8 @@ class CostModel:
         return np.asarray(self._booster.inplace_predict(features), np.float32)
 
 
-def _merit(costs: NDArray[np.float64]) -> NDArray[np.float64]:
-    """From 0 for a failure to 1 for the best.
+def merit(costs: Vector) -> Vector:
+    """From 0 for a failure, whose cost is infinite, to 1 for the best.
 
     Ranks make the scale, the sign and outliers irrelevant. Squaring spends the trees on
     telling good from best, and not bad from worse.

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from registry.space import Config, ConfigSpace, SpaceError
 
 
@@ -28,6 +31,14 @@ class SearchSpace:
 
     def get(self, point: Point) -> Config:
         return self.spaces[point.algorithm].get(point.index)
+
+    def counts(self, algorithm: int) -> NDArray[np.int64]:
+        """How many candidates each knob has."""
+        return np.array([*map(len, self.spaces[algorithm].knobs.values())], np.int64)
+
+    def positions(self, points: Sequence[Point]) -> NDArray[np.int64]:
+        """A row for each point, all of one algorithm, with a column for each knob."""
+        return np.array([self.spaces[a].positions(index) for a, index in points], np.int64)
 
     def is_allowed(self, point: Point) -> bool:
         return self.spaces[point.algorithm].is_allowed(point.index)

@@ -21,7 +21,7 @@ class RandomSearch(Strategy):
         self._walks = [self._walk(algorithm) for algorithm in range(len(space.spaces))]
         self._turns = deque(self._walks)
 
-    def ask(self, count: int) -> list[Point]:
+    def ask(self, count: int, used: float = 0.0) -> list[Point]:
         return list(itertools.islice(self._in_turn(), max(count, 0)))
 
     def _in_turn(self) -> Iterator[Point]:

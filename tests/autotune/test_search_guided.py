@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 import xgboost
 
-from autotune.search import Point, SearchSpace, guided, make_strategy
+from autotune.search import Point, SearchSpace, make_strategy
 from autotune.search.features import Features
-from autotune.search.model import CostModel
+from autotune.search.knowledge import Experience, Sample
+from autotune.search.model import CostModel, merit
 from registry.space import Config, ConfigSpace
 
 Cost = Callable[[Config], float | None]
@@ -65,6 +66,105 @@ def test_it_beats_random_search_despite_noise() -> None:
     with_model = statistics.median(best("xgb", 64, seed) for seed in range(7))
     without = statistics.median(best("random", 200, seed) for seed in range(7))
     assert with_model < 1.25 < without
+
+
+def test_the_genetic_search_beats_random_search() -> None:
+    def best(tuner: str, seed: int) -> float:
+        return min(map(tiling_cost, search(tuner, [tiling()], tiling_cost, 96, seed)))
+
+    genetic, chance = (statistics.median(best(t, s) for s in range(9)) for t in ("ga", "random"))
+    assert genetic < 0.9 * chance
+
+
+def experience_of(space: ConfigSpace, cost: Cost, weight: float = 1.0) -> Experience:
+    configs = search("random", [space], cost, 150)
+    samples = [Sample(0, cfg.to_dict(), cost(cfg), {}) for cfg in sorted(configs, key=cost)]
+    return Experience(samples, {"K": 0.25}, weight)
+
+
+def test_another_shapes_trials_guide_the_first_batch() -> None:
+    other = ConfigSpace()
+    for name, knob in tiling().knobs.items():
+        other.knobs[name] = knob
+    del other.knobs["k"]
+    other.define_split("k", 1536, num_outputs=3)  # most of which aren't candidates for 1024
+    space = SearchSpace([tiling()])
+    strategy = make_strategy("xgb", space, 0)
+    strategy.learn_from([experience_of(other, tiling_cost)])
+    first = [tiling_cost(space.get(point)) for point in strategy.ask(8)]
+    by_chance = sorted(map(tiling_cost, search("random", [tiling()], tiling_cost, 200, seed=1)))
+    assert statistics.median(first) < by_chance[10]
+
+
+def test_a_misleading_prior_is_overruled_by_the_workloads_own_trials() -> None:
+    space = SearchSpace([tiling()])
+    strategy = make_strategy("xgb", space, 0)
+    strategy.learn_from([experience_of(tiling(), lambda cfg: 1 / tiling_cost(cfg))])
+    for _ in range(15):
+        for point in strategy.ask(8):
+            strategy.tell(point, tiling_cost(space.get(point)))
+    assert min(strategy.costs.values()) < 1.5
+
+
+def test_loop_features_find_what_the_knobs_hide() -> None:
+    names = ConfigSpace()
+    names.define_knob("name", [f"n{at}" for at in range(400)])
+    space = SearchSpace([names])
+
+    def costs(seed: int, inspected: bool) -> list[float]:
+        def loops(point: Point) -> dict[str, float]:
+            return {"footprint": point.index * 7919 % 400 / 40} if inspected else {}
+
+        strategy = make_strategy("xgb", space, seed)
+        strategy.inspect = lambda points: [loops(point) for point in points]
+        for _ in range(8):
+            for point in strategy.ask(8):
+                strategy.tell(point, point.index * 7919 % 400, loops(point))
+        return list(strategy.costs.values())[16:]
+
+    with_loops, without = (
+        statistics.mean(cost for seed in range(3) for cost in costs(seed, inspected))
+        for inspected in (True, False)
+    )
+    assert with_loops < 0.9 * without
+
+
+def test_a_config_that_inspection_refuses_costs_no_trial() -> None:
+    space = SearchSpace([tiling()])
+    strategy = make_strategy("xgb", space, 0)
+    refused = []
+
+    def inspect(points: list[Point]) -> list[dict[str, float] | None]:
+        refused.extend(points[::2])
+        return [None if point in refused else {"any": 1.0} for point in points]
+
+    strategy.inspect = inspect
+    for _ in range(5):
+        for point in strategy.ask(8):
+            strategy.tell(point, tiling_cost(space.get(point)))
+    assert refused and not strategy.costs.keys() & set(refused)
+
+
+def test_the_end_of_the_budget_goes_on_neighbours_of_the_best() -> None:
+    space = SearchSpace([tiling()])
+    strategy = make_strategy("xgb", space, 0)
+    for point in strategy.ask(24):
+        strategy.tell(point, tiling_cost(space.get(point)))
+    best = space.positions(sorted(strategy.costs, key=strategy.costs.get)[:2])
+    for row in space.positions(strategy.ask(8, used=0.9)):
+        assert (row != best).sum(axis=1).min() == 1
+
+
+@pytest.mark.parametrize(("sign", "low", "high"), [(1, 0.6, 1), (-1, 0, 0.4)])
+def test_the_ranking_is_judged_on_trials_that_came_after_it(sign, low, high) -> None:
+    space = SearchSpace([tiling()])
+    strategy = make_strategy("xgb", space, 0)
+    for point in make_strategy("random", space, 1).ask(40):
+        strategy.tell(point, tiling_cost(space.get(point)))
+    assert strategy.accuracy.pairs == 0
+    for point in strategy.ask(24):
+        strategy.tell(point, sign * tiling_cost(space.get(point)))
+    assert low < strategy.accuracy.right / strategy.accuracy.pairs < high
 
 
 def test_it_learns_to_avoid_failures() -> None:
@@ -120,7 +220,7 @@ def test_odd_costs_and_odd_knobs(costs: list[float | None]) -> None:
 @pytest.mark.filterwarnings("error")
 def test_the_model_trains_on_nothing_much(costs: list[float]) -> None:
     rows = Features(ConfigSpace())(np.zeros((len(costs), 0), np.int64))
-    scores = CostModel(rows, np.array(costs), seed=0).score(rows)
+    scores = CostModel(rows, merit(np.array(costs)), seed=0).score(rows)
     assert scores.shape == (len(costs),) and np.isfinite(scores).all()
 
 
@@ -141,7 +241,7 @@ def test_each_batch_refits_on_one_thread(monkeypatch: pytest.MonkeyPatch) -> Non
         return train(parameters, trials, **options)
 
     monkeypatch.setattr(xgboost, "train", spy)
-    monkeypatch.setattr(guided, "MAX_TRAINING", 30)
+    monkeypatch.setattr("autotune.search.scorer.MAX_TRAINING", 30)
     search("xgb", [tiling()], tiling_cost, 40)
     assert fits == [(16, 1), (24, 1), (30, 1)]
 

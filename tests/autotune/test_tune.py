@@ -11,8 +11,9 @@ import pytest
 
 import autotune
 import ops
-from autotune import TuningError, budget, loop
+from autotune import TuningError, budget
 from autotune.measure.runner import LocalRunner
+from autotune.tuning import loop
 from registry import defop, get_config
 from registry.errors import RecordWarning
 from registry.store import Status, Store
@@ -135,7 +136,7 @@ def test_a_run_where_nothing_works_stops_early_and_can_be_mended(monkeypatch):
         if step % 4 == 0:
             get_config().raise_error("no fours")
 
-    monkeypatch.setattr(loop, "PATIENCE", 6)
+    monkeypatch.setattr(loop, "MAX_FAILURES", 6)
     with pytest.raises(TuningError, match=r"in 5 of 6 trials: wrong answer.*B\[0, "):
         tune(doubler(range(1, 90), refuse_some, reference=lambda a: a * 3), trials=1000)
     assert len(stored()) == 6
@@ -261,6 +262,8 @@ def test_a_broken_reference_is_blamed_with_its_line():
         ([X], {"trials": 0}, "trials must be"),
         ([X], {"trials": 2.5}, "trials must be"),
         ([X], {"time": float("nan")}, "time must be"),
+        ([X], {"patience": -1}, "patience must be"),
+        ([X], {"key": "gpu"}, "give the tracker's address"),
         ([X], {"threads": 0}, "threads must be"),
         ([X], {"seed": "a"}, "seed must be"),
         ([X], {"tuner": "best"}, "unknown tuner"),

@@ -8,14 +8,17 @@ from typing import NamedTuple
 from registry.store import Status, Trial
 from registry.variant import Candidate
 
-from .search import Point
-from .task import Task
+from ..search import Point, Strategy
+from ..search.knowledge import Loops
+from ..task import Task
 
 # Keys of a trial's `extra`.
 IN_SPACE = "in_space"  # the default makes the same code as its knob values do when tuned
 SAME_CODE_AS = "same_code_as"  # the uid of the trial whose outcome a duplicate shares
 BUILD_SECONDS = "build_seconds"
+LOOPS = "loops"  # its loop features, which later runs learn from
 
+TIMEOUTS = (Status.BUILD_TIMEOUT, Status.RUN_TIMEOUT)
 FINALISTS = 6  # besides the default and the earlier winner
 CONTENDER = 1.5  # a config this many times slower than the best isn't there by bad luck
 
@@ -24,6 +27,17 @@ class Entry(NamedTuple):
     trial: Trial
     point: Point | None  # None for a default that the space doesn't have
     is_default: bool  # of the template as it is now
+
+    def tell(self, strategy: Strategy) -> None:
+        if self.point is not None:
+            strategy.tell(self.point, self.trial.seconds, loops_of(self.trial))
+
+
+def loops_of(trial: Trial) -> Loops:
+    """An imported trial's `extra` may hold anything."""
+    loops = trial.extra.get(LOOPS)
+    items = loops.items() if isinstance(loops, dict) else ()
+    return {name: value for name, value in items if type(value) is float and abs(value) < 1e3}
 
 
 class History:
@@ -59,6 +73,11 @@ class History:
         """The default's latest trial."""
         entries = [*self.searched, *self.last_round]
         return next((entry for entry in reversed(entries) if entry.is_default), None)
+
+    @property
+    def default_build_seconds(self) -> float:
+        defaults = (entry.trial for entry in self.searched if entry.is_default)
+        return next((float(trial.extra.get(BUILD_SECONDS, 0)) for trial in defaults), 0.0)
 
     @property
     def best_seconds(self) -> float | None:

@@ -1,0 +1,65 @@
+"""Finds the stored workloads that are most like the one being tuned, for the model's prior."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from registry.store import RecordSource, Status, Trial, Workload
+
+from ..search.knowledge import Experience, Sample
+from ..task import Task
+from .history import loops_of
+
+MAX_WORKLOADS = 6
+MAX_SAMPLES = 128  # of each
+# A workload's weight halves with each of these that lies between the two, added up.
+SIZE_DOUBLINGS = 4.0
+OTHER_DEVICE = 2.0  # halvings
+
+
+def experience(task: Task, sources: Sequence[RecordSource]) -> list[Experience]:
+    own = task.workload
+    others = [
+        (_differences(own, other), source, other)
+        for source in sources
+        for other in source.workloads(own.namespace, own.op)
+        if other != own and (other.target == "cpu") == (own.target == "cpu")
+    ]
+    found = []
+    for differences, source, other in sorted(others, key=lambda one: _halvings(one[0])):
+        if samples := list(_samples(task, source, other)):
+            found.append(Experience(samples, differences, 0.5 ** min(_halvings(differences), 20)))
+            if len(found) == MAX_WORKLOADS:
+                break
+    return found
+
+
+def _differences(own: Workload, other: Workload) -> dict[str, float]:
+    ours, theirs = ({**one.params, **one.sizes, "threads ": one.threads} for one in (own, other))
+    differences = {"device ": OTHER_DEVICE * (own.device != other.device)}
+    for name in ours.keys() | theirs.keys():
+        a, b = ours.get(name, 1), theirs.get(name, 1)
+        if all(type(n) in (int, float) and 0 < n < 2**63 for n in (a, b)):
+            differences[name] = math.log2(b / a) / SIZE_DOUBLINGS
+        else:
+            differences[name] = float(a != b)
+    return differences
+
+
+def _halvings(differences: dict[str, float]) -> float:
+    return sum(map(abs, differences.values()))
+
+
+def _samples(task: Task, source: RecordSource, workload: Workload) -> Iterator[Sample]:
+    """Those of the algorithms that the task has. The final round's winner leads."""
+    algorithms = list(task.variant.templates)
+    trials = sorted(source.sample(workload, MAX_SAMPLES), key=_cost)
+    if winner := next(source.ranked(workload), None):
+        trials.sort(key=lambda trial: trial.config_key != winner.config_key)
+    for trial in trials:
+        if trial.template in algorithms:
+            algorithm = algorithms.index(trial.template)
+            yield Sample(algorithm, trial.config, _cost(trial), loops_of(trial))
+
+
+def _cost(trial: Trial) -> float:
+    return (trial.status == Status.OK and trial.seconds) or math.inf

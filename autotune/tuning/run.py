@@ -1,0 +1,144 @@
+"""One tuning run: resumes from the store, sets a session up, and reports what it found."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from registry import databases
+from registry.store import Store
+from tensorc import TensorcError
+
+from ..budget import Budget
+from ..errors import TuningError
+from ..measure.builders import IN_BUILDER, Builders
+from ..measure.memory import check_memory
+from ..measure.runner import LocalRunner, Runner
+from ..measure.shipping import sent_by_value
+from ..progress import Progress
+from ..result import Effort, Result
+from ..search import Strategy, make_strategy
+from ..summary import cause
+from ..task import Task
+from .history import Entry, History
+from .loop import Loop
+from .session import Session
+from .workbench import Workbench
+
+
+@dataclass(frozen=True)
+class Settings:
+    budget: Budget
+    tuner: str
+    seed: int | None
+    location: str  # of the database
+    progress: Progress
+    remote: Runner | None = None
+
+
+def run_tuning(tasks: Sequence[Task], settings: Settings) -> list[Result | TuningError]:
+    """Something for each task, all of one target. One that can't be tuned stops no other."""
+    if os.environ.get(IN_BUILDER):
+        raise TuningError(
+            "a module that a template needs tunes when it is imported; "
+            'put that call under `if __name__ == "__main__":`'
+        )
+    for task in tasks:
+        if settings.remote is None:
+            task.variant.target.check_runs_here()
+        check_memory(task.problem)
+    strategies = {task: make_strategy(settings.tuner, task.space, settings.seed) for task in tasks}
+    loops: dict[Task, Loop] = {}
+    errors: dict[Task, TuningError] = {}
+    with Store(settings.location) as store, ExitStack() as stack:
+        # An interrupted run's trials count too.
+        stack.callback(databases.note_new_records, store.location)
+        histories = {task: History(task, store.trials(task.workload)) for task in tasks}
+        if todo := [t for t in tasks if not _is_finished(t, settings.budget, histories[t])]:
+            progress = stack.enter_context(closing(settings.progress))
+            session = Session(_workbench(todo, store, settings, stack), settings.budget, progress)
+            for task in todo:
+                session.add(task, histories[task], _resumed(strategies[task], histories[task]))
+            session.run()
+            loops, errors = session.loops, session.errors
+    return [errors.get(task) or _result(task, histories[task], loops.get(task)) for task in tasks]
+
+
+def _workbench(tasks: list[Task], store: Store, settings: Settings, stack: ExitStack) -> Workbench:
+    templates = list({one: None for task in tasks for one in task.variant.templates.values()})
+    target = tasks[0].variant.target
+    most_builds = int(min(settings.budget.trials_left(0), max(t.space.size for t in tasks))) + 1
+    stack.enter_context(sent_by_value(templates))
+    builders = stack.enter_context(closing(Builders(templates, target, most_builds)))
+    return Workbench(
+        store, builders, settings.remote or stack.enter_context(closing(LocalRunner(target)))
+    )
+
+
+def _is_finished(task: Task, budget: Budget, history: History) -> bool:
+    """Whether an earlier run left nothing to do."""
+    winner, default = history.winner, history.default
+    if not (history.is_settled and winner and default):
+        return False
+    if budget.trials_left(len(history.searched)) and _has_untried(task, history):
+        return False
+    return all(_is_current(task, history, entry) for entry in (winner, default))
+
+
+def _has_untried(task: Task, history: History) -> bool:
+    # A strategy of its own, since asking uses a point up.
+    return bool(_resumed(make_strategy("random", task.space, 0), history).ask(1))
+
+
+def _resumed(strategy: Strategy, history: History) -> Strategy:
+    for entry in history.searched:
+        entry.tell(strategy)
+    return strategy
+
+
+def _is_current(task: Task, history: History, entry: Entry) -> bool:
+    """False if an edit to the schedule or the compiler has made the trial's time stale."""
+    if entry.trial.seconds is None:
+        return True
+    try:
+        compilation = history.candidate(entry).instantiate().compile(task.sizes)
+        return compilation.code_hash == entry.trial.code_hash
+    except TensorcError:
+        return False
+
+
+def _result(task: Task, history: History, loop: Loop | None) -> Result | TuningError:
+    winner, default, failures = history.winner, history.default, history.failures()
+    if winner is None:
+        total = len(history.searched)
+        if history.last_round:
+            why = (
+                f"every finalist failed when it was run again: {cause(history.last_round[0].trial)}"
+            )
+        else:
+            count, example = failures[0]
+            why = f"the commonest cause, in {count} of {total} trials: {cause(example)}"
+        return TuningError(f"no config of {task} works; {why}")
+    return Result(
+        task.workload,
+        winner.trial.template,
+        dict(winner.trial.config),
+        winner.trial.seconds or 0.0,
+        default.trial.seconds if default else None,
+        len(history.searched),
+        task.flops,
+        task.weight,
+        failures,
+        _effort(loop) if loop else Effort(),
+    )
+
+
+def _effort(loop: Loop) -> Effort:
+    accuracy = loop.strategy.accuracy
+    return Effort(
+        sum(entry.trial.run == loop.trials.run for entry in loop.history.searched),
+        loop.trials.stopwatch.seconds,
+        accuracy.pairs,
+        accuracy.right / accuracy.pairs if accuracy.pairs else None,
+        loop.reason_to_stop,
+    )

@@ -1,0 +1,107 @@
+"""Shares one budget among workloads, from their defaults to their final rounds."""
+
+import math
+from collections.abc import Sequence
+
+from registry.store import shipped_records
+
+from ..budget import Budget
+from ..errors import TuningError, UncheckableError
+from ..progress import Progress
+from ..search import Strategy
+from ..task import Task
+from .experience import experience
+from .final_round import final_round_seconds, run_final_round
+from .history import History
+from .loop import Loop
+from .priority import priority
+from .trials import Trials
+from .workbench import Workbench
+
+CLOSING_SECONDS = 0.3  # for storing the final round and ending the children
+ROUNDS_IN_A_TURN = 4  # of all the remote devices, which run dry at the end of each turn
+
+
+class Session:
+    def __init__(self, bench: Workbench, budget: Budget, progress: Progress) -> None:
+        self._bench, self._budget, self._progress = bench, budget, progress
+        self.loops: dict[Task, Loop] = {}
+        self.errors: dict[Task, TuningError] = {}
+        self._current: Loop | None = None
+        self._reserved: dict[Loop, float] = {}  # for each one's final round
+        self._switch_seconds: dict[Loop, float] = {}
+        self._learned_at: dict[Loop, int] = {}  # how many trials the others had by then
+
+    def add(self, task: Task, history: History, strategy: Strategy) -> None:
+        trials = Trials(task, self._budget, history, self._bench)
+        self.loops[task] = Loop(trials, strategy, self._progress, self._seconds_to_search)
+
+    def run(self) -> None:
+        self._progress.start(self._budget, {t: len(self._searched(t)) for t in self.loops})
+        for loop in list(self.loops.values()):
+            try:
+                self._switch_to(loop)
+            except UncheckableError as error:
+                self.errors[loop.task] = error
+                del self.loops[loop.task]
+            else:
+                loop.try_defaults()
+        while unfinished := [loop for loop in self.loops.values() if loop.next_batch_size()]:
+            self._take_turn(max(unfinished, key=priority))
+        # The current one first, while the runner has its arrays.
+        for loop in sorted(self.loops.values(), key=lambda loop: loop is not self._current):
+            loop.drain()
+            if loop.history.best_seconds is not None:
+                self._switch_to(loop)
+                self._progress.announce("timing the finalists")
+                with loop.trials.stopwatch.on("final round"):
+                    run_final_round(loop.trials, len(self.loops))
+
+    def _take_turn(self, loop: Loop) -> None:
+        self._switch_to(loop)
+        self._learn(loop)
+        goal = len(loop.history.searched) + ROUNDS_IN_A_TURN * self._bench.runner.slots
+        loop.try_next_batch()
+        while len(loop.history.searched) < goal and loop.next_batch_size():
+            loop.try_next_batch()
+        if not loop.next_batch_size():
+            loop.drain()  # which may bring the gain that it was waiting for
+
+    def _switch_to(self, loop: Loop) -> None:
+        if loop is self._current:
+            return
+        if self._current:
+            self._current.drain()
+            self._reserve(self._current)
+        started = self._budget.elapsed
+        self._progress.switch_to(loop.task)
+        with loop.trials.stopwatch.on("set-up"):
+            self._bench.switch_to(loop.task)
+        # Only the first switch computes the expected results.
+        was_seen = loop in self._switch_seconds
+        self._switch_seconds[loop] = (self._budget.elapsed - started) * was_seen
+        self._current = loop
+
+    def _learn(self, loop: Loop) -> None:
+        """At first, and whenever the other workloads' trials have doubled."""
+        others = sum(len(self._searched(task)) for task in self.loops if task is not loop.task)
+        if loop.strategy.learns and others > 2 * self._learned_at.get(loop, -1):
+            self._learned_at[loop] = others
+            with loop.trials.stopwatch.on("model"):
+                sources = [self._bench.store, shipped_records()]
+                loop.strategy.learn_from(experience(loop.task, sources))
+
+    def _searched(self, task: Task) -> Sequence[object]:
+        return self.loops[task].history.searched
+
+    def _reserve(self, loop: Loop) -> None:
+        switching = self._switch_seconds.get(loop, 0.0)
+        self._reserved[loop] = switching + final_round_seconds(loop.trials, len(self.loops))
+
+    def _seconds_to_search(self) -> float:
+        """What is left once the final rounds have their share."""
+        if self._budget.seconds is None:
+            return math.inf
+        if self._current:
+            self._reserve(self._current)
+        return self._budget.seconds_left - sum(self._reserved.values()) - CLOSING_SECONDS

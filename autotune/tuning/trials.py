@@ -1,0 +1,138 @@
+"""Takes one workload's candidates through building, measuring and storing."""
+
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, NamedTuple
+
+from registry.store import Status, StoreError, Trial, new_id
+from registry.variant import Candidate
+from tensorc.runtime.artifact import Artifact
+
+from ..budget import Budget, limit_on
+from ..errors import TuningError
+from ..measure.outcomes import Build, Outcome
+from ..task import Task
+from .history import BUILD_SECONDS, LOOPS, SAME_CODE_AS, Entry, History
+from .stopwatch import Stopwatch
+from .workbench import Workbench
+
+
+class _Started(NamedTuple):
+    candidate: Candidate
+    build: Build
+    extra: dict[str, Any]
+    outcome: Future[Outcome]
+
+
+class Trials:
+    def __init__(self, task: Task, budget: Budget, history: History, bench: Workbench) -> None:
+        self.task, self.budget, self.history, self.bench = task, budget, history, bench
+        self.run = new_id()
+        self.stopwatch = Stopwatch()
+        self.passed: dict[str, Artifact] = {}  # checked in this run, and still in contention
+        self._started: list[_Started] = []
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._started)
+
+    def build(self, candidates: Sequence[Candidate], limit: float | None = None) -> list[Build]:
+        """Code that has an outcome already is only hashed."""
+        with self.stopwatch.on("building"):
+            known = set(self.history.by_code)
+            return self.bench.builders.build(
+                self.task, candidates, limit or self.build_limit, known
+            )
+
+    def start(self, candidate: Candidate, build: Build, extra: dict[str, Any]) -> None:
+        # A duplicate costs a trial: it took a build, the strategy learns from it, and so the
+        # budget bounds the work whatever the space holds.
+        code = build.code_hash
+        twins = [one.outcome for one in self._started if code and one.build.code_hash == code]
+        if original := self.history.by_code.get(code or ""):
+            outcome = _settled(Outcome(original.status, original.seconds, original.error))
+        else:
+            outcome = twins[0] if twins else self.measure(build)
+        self._started.append(_Started(candidate, build, extra, outcome))
+
+    def measure(self, build: Build) -> Future[Outcome]:
+        if build.failure:
+            return _settled(build.failure)
+        assert build.artifact
+        with self.stopwatch.on("measuring"):
+            best = self.history.best_seconds
+            return self.bench.runner.submit(build.artifact, best, self.run_limit)
+
+    def collect(self, may_wait: bool) -> list[Entry]:
+        """Store the trials that have ended. With `may_wait`, at least one has."""
+        if may_wait:
+            with self.stopwatch.on("measuring"):
+                wait([one.outcome for one in self._started], return_when=FIRST_COMPLETED)
+        ended = {one.outcome for one in self._started if one.outcome.done()}
+        entries = []
+        # Those that have a result go first, so that losing a device loses nothing else.
+        for one in sorted(self._started, key=lambda one: _is_lost(one.outcome)):
+            if one.outcome in ended:
+                entries.append(self._store(*one))
+        self._started = [one for one in self._started if one.outcome not in ended]
+        return entries
+
+    def forget_losers(self) -> None:
+        contenders = {entry.trial.code_hash for entry in self.history.finalists()}
+        self.passed = {code: one for code, one in self.passed.items() if code in contenders}
+
+    def trial(self, candidate: Candidate, build: Build, outcome: Outcome, **more: Any) -> Trial:
+        task, template = self.task, candidate.template.name
+        return Trial(
+            template,
+            task.variant.compute_hashes[template],
+            task.default_config if candidate.values is None else candidate.values,
+            is_default=candidate.values is None,
+            status=outcome.status,
+            seconds=outcome.seconds,
+            error=outcome.error,
+            code_hash=build.code_hash,
+            flops=task.flops,
+            run=self.run,
+            **more,
+        )
+
+    def commit(self, trials: Sequence[Trial]) -> list[Entry]:
+        try:
+            with self.stopwatch.on("storing"):
+                self.bench.store.add(self.task.workload, trials)
+        except StoreError as error:
+            raise TuningError(f"tuning stopped, as a trial couldn't be stored: {error}") from error
+        return [self.history.add(trial) for trial in trials]
+
+    @property
+    def build_limit(self) -> float:
+        return self.budget.build_limit(self.history.default_build_seconds)
+
+    @property
+    def run_limit(self) -> float:
+        default, task = self.history.default, self.task
+        usual = (default.trial.seconds if default else None) or self.history.best_seconds
+        limit = self.budget.run_limit(usual, task.flops, task.problem.nbytes)
+        return limit_on(task.variant.target, limit)
+
+    def _store(
+        self, candidate: Candidate, build: Build, extra: dict[str, Any], ended: Future[Outcome]
+    ) -> Entry:
+        outcome = ended.result()
+        extra = {**extra, BUILD_SECONDS: round(build.seconds, 4), LOOPS: build.loops}
+        if original := self.history.by_code.get(build.code_hash or ""):
+            extra[SAME_CODE_AS] = original.uid
+        elif outcome.status == Status.OK and build.code_hash and build.artifact:
+            self.passed[build.code_hash] = build.artifact
+        return self.commit([self.trial(candidate, build, outcome, extra=extra)])[0]
+
+
+def _settled(outcome: Outcome) -> Future[Outcome]:
+    future: Future[Outcome] = Future()
+    future.set_result(outcome)
+    return future
+
+
+def _is_lost(outcome: Future[Outcome]) -> bool:
+    return outcome.done() and outcome.exception() is not None
