@@ -13,6 +13,7 @@ from .ranking import age
 from .records import Record, Trial, Workload
 from .schema import tasks, trials, workloads
 
+_BULK = 1000  # trials
 _JSON_FIELDS = ("params", "sizes", "config", "extra")
 _NAMES = {kind: [each.name for each in fields(kind)] for kind in (Workload, Trial)}
 _JOINED = trials.join(tasks).join(workloads)
@@ -46,6 +47,9 @@ def add(connection: sa.Connection, new: Sequence[Record]) -> int:
         rows.append({**row, "task_id": task_ids[task], "config_key": record.trial.config_key})
     if rows:
         connection.execute(sa.insert(trials), rows)
+    if len(rows) >= _BULK and connection.dialect.name == "postgresql":
+        # Until its statistics catch up, the server would sort every trial to find the best.
+        connection.exec_driver_sql("ANALYZE workloads, tasks, trials")
     return len(rows)
 
 
