@@ -41,6 +41,16 @@ def test_workers_hang_join_late_and_die(tracker, start, prepared, monkeypatch):
     until(lambda: not any(map(is_alive, children)))
 
 
+def test_a_kernel_that_is_killed_from_outside_runs_again(tracker, worker, prepared):
+    runner = prepared(tracker.address, "steady")
+    runner.submit(doubling(runner.target), None, LIMIT).result(LIMIT)
+    (child,) = psutil.Process(worker.process.pid).children()
+    future = runner.submit(misbehaving(runner.target, "hang"), None, 1)
+    until(lambda: child.status() == psutil.STATUS_RUNNING)
+    child.terminate()
+    assert future.result(LIMIT).status == Status.RUN_TIMEOUT  # its own fault, and not the signal
+
+
 def is_alive(process):
     try:
         return process.status() != psutil.STATUS_ZOMBIE

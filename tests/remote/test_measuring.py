@@ -110,13 +110,18 @@ def test_a_plain_dask_cluster_works_and_its_client_stays_open(prepared):
 def test_a_gpu_needs_to_be_only_on_the_worker(tracker, start, prepared, monkeypatch, backend):
     require(backend)
     monkeypatch.delenv("TENSORC_EMULATE", raising=False)
-    kind, env = ("cuda", {"TENSORC_EMULATE": "1"}) if backend == "emulator" else ("opencl", {})
+    kind, env = {
+        "emulator": ("cuda", {"TENSORC_EMULATE": "1"}),
+        "opencl": ("opencl", {"POCL_DEVICES": "pthread pthread"}),  # PoCL then has two
+    }[backend]
     start("worker", tracker.address, "--key", backend, "--target", kind, env=env).wait()
     with monkeypatch.context() as patch:
         patch.setattr("tensorc.gpu_spec._find", None)  # any look at a device would fail
         runner = prepared(tracker.address, backend, target=kind)
         name, kernel = runner.target.device_name, doubling(runner.target)
-    assert runner.submit(kernel, None, LIMIT).result().status == Status.OK
+    assert runner.slots == 2 or "pthread" not in name
+    futures = [runner.submit(kernel, None, LIMIT) for _ in range(runner.slots)]
+    assert {future.result(LIMIT).status for future in futures} == {Status.OK}
     monkeypatch.setenv("TENSORC_EMULATE", env.get("TENSORC_EMULATE", "0"))
     assert name == Target(kind).device_name
 
