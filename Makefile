@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 # For gpu-wheels: the GPU machine's Python, and what a PyTorch image lacks besides pycuda.
 GPU_PYTHON ?= python3.12
-GPU_PACKAGES ?= alembic mako platformdirs pytools siphash24 sqlalchemy xgboost-cpu
+GPU_PACKAGES ?= alembic mako platformdirs pytools siphash24 sqlalchemy threadpoolctl xgboost-cpu
 
 .PHONY: tune test backends lint bench gpu-check gpu-wheels clean
 

@@ -64,6 +64,5 @@ class LoopEstimator:
     def __call__(self, knobs: Matrix) -> Matrix:
         if not self.names:
             return np.empty((len(knobs), 0), np.float32)
-        # Not `@`: a BLAS would wake its threads for this, and leave them spinning.
-        estimate = np.einsum("rk,kf->rf", knobs - self._centre, self._slopes) + self._mean
+        estimate = (knobs - self._centre) @ self._slopes + self._mean
         return np.asarray(np.clip(estimate, self._low, self._high), np.float32)

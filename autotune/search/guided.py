@@ -4,8 +4,10 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from autotune.search.encoding import Encoder
 from autotune.search.features import Positions
@@ -17,15 +19,17 @@ from autotune.search.scorer import MAX_TRAINING, Scorer
 from autotune.search.space import Point, SearchSpace
 from autotune.search.unguided import RandomSearch
 
-WARM_UP = 16  # trials before the model is worth asking, where there is no prior
+WARM_UP = 12  # trials before the model is worth asking, where there is no prior
 POOL = 1024  # candidates of each kind, for each algorithm
 SHORTLIST = 2  # candidates that are inspected for each that is tried
 
 # Where successive points come from: configs one knob away from the best ("near"), a few knobs
 # away ("far"), or the whole space. The cycle carries on across batches, however small they are.
 MIX = ("near", "far", "near", "anywhere", "far", "near", "anywhere", "anywhere")
-NOVELTY = {"near": 0.0, "far": 0.1, "anywhere": 0.1}
-LOCAL_FROM = 0.85  # once this share of the budget is used, every point is "near"
+NOVELTY = {"near": 0.0, "far": 0.05, "anywhere": 0.05}
+LOCAL_FROM = 0.8  # once this share of the budget is used, every point is "near"
+
+_thread_pools = cache(ThreadpoolController)
 
 
 class GuidedSearch(RandomSearch):
@@ -51,7 +55,9 @@ class GuidedSearch(RandomSearch):
         points = list(itertools.islice(filter(self._claim, winners), count))
         if len(points) < count and self._has_a_model():
             points += itertools.islice(self._untried_algorithms(), count - len(points))
-            points += self._guided(count - len(points), used >= LOCAL_FROM)
+            # A BLAS would leave its threads spinning on cores that build and time kernels.
+            with _thread_pools().limit(limits=1, user_api="blas"):
+                points += self._guided(count - len(points), used >= LOCAL_FROM)
         return points + super().ask(count - len(points))
 
     def _has_a_model(self) -> bool:
@@ -96,7 +102,8 @@ class GuidedSearch(RandomSearch):
                         ranking.note_tried(points[-1:])
                     break
         if points:
-            self.accuracy.predict(dict(zip(points, scorer.closely(points).tolist(), strict=True)))
+            expected = scorer.closely(points, optimism=0).tolist()
+            self.accuracy.predict(dict(zip(points, expected, strict=True)))
         return points
 
     def _ranking(

@@ -30,6 +30,13 @@ class CostModel:
         parameters = PARAMETERS | {"seed": seed, "base_score": float(merits.mean())}
         self._booster = xgboost.train(parameters, trials, num_boost_round=ROUNDS)
 
+    def gains(self) -> Vector:
+        """How much the splits on each column improved the fit."""
+        gains = np.zeros(self._booster.num_features())
+        for name, gain in self._booster.get_score(importance_type="total_gain").items():
+            gains[int(name.removeprefix("f"))] = gain
+        return gains
+
     def score(self, features: Matrix) -> Matrix:
         """One number for each row. Higher is better."""
         return np.asarray(self._booster.inplace_predict(features), np.float32)

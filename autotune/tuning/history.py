@@ -106,7 +106,7 @@ class History:
         for trial, _, _ in self.searched:
             if trial.status != Status.OK:
                 first_line = (trial.error or "").partition("\n")[0]
-                cause = trial.status, re.sub(r"-?\d[\d.e+-]*", "", first_line)
+                cause = trial.status, re.sub(r"-?\d[\d.e+-]*| \(on worker .*", "", first_line)
                 counts[cause] += 1
                 examples.setdefault(cause, trial)
         return [(count, examples[cause]) for cause, count in counts.most_common()]

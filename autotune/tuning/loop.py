@@ -107,8 +107,9 @@ class Loop:
             if build.artifact is None or self._seconds_to_search() > 0:
                 self.trials.start(candidate, build, {})
                 self._note(self.trials.collect(may_wait=False))
-        # Each device keeps a kernel to work on while the next batch is chosen and built.
-        self.drain(leave=self.trials.bench.runner.slots)
+        # No device runs out of work while the next batch is chosen and built.
+        slots = self.trials.bench.runner.slots
+        self.drain(leave=slots + min(slots, 2 * BATCH))
         self.trials.forget_losers()
 
     def _note(self, entries: Sequence[Entry]) -> None:

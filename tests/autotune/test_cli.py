@@ -82,6 +82,7 @@ def test_tune_best_show_bench_and_export_agree(autotune, monkeypatch, private_da
     assert not private_database.exists()
 
     monkeypatch.setenv("AUTOTUNE_DB", "my.db")
+    assert tuned.pop("weight") == 1 and tuned.pop("effort")["trials"] == 2
     assert json.loads(autotune("best scale --json")[1]) == [tuned]
     assert json.loads(autotune("best --threads 7 --json")[1]) == []
     assert json.loads(autotune("best gemm --json")[1]) == []
