@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from tensorc import ArgumentError
 from .budget import Budget
 from .errors import TuningError
 from .search import SearchSpace, make_strategy
+from .search.unguided import EXHAUSTIVE_SIZE
 
 # Smaller than a kernel's batch, as nothing is built in parallel: the model learns sooner.
 BATCH = 4
@@ -57,9 +59,11 @@ def minimize(
         for point in points:
             if not is_over():
                 strategy.tell(point, _number(cost(search.get(point))))
-                unimproved = 0 if costs[point] < least else unimproved + 1
+                unimproved = 0 if costs[point] < least or least == math.inf else unimproved + 1
                 least = min(least, costs[point])
 
+    if not costs and space.size > EXHAUSTIVE_SIZE:
+        raise TuningError("the space's filter allows too few configs to find one by chance")
     if not costs:
         raise TuningError("the space's filter allows no config")
     if least == math.inf:
@@ -70,6 +74,7 @@ def minimize(
 def _number(cost: Any) -> float | None:
     if cost is None:
         return None
-    if not hasattr(cost, "__float__") or isinstance(cost, str):
-        raise ArgumentError(f"the cost function must return a number or None, not {cost!r}")
-    return float(cost)
+    if hasattr(cost, "__float__") and not isinstance(cost, str):
+        with suppress(TypeError):  # an array of several
+            return float(cost)
+    raise ArgumentError(f"the cost function must return a number or None, not {cost!r}")

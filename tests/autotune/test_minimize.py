@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import autotune
-from autotune.search import TUNERS
+from autotune.search import TUNERS, unguided
 from tensorc import ArgumentError
 
 
@@ -55,12 +55,28 @@ def test_it_stops_when_nothing_improves_or_time_is_up():
     assert trials(time=1e-9) == 1
 
 
+def test_patience_counts_only_once_something_works():
+    space = space_of(x=range(1000))
+    best = autotune.minimize(space, lambda c: {500: 1}.get(c["x"].val), 1000, "grid", patience=9)
+    assert (best.cost, best.trials) == (1, 510)
+
+
+def test_a_filter_that_chance_cannot_pass_is_not_said_to_allow_nothing(monkeypatch):
+    monkeypatch.setattr(unguided, "PATIENCE", 100)
+    space = space_of(**dict.fromkeys("abcdef", range(100)))
+    space.multi_filter(lambda cfg: not any(cfg[name].val for name in cfg))
+    with pytest.raises(autotune.TuningError, match="too few configs to find one"):
+        autotune.minimize(space, len)
+
+
 def test_mistakes_are_named():
     space = space_of(x=[1, 2])
     with pytest.raises(autotune.TuningError, match="failed for all 2"):
         autotune.minimize(space, lambda cfg: None)
     with pytest.raises(ArgumentError, match="a number or None, not '1'"):
         autotune.minimize(space, lambda cfg: "1")
+    with pytest.raises(ArgumentError, match="a number or None, not array"):
+        autotune.minimize(space, lambda cfg: np.ones(2))
     with pytest.raises(ZeroDivisionError):
         autotune.minimize(space, lambda cfg: 1 / 0)
     with pytest.raises(ArgumentError, match="ConfigSpace"):
