@@ -41,7 +41,9 @@ class Result:
 
     @property
     def speedup(self) -> float | None:
-        return self.default_seconds and self.default_seconds / self.seconds
+        if self.default_seconds is None or not self.seconds:
+            return None
+        return self.default_seconds / self.seconds
 
 
 def only_results(outcomes: Sequence[Result | TuningError]) -> list[Result]:

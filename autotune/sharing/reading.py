@@ -45,6 +45,9 @@ def _check_storable(record: Record) -> None:
     workload, trial = record.workload, record.trial
     if not 0 <= workload.threads < 2**31:
         raise RecordError(f"threads can't be {workload.threads}")
+    for name, size in workload.sizes.items():
+        if not 0 <= size < 2**63:  # calls compare their own sizes with every stored shape's
+            raise RecordError(f"the size {name} must be from 0 to 2^63 - 1")
     for part, names in (
         (workload, ("namespace", "op", "target", "device")),
         (trial, ("template", "compute_hash", "status", "code_hash", "final_round", "uid", "run")),

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from registry.store import RecordSource, Status, Trial, Workload
+from registry.store import RecordSource, Status, Store, Trial, Workload
 
 from ..search.knowledge import Experience, Sample
 from ..task import Task
@@ -22,7 +22,9 @@ def experience(task: Task, sources: Sequence[RecordSource]) -> list[Experience]:
         (_differences(own, other), source, other)
         for source in sources
         for other in source.workloads(own.namespace, own.op)
-        if other != own and (other.target == "cpu") == (own.target == "cpu")
+        if (other.target == "cpu") == (own.target == "cpu")
+        # Its own stored trials are its history, but its shipped ones are not.
+        and not (other == own and isinstance(source, Store))
     ]
     found = []
     for differences, source, other in sorted(others, key=lambda one: _halvings(one[0])):

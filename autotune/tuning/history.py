@@ -30,7 +30,8 @@ class Entry(NamedTuple):
 
     def tell(self, strategy: Strategy) -> None:
         if self.point is not None:
-            strategy.tell(self.point, self.trial.seconds, loops_of(self.trial))
+            cost = self.trial.seconds if _works(self.trial) else None
+            strategy.tell(self.point, cost, loops_of(self.trial))
 
 
 def loops_of(trial: Trial) -> Loops:
@@ -77,7 +78,8 @@ class History:
     @property
     def default_build_seconds(self) -> float:
         defaults = (entry.trial for entry in self.searched if entry.is_default)
-        return next((float(trial.extra.get(BUILD_SECONDS, 0)) for trial in defaults), 0.0)
+        seconds = next((trial.extra.get(BUILD_SECONDS) for trial in defaults), None)
+        return seconds if type(seconds) is float and 0 < seconds < 1e3 else 0.0  # as in loops_of
 
     @property
     def best_seconds(self) -> float | None:
@@ -91,10 +93,10 @@ class History:
 
     def finalists(self) -> list[Entry]:
         """The default, the earlier winner, and the fastest few with different code."""
-        distinct: dict[str | None, Entry] = {}
+        distinct: dict[str, Entry] = {}
         for entry in _fastest_first(self.searched):
-            if _works(self.by_code.get(entry.trial.code_hash or "", entry.trial)):
-                distinct.setdefault(entry.trial.code_hash, entry)
+            if _works(self.by_code[_code(entry.trial)]):
+                distinct.setdefault(_code(entry.trial), entry)
         best = list(distinct.values())[:FINALISTS]
         close = [e for e in best if _seconds(e) <= CONTENDER * _seconds(best[0])]
         return [entry for entry in (self.default, self.winner, *close) if entry]
@@ -126,8 +128,8 @@ class History:
 
     def _add(self, entry: Entry) -> None:
         trial = entry.trial
-        if trial.code_hash:
-            self.by_code[trial.code_hash] = trial
+        if trial.code_hash or _works(trial):
+            self.by_code[_code(trial)] = trial
         self.is_settled = trial.final_round is not None
         if trial.final_round is None:
             self.searched.append(entry)
@@ -137,7 +139,12 @@ class History:
 
 
 def _works(trial: Trial) -> bool:
-    return trial.status == Status.OK and trial.seconds is not None
+    return trial.status == Status.OK and bool(trial.seconds)
+
+
+def _code(trial: Trial) -> str:
+    """An imported trial may have no hash, and is then like no other."""
+    return trial.code_hash or trial.uid
 
 
 def _seconds(entry: Entry) -> float:

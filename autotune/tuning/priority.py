@@ -23,6 +23,7 @@ def priority(loop: Loop) -> float:
 def gain_per_trial(history: History) -> float:
     """As a share of the best time."""
     times = [entry.trial.seconds or math.inf for entry in history.searched]
+    times = times or [math.inf]  # an import may bring finalists alone
     before = min(times[: max(1, len(times) - RECENT)])
     recent = 1 - min(times) / before if before < math.inf else 1.0
     # Gains shrink as a search goes on, so the latest ones are discounted by its length too.

@@ -92,6 +92,14 @@ def test_bad_lines_are_reported_and_good_ones_kept(autotune):
     assert places == [f"mixed, line {number}" for number in (2, 4, 5, 6, 7, 8)]
 
 
+@pytest.mark.parametrize("size", [-1, 10**400], ids=["negative", "huge"])
+def test_a_size_that_no_array_has_is_a_bad_line(autotune, size):
+    record = replace(history(1)[0], workload=replace(GEMM, sizes={"M": size}))
+    Path("odd").write_text(record.to_json())
+    status, out, err = autotune("db", "import", "odd")
+    assert status == 2 and "added 0" in out and "line 1: the size M must be" in err
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_file_from_windows_reads_the_same(autotune, encoding):
     text = "\r\n".join(["# é", new_line(), history(1)[0].to_json(), ""])
