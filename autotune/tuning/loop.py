@@ -29,7 +29,7 @@ class Loop:
         self.trials, self.strategy = trials, strategy
         self.task, self.history, self._budget = trials.task, trials.history, trials.budget
         self._progress, self._seconds_to_search = progress, seconds_to_search
-        self.seconds_per_trial = 0.0
+        self.seconds_per_trial = self.history.default_build_seconds  # until it has had one
         self._is_exhausted = False
         self._duplicates_in_a_row = 0
         self._unimproved = 0  # trials of this run since the time to beat was set
@@ -48,8 +48,10 @@ class Loop:
     def try_next_batch(self) -> None:
         """On remote devices, some of it is left running."""
         started, done = self._budget.elapsed, self._done
+        if not (count := self.next_batch_size()):
+            return
         with self.trials.stopwatch.on("model"):
-            points = self.strategy.ask(self.next_batch_size(), self._budget.fraction_used(done))
+            points = self.strategy.ask(count, self._budget.fraction_used(done))
         self._is_exhausted = not points
         self._try_batch([self.task.candidate(point) for point in points])
         if points:
@@ -101,15 +103,17 @@ class Loop:
         self.seconds_per_trial = self._budget.elapsed - started
 
     def _try_batch(self, candidates: list[Candidate]) -> None:
+        # Enough that no device runs out of work while the next batch is chosen and built, and no
+        # more, as what was started is finished even when the time is up.
+        slots = self.trials.bench.runner.slots
+        most_in_flight = max(1, slots + min(slots, 2 * BATCH))
         for candidate, build in zip(candidates, self.trials.build(candidates), strict=True):
+            self.drain(leave=most_in_flight - 1)
             if self._is_hopeless():
                 break
             if build.artifact is None or self._seconds_to_search() > 0:
                 self.trials.start(candidate, build, {})
                 self._note(self.trials.collect(may_wait=False))
-        # No device runs out of work while the next batch is chosen and built.
-        slots = self.trials.bench.runner.slots
-        self.drain(leave=slots + min(slots, 2 * BATCH))
         self.trials.forget_losers()
 
     def _note(self, entries: Sequence[Entry]) -> None:

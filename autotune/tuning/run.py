@@ -54,11 +54,14 @@ def run_tuning(tasks: Sequence[Task], settings: Settings) -> list[Result | Tunin
         # An interrupted run's trials count too.
         stack.callback(databases.note_new_records, store.location)
         histories = {task: History(task, store.trials(task.workload)) for task in tasks}
-        if todo := [t for t in tasks if not _is_finished(t, settings.budget, histories[t])]:
+        settled = {task for task in tasks if _is_settled(task, histories[task])}
+        todo = [t for t in tasks if t not in settled or _may_go_on(t, settings, histories[t])]
+        if todo:
             progress = stack.enter_context(closing(settings.progress))
             session = Session(_workbench(todo, store, settings, stack), settings.budget, progress)
             for task in todo:
-                session.add(task, histories[task], _resumed(strategies[task], histories[task]))
+                strategy = _resumed(strategies[task], histories[task])
+                session.add(task, histories[task], strategy, task in settled)
             session.run()
             loops, errors = session.loops, session.errors
     return [errors.get(task) or _result(task, histories[task], loops.get(task)) for task in tasks]
@@ -75,17 +78,17 @@ def _workbench(tasks: list[Task], store: Store, settings: Settings, stack: ExitS
     )
 
 
-def _is_finished(task: Task, budget: Budget, history: History) -> bool:
-    """Whether an earlier run left nothing to do."""
+def _is_settled(task: Task, history: History) -> bool:
+    """Whether an earlier run's final round still holds."""
     winner, default = history.winner, history.default
     if not (history.is_settled and winner and default):
-        return False
-    if budget.trials_left(len(history.searched)) and _has_untried(task, history):
         return False
     return all(_is_current(task, history, entry) for entry in (winner, default))
 
 
-def _has_untried(task: Task, history: History) -> bool:
+def _may_go_on(task: Task, settings: Settings, history: History) -> bool:
+    if not settings.budget.trials_left(len(history.searched)):
+        return False
     # A strategy of its own, since asking uses a point up.
     return bool(_resumed(make_strategy("random", task.space, 0), history).ask(1))
 

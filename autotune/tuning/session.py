@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from registry.store import shipped_records
 
@@ -28,36 +29,52 @@ class Session:
         self.loops: dict[Task, Loop] = {}
         self.errors: dict[Task, TuningError] = {}
         self._current: Loop | None = None
+        self._settled: set[Loop] = set()  # an earlier run's final round still holds
         self._reserved: dict[Loop, float] = {}  # for each one's final round
         self._switch_seconds: dict[Loop, float] = {}
         self._learned_at: dict[Loop, int] = {}  # how many trials the others had by then
 
-    def add(self, task: Task, history: History, strategy: Strategy) -> None:
+    def add(self, task: Task, history: History, strategy: Strategy, is_settled: bool) -> None:
+        """A workload that `is_settled` costs nothing unless it gets a turn."""
         trials = Trials(task, self._budget, history, self._bench)
-        self.loops[task] = Loop(trials, strategy, self._progress, self._seconds_to_search)
+        seconds_to_search = partial(self._seconds_to_search, task)
+        self.loops[task] = Loop(trials, strategy, self._progress, seconds_to_search)
+        if is_settled:
+            self._settled.add(self.loops[task])
 
     def run(self) -> None:
         self._progress.start(self._budget, {t: len(self._searched(t)) for t in self.loops})
         for loop in list(self.loops.values()):
-            try:
-                self._switch_to(loop)
-            except UncheckableError as error:
-                self.errors[loop.task] = error
-                del self.loops[loop.task]
+            if loop in self._settled:
+                self._reserve(loop)
             else:
-                loop.try_defaults()
+                self._begin(loop)
         while unfinished := [loop for loop in self.loops.values() if loop.next_batch_size()]:
             self._take_turn(max(unfinished, key=priority))
         # The current one first, while the runner has its arrays.
         for loop in sorted(self.loops.values(), key=lambda loop: loop is not self._current):
             loop.drain()
-            if loop.history.best_seconds is not None:
+            if self._needs_final_round(loop) and loop.history.best_seconds is not None:
                 self._switch_to(loop)
                 self._progress.announce("timing the finalists")
                 with loop.trials.stopwatch.on("final round"):
                     run_final_round(loop.trials, len(self.loops))
 
+    def _begin(self, loop: Loop) -> bool:
+        """False if its kernels can't be checked, which takes it out of the run."""
+        try:
+            self._switch_to(loop)
+        except UncheckableError as error:
+            self.errors[loop.task] = error
+            del self.loops[loop.task]
+            return False
+        loop.try_defaults()
+        return True
+
     def _take_turn(self, loop: Loop) -> None:
+        has_begun = loop in self._switch_seconds
+        if not (has_begun or self._begin(loop)):
+            return
         self._switch_to(loop)
         self._learn(loop)
         goal = len(loop.history.searched) + ROUNDS_IN_A_TURN * self._bench.runner.slots
@@ -74,13 +91,13 @@ class Session:
             self._current.drain()
             self._reserve(self._current)
         started = self._budget.elapsed
-        self._progress.switch_to(loop.task)
         with loop.trials.stopwatch.on("set-up"):
             self._bench.switch_to(loop.task)
         # Only the first switch computes the expected results.
         was_seen = loop in self._switch_seconds
         self._switch_seconds[loop] = (self._budget.elapsed - started) * was_seen
         self._current = loop
+        self._progress.switch_to(loop.task)
 
     def _learn(self, loop: Loop) -> None:
         """At first, and whenever the other workloads' trials have doubled."""
@@ -98,10 +115,18 @@ class Session:
         switching = self._switch_seconds.get(loop, 0.0)
         self._reserved[loop] = switching + final_round_seconds(loop.trials, len(self.loops))
 
-    def _seconds_to_search(self) -> float:
-        """What is left once the final rounds have their share."""
+    def _needs_final_round(self, loop: Loop) -> bool:
+        return loop not in self._settled or not loop.history.is_settled or loop.trials.in_flight > 0
+
+    def _seconds_to_search(self, task: Task) -> float:
+        """What is left for this workload once the final rounds, its own too, have their share."""
         if self._budget.seconds is None:
             return math.inf
         if self._current:
             self._reserve(self._current)
-        return self._budget.seconds_left - sum(self._reserved.values()) - CLOSING_SECONDS
+        reserved = sum(
+            seconds
+            for loop, seconds in self._reserved.items()
+            if loop.task is task or self._needs_final_round(loop)
+        )
+        return self._budget.seconds_left - reserved - CLOSING_SECONDS

@@ -1,6 +1,8 @@
 """Several workloads under one budget, what they learn from each other, and the run's report."""
 
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -43,7 +45,7 @@ def steady(monkeypatch):
 
 
 def test_time_goes_to_the_workloads_that_could_save_the_most(steady, monkeypatch):
-    def seconds_to_search(self):  # a budget in trials, so that the machine's speed can't matter
+    def seconds_to_search(self, *_):  # a budget in trials, so that the machine's speed can't matter
         return 1e6 * (sum(len(one.history.searched) for one in self.loops.values()) < 40)
 
     monkeypatch.setattr(session.Session, "_seconds_to_search", seconds_to_search)
@@ -54,6 +56,40 @@ def test_time_goes_to_the_workloads_that_could_save_the_most(steady, monkeypatch
     assert frequent.weight == 100 and light.trials + long.trials + frequent.trials == 40
     assert light.trials <= 3 and min(long.trials, frequent.trials) >= 8
     assert all("specialised" in op.explain(np.ones(n, np.float32)) for n in (200, 201, 20_000))
+
+
+def test_a_finished_workload_that_gets_no_turn_takes_no_time():
+    op = scaler()
+    workloads = [(op, {"N": 200}), (op, {"N": 300})]
+    first = autotune.tune_all(workloads, trials=2, progress=False)
+    before = list(Store().records())
+    again = autotune.tune_all(workloads, time=0.001, progress=False)
+    assert again == first and list(Store().records()) == before
+    assert not any(sum(result.effort.seconds.values()) for result in again)
+    assert [one.trials for one in autotune.tune_all(workloads, trials=3, progress=False)] == [3, 3]
+
+
+def test_a_remote_device_gets_no_queue_that_outlasts_the_time(monkeypatch):
+    def seconds_to_search(self, *_):
+        return 1e6 * (sum(len(one.history.searched) for one in self.loops.values()) < 2)
+
+    def slowly(runner, *job):
+        time.sleep(0.2)
+        return runner.measure(*job)
+
+    with ThreadPoolExecutor(1) as device:
+        monkeypatch.setattr(session.Session, "_seconds_to_search", seconds_to_search)
+        monkeypatch.setattr(LocalRunner, "slots", 1)
+        monkeypatch.setattr(LocalRunner, "submit", lambda *job: device.submit(slowly, *job))
+        assert autotune.tune(scaler(), {"N": 500}, time=600, tuner="grid").trials <= 3
+
+
+def test_time_that_runs_out_is_not_taken_for_the_end_of_the_space(monkeypatch):
+    turns = []
+    monkeypatch.setattr(session.Session, "_learn", lambda *_: turns.append(1))
+    monkeypatch.setattr(session.Session, "_seconds_to_search", lambda *_: 1e6 * (not turns))
+    result = autotune.tune(scaler(), {"N": 500}, time=600)
+    assert result.trials == 1 and result.effort.stopped_early is None
 
 
 def test_a_search_stops_when_nothing_improves(steady, capsys):
