@@ -20,6 +20,7 @@ LOOPS = "loops"  # its loop features, which later runs learn from
 
 TIMEOUTS = (Status.BUILD_TIMEOUT, Status.RUN_TIMEOUT)
 FINALISTS = 6  # besides the default and the earlier winner
+LATEST_FINALISTS = 2
 CONTENDER = 1.5  # a config this many times slower than the best isn't there by bad luck
 
 
@@ -99,6 +100,13 @@ class History:
                 distinct.setdefault(_code(entry.trial), entry)
         best = list(distinct.values())[:FINALISTS]
         close = [e for e in best if _seconds(e) <= CONTENDER * _seconds(best[0])]
+        # Earlier runs' times may be stale or from a quieter hour, so they don't fill every place.
+        latest = [e for e in distinct.values() if e.trial.run == self.searched[-1].trial.run]
+        close += [
+            entry
+            for entry in latest[:LATEST_FINALISTS]
+            if entry not in close and _seconds(entry) <= CONTENDER * _seconds(latest[0])
+        ]
         return [entry for entry in (self.default, self.winner, *close) if entry]
 
     def failures(self) -> list[tuple[int, Trial]]:

@@ -131,6 +131,15 @@ def test_a_lucky_time_does_not_beat_the_default_in_the_final_round(monkeypatch):
     assert "(the default)" in op.explain(X)
 
 
+def test_an_earlier_runs_fast_times_keep_no_new_config_out_of_the_final_round(monkeypatch):
+    measure, op = LocalRunner.measure, doubler([1, 2, 3])
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalRunner, "measure", lambda *args: replace(measure(*args), seconds=1e-12))
+        tune(op, trials=2)
+    tune(op, trials=3)
+    assert {"step": 3} in [trial.config for trial in stored() if trial.final_round]
+
+
 def test_a_run_where_nothing_works_stops_early_and_can_be_mended(monkeypatch):
     def refuse_some(step):
         if step % 4 == 0:

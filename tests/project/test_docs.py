@@ -17,7 +17,9 @@ def run(script, folder):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/operators.md", "docs/search.md", "docs/tuning.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/operators.md", "docs/search.md", "docs/tuning.md"]
+)
 def test_a_pages_python_runs_as_one_script(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
