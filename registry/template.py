@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tensorc import Target, te
 from tensorc.lowering.arguments import read_arguments
 from tensorc.runtime.signature import Signature
+from tensorc.te.prim_func import PrimFunc
 
 from .errors import OperatorError
 from .params import Params, plain
@@ -87,8 +88,11 @@ class Template:
         match result:
             case (te.Schedule() as schedule, [*args]):
                 return Instance(self, target, config, schedule, args)
+            case PrimFunc():
+                return Instance(self, target, config, result.schedule, result.args)
         raise OperatorError(
-            f"the template {self.name!r} must return (schedule, [arguments]), not {result!r}"
+            f"the template {self.name!r} must return (schedule, [arguments]) or a prim_func, "
+            f"not {result!r}"
         )
 
 

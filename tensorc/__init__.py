@@ -1,7 +1,7 @@
 """The compiler and its runtime.
 
-The pipeline is `ir` → `arith` → `te` → `lowering` → `codegen` → `runtime`. Names are imported
-lazily, so that a process which only runs kernels never loads the compiler.
+The pipeline is `ir` → `arith` → `te`, `script` → `lowering` → `codegen` → `runtime`. Names
+are imported lazily, so that a process which only runs kernels never loads the compiler.
 """
 
 from typing import TYPE_CHECKING
@@ -20,14 +20,16 @@ from .lazy import lazy_names
 from .target import Target
 
 if TYPE_CHECKING:
-    from . import te, tir
+    from . import script, te, tir
     from .driver import build, lower
     from .runtime.devices import Device, DeviceArray, array, cpu, cuda, empty, opencl
+    from .runtime.host_calls import register_function
     from .runtime.threads import get_num_threads, set_num_threads
 else:
     __getattr__ = lazy_names(
         __name__,
         {"te": ".te", "tir": ".tir", "build": ".driver", "lower": ".driver"}
+        | {"script": ".script", "register_function": ".runtime.host_calls"}
         | dict.fromkeys(["Device", "DeviceArray", "array", "empty"], ".runtime.devices")
         | dict.fromkeys(["cpu", "cuda", "opencl"], ".runtime.devices")
         | dict.fromkeys(["get_num_threads", "set_num_threads"], ".runtime.threads"),
@@ -52,6 +54,8 @@ __all__ = [
     "get_num_threads",
     "lower",
     "opencl",
+    "register_function",
+    "script",
     "set_num_threads",
     "te",
     "tir",

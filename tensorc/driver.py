@@ -8,7 +8,7 @@ from typing import Any
 from . import ir
 from .codegen.code import Code
 from .codegen.cpu import CpuCode
-from .errors import ScheduleError
+from .errors import DefinitionError, ScheduleError
 from .ir.depth import room_to_recurse
 from .lowering.arguments import read_arguments
 from .lowering.pipeline import lower_schedule
@@ -18,21 +18,41 @@ from .runtime.cache import cached_bytes
 from .runtime.loading import load
 from .shortcut import Shortcut
 from .target import Target
+from .te.prim_func import PrimFunc
 from .te.schedule import Schedule
 
 
 def lower(
-    schedule: Schedule, args: Sequence[Any], target: str | Target | None = None, name: str = "main"
+    schedule: Schedule | PrimFunc,
+    args: Sequence[Any] | None = None,
+    target: str | Target | None = None,
+    name: str | None = None,
 ) -> ir.Function:
     """The loops that the schedule means. The result is for printing."""
-    return Compilation(schedule, args, target, name).function
+    return _compilation(schedule, args, target, name).function
 
 
 def build(
-    schedule: Schedule, args: Sequence[Any], target: str | Target | None = None, name: str = "main"
+    schedule: Schedule | PrimFunc,
+    args: Sequence[Any] | None = None,
+    target: str | Target | None = None,
+    name: str | None = None,
 ) -> BaseKernel:
-    """Compile the schedule into a function that takes `args` in order, outputs included."""
-    return Compilation(schedule, args, target, name).kernel()
+    """Compile the schedule into a function that takes `args` in order, outputs included.
+
+    A `prim_func` has its own arguments and name.
+    """
+    return _compilation(schedule, args, target, name).kernel()
+
+
+def _compilation(
+    given: Schedule | PrimFunc, args: Any, target: str | Target | None, name: str | None
+) -> "Compilation":
+    if not isinstance(given, PrimFunc):
+        return Compilation(given, args, target, name or "main")
+    if args is not None:
+        raise DefinitionError(f"{given.name!r} has its own arguments; name any target as target=")
+    return Compilation(given.schedule, given.args, target, name or given.name)
 
 
 class Compilation:

@@ -9,6 +9,10 @@ class DefinitionError(TensorcError, ValueError):
     """A compute, a dtype or an argument list doesn't make sense."""
 
 
+class ScriptError(DefinitionError):
+    """A mistake in a `prim_func`, with its file and line."""
+
+
 class ScheduleError(TensorcError, ValueError):
     """A schedule is illegal, or exceeds a limit of the target."""
 

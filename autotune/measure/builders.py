@@ -23,6 +23,7 @@ from .case import Case
 from .child import BLAS_THREAD_VARIABLES, Child, ChildCrashed, ChildError, ChildTimeout
 from .oracle import Problem, make_cases
 from .outcomes import Build, Outcome
+from .shipping import adopt_source_lines, source_lines
 
 MAX_BUILDERS = 8
 IN_BUILDER = "_AUTOTUNE_IN_BUILDER"
@@ -39,7 +40,9 @@ class Builders:
         if target.gpu:  # its workloads are large, and it doesn't need the cores
             env |= dict.fromkeys(BLAS_THREAD_VARIABLES, str(_cores()))
         # The templates go along, so that importing what they need counts as start-up.
-        self._children = [Child(_Builder, templates, env=env) for _ in range(self.count)]
+        self._children = [
+            Child(_Builder, templates, source_lines(templates), env=env) for _ in range(self.count)
+        ]
         self._idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
         for child in self._children:
             self._idle.put(child)
@@ -123,8 +126,10 @@ class Builders:
 class _Builder:
     """The child's side."""
 
-    def __init__(self, _templates: object) -> None:
+    def __init__(self, _templates: object, sources: Mapping[str, list[str]]) -> None:
         import tensorc.driver  # noqa: F401
+
+        adopt_source_lines(sources)
 
     def build(
         self, candidate: Candidate, sizes: Sizes, threads: int, known: Set[str], cached: bool

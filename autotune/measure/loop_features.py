@@ -27,6 +27,8 @@ def loop_features(instance: Instance, sizes: Sizes, threads: int) -> dict[str, f
     program = read_program(instance.schedule, arguments, sizes, target.gpu)
     inline(program)
     sweeps = [Sweep(nest, program) for nest in plan_nests(program)]
+    if not sweeps:  # a script, which has only its knobs
+        return {}
     hot = max(sweeps, key=lambda sweep: sweep.steps)
     found = [
         *_work(hot, sweeps, target),

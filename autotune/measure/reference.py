@@ -15,10 +15,10 @@ from tensorc import Target, dtypes, te
 from tensorc.runtime.arrays import Array
 from tensorc.runtime.signature import Param
 from tensorc.te.definition import Definition, Reducer
-from tensorc.te.tensor import ComputeOp, Tensor
+from tensorc.te.tensor import Tensor
 
 from .case import in_order
-from .traits import compute_ops
+from .traits import compute_ops, extern_ops
 
 Oracle: TypeAlias = Callable[[Sequence[Any]], list[Array]]
 Outputs: TypeAlias = Sequence[tuple[Param, tuple[int, ...]]]  # each with its shape
@@ -63,7 +63,9 @@ def from_reference(reference: Callable[..., Any], params: Params, outputs: Outpu
 def from_compute(default: Candidate, sizes: Sizes, outputs: Outputs, swap: bool = False) -> Oracle:
     """With `swap`, each reducer takes its operands the other way round, and so breaks ties."""
     instance = default.outline()
-    computed = [a for a in instance.args if isinstance(a, Tensor) and isinstance(a.op, ComputeOp)]
+    computed = [a for a in instance.args if isinstance(a, Tensor) and a.is_computed]
+    if instance.target.gpu and extern_ops(computed):
+        raise OperatorError("a GPU's script or extern can't run unscheduled; give a reference=")
     if swap:
         for op in compute_ops(computed):
             op.definition = _swapped(op.definition)

@@ -1,7 +1,8 @@
 """Gets a user's templates to a child as they are in this process."""
 
+import linecache
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -33,6 +34,17 @@ def sent_by_value(templates: Iterable[Template]) -> Iterator[None]:
         except Exception:  # they use a lock, say, that only an import can make
             registrations.close()
         yield
+
+
+def source_lines(templates: Iterable[Template]) -> dict[str, list[str]]:
+    """A script is read from its source, which a notebook has only in its own process."""
+    files = {template.function.__code__.co_filename for template in templates}
+    return {file: linecache.getlines(file) for file in files}
+
+
+def adopt_source_lines(sources: Mapping[str, list[str]]) -> None:
+    for file, lines in sources.items():
+        linecache.cache[file] = 0, None, lines, file  # with no time, it never goes stale
 
 
 def _is_users(module: ModuleType) -> bool:

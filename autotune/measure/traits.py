@@ -9,6 +9,7 @@ from registry.variant import Sizes
 from tensorc import dtypes, ir
 from tensorc.lowering.arguments import read_arguments
 from tensorc.te.definition import Reducer
+from tensorc.te.extern import ExternOp
 from tensorc.te.tensor import ComputeOp, Tensor
 
 _EXACT_CALLS = ("fabs", "copysign", "floor", "ceil", "trunc", "round", "rint")
@@ -35,7 +36,10 @@ class Traits:
 def read_traits(instance: Instance, sizes: Sizes) -> Traits:
     tensors = [arg for arg in instance.args if isinstance(arg, Tensor)]
     ops = compute_ops(tensors)
-    nodes = list(dict.fromkeys(node for op in ops for node in ir.walk(op.definition)))
+    externs = extern_ops(tensors)
+    roots = [*(op.definition for op in ops), *(op.body for op in externs)]
+    nodes = list(dict.fromkeys(node for root in roots for node in ir.walk(root)))
+    is_opaque = any(isinstance(node, ir.HostCall) for node in nodes)
     values = [node for node in nodes if isinstance(node, ir.Expr)]
     reducers = [node for node in nodes if isinstance(node, Reducer)]
     count = _Counter(instance, sizes)
@@ -43,25 +47,29 @@ def read_traits(instance: Instance, sizes: Sizes) -> Traits:
     # The bound has a term of its own for the rounding of a result to its output's dtype.
     outputs = [op for op in ops if op.outputs[0] in tensors and not op.definition.reducer]
     results = {v for op in outputs for v in op.definition.values if isinstance(v, ir.Cast)}
-    accumulators = {
+    accumulators: dict[ComputeOp | ExternOp, list[str]] = {
         op: [node.dtype for node in ir.find(op.definition.reducer, ir.Expr) if _rounds(node)]
         for op in ops
         if op.definition.reducer
     }
+    accumulators |= {op: _summed_dtypes(op) for op in externs}
     indices = [node for node in nodes if isinstance(node, ir.FromValue)]
-    sources = _upstream(load.buffer.owner for one in indices for load in ir.find(one, ir.Load))
+    index_buffers = [load.buffer for one in indices for load in ir.find(one, ir.Load)]
+    if any(buffer.owner is None for buffer in index_buffers):  # a script's own variable
+        index_buffers = [x.buffer for x in nodes if isinstance(x, ir.Load) and not _is_float(x)]
+    sources = _upstream(buffer.owner for buffer in index_buffers if buffer.owner is not None)
     inputs = [arg for arg in instance.args if not _is_computed(arg)]
     return Traits(
-        flops=float(sum(map(count.operations, ops))),
-        stage_bytes=sum(count.of([t.buffer.nbytes]) for op in ops for t in op.outputs),
+        flops=float(sum([*map(count.operations, ops), *(count.steps(x.body) for x in externs)])),
+        stage_bytes=sum(count.of([t.buffer.nbytes]) for op in (*ops, *externs) for t in op.outputs),
         floats=frozenset(node.dtype for node in values if _is_float(node)),
         roundings=tuple(node.dtype for node in values if _rounds(node) and node not in results),
         accumulators=frozenset(dtype for found in accumulators.values() for dtype in found),
         reduction_length=sum(
-            count.of(op.definition.lengths) for op, found in accumulators.items() if found
+            count.reduction_length(op) for op, found in accumulators.items() if found
         ),
-        is_exact=all(map(_is_exact, values)),
-        is_monotone=all(map(_is_monotone, values)),
+        is_exact=not is_opaque and all(map(_is_exact, values)),
+        is_monotone=not is_opaque and all(map(_is_monotone, values)),
         has_functions=any(isinstance(node, ir.Call) and not _is_exact(node) for node in values),
         truncates=any(map(_truncates, values)),
         multiplies=any(
@@ -78,6 +86,21 @@ def read_traits(instance: Instance, sizes: Sizes) -> Traits:
 def compute_ops(tensors: Iterable[Tensor]) -> list[ComputeOp]:
     """Those of these tensors, and of all that they are computed from."""
     return list({t.op: None for t in _upstream(tensors) if isinstance(t.op, ComputeOp)})
+
+
+def extern_ops(tensors: Iterable[Tensor]) -> list[ExternOp]:
+    return list({t.op: None for t in _upstream(tensors) if isinstance(t.op, ExternOp)})
+
+
+def _summed_dtypes(op: ExternOp) -> list[str]:
+    """Of what its statements update, or a host function may."""
+    updated = [
+        store.buffer
+        for store in ir.find(op.body, ir.Store)
+        if any(load.buffer is store.buffer for load in ir.find(store.value, ir.Load))
+    ]
+    updated += [tensor.buffer for tensor in op.outputs if ir.contains(op.body, ir.HostCall)]
+    return [buffer.dtype for buffer in updated if buffer.dtype in dtypes.FLOATS]
 
 
 def _upstream(tensors: Iterable[Tensor]) -> dict[Tensor, None]:
@@ -109,6 +132,19 @@ class _Counter:
         parts = [*definition.values, *(definition.reducer.combined if definition.reducer else ())]
         return steps * len({node for part in parts for node in _arithmetic(part)})
 
+    def steps(self, stmt: ir.Node) -> int:
+        """The operations of given statements."""
+        if isinstance(stmt, ir.Store):
+            return len(set(_arithmetic(stmt.value)))
+        inner = sum(self.steps(part) for part in stmt.children if isinstance(part, ir.Stmt))
+        return inner * self.of([stmt.stop - stmt.start]) if isinstance(stmt, ir.For) else inner
+
+    def reduction_length(self, op: ComputeOp | ExternOp) -> int:
+        if isinstance(op, ComputeOp):
+            return self.of(op.definition.lengths)
+        elements = sum(self.of(tensor.buffer.shape) for tensor in op.outputs)
+        return max(self._longest, self.steps(op.body) // max(elements, 1))
+
     def _value(self, length: ir.Index) -> int | None:
         return ir.substitute(length, self._known).value
 
@@ -118,7 +154,7 @@ def _arithmetic(root: ir.Node) -> Iterator[ir.Node]:
 
 
 def _is_computed(arg: object) -> bool:
-    return isinstance(arg, Tensor) and isinstance(arg.op, ComputeOp)
+    return isinstance(arg, Tensor) and arg.is_computed
 
 
 def _is_float(node: ir.Expr) -> bool:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from tensorc import ArgumentError
 from tensorc.runtime.artifact import Artifact
 
-from ..errors import RecordWarning
+from ..errors import OperatorError, RecordWarning
 from ..params import describe
 from ..selection import Choice, Source, choose, tuned_workloads
 from ..variant import Variant
@@ -44,4 +44,7 @@ def choose_kernels(variant: Variant, threads: int, sources: list[Source]) -> lis
 
 def build_kernel(choice: Choice) -> BuiltKernel:
     compilation = choice.candidate.instantiate().compile(choice.fixed)
-    return BuiltKernel(choice, compilation.artifact(), compilation.code_hash)
+    artifact = compilation.artifact()
+    if artifact.calls_host:
+        raise OperatorError(f"{artifact.name} calls a Python function, so it can't be exported")
+    return BuiltKernel(choice, artifact, compilation.code_hash)

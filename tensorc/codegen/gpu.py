@@ -33,4 +33,6 @@ class GpuCode(Code):
         raise ArgumentError(f"this {self._target.kind} kernel's source is {kinds}, not {kind!r}")
 
     def compile(self) -> bytes:
+        if not self.plan.launches:
+            return b""  # host functions do all the work
         return toolchain.compile_source(self._text, self.plan, self._target)

@@ -1,5 +1,6 @@
 """The one typed loop IR. Passes refer to its parts as `ir.For`, `ir.Load` and so on."""
 
+from .accesses import replace_accesses, replace_buffers
 from .buffer import ACCUMULATOR, Buffer
 from .expr import (
     FALSE,
@@ -64,6 +65,7 @@ from .names import Names
 from .node import Node, contains, find, rewrite, walk
 from .stmt import (
     BARRIER,
+    INDEPENDENT_KINDS,
     NOTHING,
     THREAD_TAGS,
     Allocate,
@@ -71,6 +73,7 @@ from .stmt import (
     Block,
     Copy,
     For,
+    HostCall,
     If,
     Invoke,
     Launch,
@@ -80,6 +83,7 @@ from .stmt import (
     Stmt,
     Store,
     StoreTogether,
+    Whole,
     assign,
     block,
     when,

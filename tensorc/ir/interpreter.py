@@ -148,7 +148,7 @@ class _Machine:
         return self.values[expr]
 
     def _loop(self, loop: ir.For) -> None:
-        independent = loop.kind in (ir.LoopKind.PARALLEL, ir.LoopKind.VECTORIZED)
+        independent = loop.kind in ir.INDEPENDENT_KINDS
         before = self.reads, self.writes
         reads: set[Element] = set()
         writes: set[Element] = set()

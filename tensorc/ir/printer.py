@@ -33,6 +33,7 @@ from .stmt import (
     Barrier,
     Block,
     For,
+    HostCall,
     If,
     Invoke,
     Launch,
@@ -41,6 +42,7 @@ from .stmt import (
     Stmt,
     Store,
     StoreTogether,
+    Whole,
 )
 
 _LEVELS = [
@@ -116,6 +118,9 @@ class Printer:
                 yield "barrier()"
             case Invoke(name, args):
                 yield self._call(name, args)[0]
+            case HostCall(name, args):
+                shown = [arg if isinstance(arg, str) else self.text(arg) for arg in args]
+                yield f"call_packed({', '.join([repr(name), *shown])})"
             case Require(condition, message):
                 yield f"assert {self.text(condition)}, {message!r}"
             case _:
@@ -172,6 +177,8 @@ class Printer:
                 return self._index(index) if plain else self._call(dtype, [index])
             case Address(buffer, indices):
                 return f"&{self.text(Load(buffer, indices))}", "atom"
+            case Whole(start):
+                return self.names(start.buffer, start.buffer.name), "atom"
             case Shuffle(operand, lane):
                 return self._call("shuffle", [operand, lane])
             case Load(buffer, indices):

@@ -18,8 +18,8 @@ class LoopKind(StrEnum):
     # The iterations of these two are independent, and may run in any order or all at once.
     VECTORIZED = "vectorized"
     PARALLEL = "parallel"
-    # On a GPU: a loop that is bound to a block's or a thread's index, and so has no `For`, and one
-    # whose iterations are interleaved as if they were threads.
+    # On a GPU: a loop that is bound to a block's or a thread's index, which lowering leaves no
+    # `For` of, and one whose iterations are interleaved as if they were threads.
     BOUND = "bound"
     VIRTUAL = "vthread"
 
@@ -128,6 +128,21 @@ class Copy(Stmt):
     is_asynchronous: bool
 
 
+class Whole(Node):
+    """A whole dense buffer, as a host function gets it."""
+
+    start: Address
+    shape: tuple[Index, ...]
+
+
+class HostCall(Stmt):
+    """Calls a registered Python function. A string among the arguments is a constant's JSON."""
+
+    name: str
+    args: tuple[Whole | Index | str, ...]
+
+
+INDEPENDENT_KINDS = (LoopKind.VECTORIZED, LoopKind.PARALLEL)
 THREAD_TAGS = tuple(f"{level}Idx.{axis}" for level in ("block", "thread") for axis in "xyz")
 NOTHING = Block(())
 BARRIER = Barrier()

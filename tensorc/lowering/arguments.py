@@ -10,7 +10,7 @@ from .. import ir
 from ..errors import DefinitionError
 from ..runtime.signature import Dim, Param, Signature
 from ..te.expr import Var
-from ..te.tensor import ComputeOp, Tensor
+from ..te.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def _param(arg: Any) -> ir.Buffer | ir.Scalar | ir.FromIndex:
 
 
 def _is_output(buffer: ir.Buffer) -> bool:
-    return isinstance(buffer.owner.op, ComputeOp)
+    return bool(buffer.owner.is_computed)
 
 
 def _may_broadcast(length: ir.Index, broadcast: bool | Collection[str]) -> bool:

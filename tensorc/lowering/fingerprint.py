@@ -11,6 +11,7 @@ from .. import ir
 from ..arith.facts import Facts
 from ..arith.simplify import simplify
 from ..te.definition import Definition
+from ..te.extern import ExternOp
 from ..te.schedule import create_schedule
 from ..te.tensor import ComputeOp, Tensor
 from .arguments import read_arguments
@@ -20,10 +21,12 @@ from .program import read_program
 
 def fingerprint(args: Sequence[Any]) -> str:
     arguments = read_arguments(args)
-    outputs = [arg for arg in args if isinstance(arg, Tensor) and isinstance(arg.op, ComputeOp)]
+    outputs = [arg for arg in args if isinstance(arg, Tensor) and arg.is_computed]
     schedule = create_schedule(outputs)
+    whole = {t.op for s in schedule.stages if isinstance(s.op, ExternOp) for t in s.op.inputs}
     for stage in schedule.stages:
-        if isinstance(stage.op, ComputeOp) and not (stage.is_output or stage.op.definition.reducer):
+        is_kept = stage.is_output or stage.op in whole
+        if isinstance(stage.op, ComputeOp) and not (is_kept or stage.op.definition.reducer):
             stage.compute_inline()
     program = read_program(schedule, arguments, {})
     inline(program)
@@ -35,6 +38,8 @@ def fingerprint(args: Sequence[Any]) -> str:
         axes = tuple(axis.index for axis in (*op.axis, *op.reduce_axis))
         buffers = tuple(tensor.buffer for tensor in op.outputs)
         parts += [buffers, axes, simplify(definition, _inside(op, definition, program.facts))]
+    # Given statements have no schedule to leave out.
+    parts += [(tuple(t.buffer for t in op.outputs), op.body) for op in program.externs]
     return hasher.digest(tuple(parts))[:16]
 
 

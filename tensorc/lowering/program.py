@@ -9,9 +9,10 @@ from ..errors import DefinitionError
 from ..gpu import Gpu
 from ..te.definition import Definition
 from ..te.expr import AxisVar
+from ..te.extern import ExternOp
 from ..te.schedule import Schedule
 from ..te.stage import Stage
-from ..te.tensor import ComputeOp
+from ..te.tensor import PlaceholderOp, Tensor
 from .arguments import Arguments
 
 
@@ -20,11 +21,16 @@ class Program:
     arguments: Arguments
     fixed: Mapping[ir.Var, ir.Index]
     gpu: Gpu | None
-    # The stages that are needed, producers first.
+    # The stages that are needed, producers first, and what those that aren't extern compute.
+    stages: list[Stage] = field(default_factory=list)
     definitions: dict[Stage, Definition] = field(default_factory=dict)
     # What a call must satisfy, and what follows from that.
     requirements: list[ir.Stmt] = field(default_factory=list)
     facts: Facts = field(default_factory=Facts)
+
+    @property
+    def externs(self) -> list[ExternOp]:
+        return [stage.op for stage in self.stages if isinstance(stage.op, ExternOp)]
 
     def shape(self, buffer: ir.Buffer) -> tuple[ir.Index, ...]:
         return tuple(ir.substitute(length, self.fixed) for length in buffer.shape)
@@ -49,7 +55,12 @@ def read_program(
     )
 
     passed = [param for param in arguments.params if isinstance(param, ir.Buffer)]
-    for stage in _needed_stages(schedule, passed):
+    program.stages = _needed_stages(schedule, passed)
+    for stage in program.stages:
+        if isinstance(stage.op, ExternOp):
+            _check_whole(schedule, stage.op.inputs, f"the extern {stage.op.name!r} takes it")
+            _check_variables(stage, stage.op.body, arguments)
+            continue
         definition = stage.compute_op("lower").definition
         _check_variables(stage, definition, arguments)
         program.definitions[stage] = ir.substitute(definition, program.fixed)
@@ -62,26 +73,26 @@ def read_program(
             ir.any_of(ir.equal(own, full), ir.equal(own, 1)),
             f"dimension {at} of {buffer.name!r} must be {full} or 1",
         )
-    for stage in program.definitions:
-        buffer = stage.op.outputs[0].buffer
+    for buffer in [tensor.buffer for stage in program.stages for tensor in stage.op.outputs]:
         for at, length in enumerate(program.shape(buffer)):
             message = f"the length `{buffer.shape[at]}` of {buffer.name!r} is negative"
             program.require(ir.non_negative(length), message)
     return program
 
 
-def _needed_stages(schedule: Schedule, passed: list[ir.Buffer]) -> list[Stage]:
-    for buffer in passed:
-        if isinstance(buffer.owner.op, ComputeOp):
-            stage = schedule[buffer.owner]
-            if stage.is_inlined or stage.attached_at:
-                action = "inline" if stage.is_inlined else "compute_at"
-                raise stage.error(action, None, "it is an argument, so all of it must be stored")
+def _check_whole(schedule: Schedule, tensors: list[Tensor], why: str) -> None:
+    for stage in [schedule[tensor] for tensor in tensors if tensor.is_computed]:
+        if stage.is_inlined or stage.attached_at:
+            action = "inline" if stage.is_inlined else "compute_at"
+            raise stage.error(action, None, f"{why}, so all of it must be stored")
 
+
+def _needed_stages(schedule: Schedule, passed: list[ir.Buffer]) -> list[Stage]:
+    _check_whole(schedule, [buffer.owner for buffer in passed], "it is an argument")
     needed, stages = set(passed), []
     for stage in reversed(schedule.stages):
         buffers = [tensor.buffer for tensor in stage.op.outputs]
-        is_input = not isinstance(stage.op, ComputeOp)
+        is_input = isinstance(stage.op, PlaceholderOp)
         is_needed = not needed.isdisjoint(buffers)
         if (is_input and is_needed and buffers[0] not in passed) or (
             stage.is_output and not is_needed
@@ -94,13 +105,16 @@ def _needed_stages(schedule: Schedule, passed: list[ir.Buffer]) -> list[Stage]:
     return stages[::-1]
 
 
-def _check_variables(stage: Stage, definition: Definition, arguments: Arguments) -> None:
+def _check_variables(stage: Stage, definition: Definition | ir.Stmt, arguments: Arguments) -> None:
     known: set[object] = {*arguments.sizes, *arguments.params}
     known |= {param.index for param in arguments.params if isinstance(param, ir.FromIndex)}
-    if definition.reducer:
+    known |= {loop.var for loop in ir.find(definition, ir.For)}
+    if isinstance(definition, Definition) and definition.reducer:
         known |= {*definition.reducer.so_far, *definition.reducer.incoming}
     lengths = [axis.length for axis in stage.leaf_iter_vars]
-    for part in (definition, *stage.op.outputs[0].buffer.shape, *lengths):
+    buffers = [tensor.buffer for tensor in stage.op.outputs]
+    buffers += [one.buffer for one in ir.find(definition, ir.Allocate)]
+    for part in (definition, *[n for buffer in buffers for n in buffer.shape], *lengths):
         for node in ir.walk(part):
             is_named = isinstance(node, ir.Var | ir.Scalar) and not isinstance(node, AxisVar)
             if is_named and node not in known:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from .. import ir
+from ..te.extern import ExternOp
+from .externs import write_extern
 from .nest import Guard, Nest, Place
 from .prefetch import prefetches
 from .program import Program
@@ -15,7 +17,15 @@ from .tensorize import write_tensorized
 def write_statements(program: Program, nests: Sequence[Nest], storage: Storage) -> ir.Stmt:
     writer = Writer(program, nests, storage)
     roots = writer.producers(None)
-    body = ir.block(*[writer.launch(nest) if program.gpu else writer.nest(nest) for nest in roots])
+    steps = {
+        nest.stage: writer.launch(nest) if program.gpu else writer.nest(nest) for nest in roots
+    }
+    for stage in program.stages:
+        if isinstance(stage.op, ExternOp):
+            steps[stage] = write_extern(program, stage.op, storage)
+    body = ir.block(*[steps[stage] for stage in program.stages if stage in steps])
+    for buffer in storage.extern_temporaries:
+        body = ir.Allocate(buffer, body)
     return storage.translate(writer.allocating(roots, body))
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from .. import dtypes, ir
 from ..arith.simplify import simplify
+from ..errors import ScheduleError
 from ..ir.node import N
 from ..te import fragments
 from .nest import Nest
@@ -16,7 +17,7 @@ _SWIZZLE_BYTES = 16
 
 class _Home(NamedTuple):
     buffer: ir.Buffer
-    nest: Nest | None = None  # for a temporary
+    nest: Nest | None = None  # for a scheduled temporary
 
 
 class Storage:
@@ -31,6 +32,12 @@ class Storage:
                 shape = tuple(ir.substitute(length, program.fixed) for length in passed)
                 self._homes[param] = _Home(ir.Buffer(param.name, param.dtype, shape))
 
+        self.extern_temporaries: list[ir.Buffer] = []
+        for own in [tensor.buffer for op in program.externs for tensor in op.outputs]:
+            if own not in self._homes:
+                self._homes[own] = _Home(ir.Buffer(own.name, own.dtype, program.shape(own)))
+                self.extern_temporaries.append(self.buffer(own))
+
         self.temporaries: dict[Nest, list[ir.Buffer]] = {nest: [] for nest in nests}
         for nest in nests:
             for tensor in nest.op.outputs:
@@ -40,6 +47,19 @@ class Storage:
 
     def buffer(self, tensor: ir.Buffer) -> ir.Buffer:
         return self._homes[tensor].buffer
+
+    def is_tensor(self, buffer: ir.Buffer) -> bool:
+        return buffer in self._homes
+
+    def check_dense(self, tensor: ir.Buffer, user: str) -> None:
+        """For a host function, which knows only a tensor's address and shape."""
+        if tensor in self._homes:
+            buffer, nest = self._homes[tensor]
+            is_padded = buffer.alignments or (nest and nest.stage.is_swizzled)
+            if is_padded or buffer.shape != self._program.shape(tensor):
+                raise ScheduleError(
+                    f"{user!r} takes {tensor.name!r}, which can't be padded or broadcast"
+                )
 
     def stages(self, nest: Nest) -> int:
         """How many copies of its window a nest has. All that run ahead of one loop have as many."""

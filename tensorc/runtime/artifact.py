@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from .launch_plan import LaunchPlan
 from .signature import Signature
 
+HOST_CALL_FAILED = -1
 OUT_OF_MEMORY = 1
 FIRST_ERROR = 2
+HOST_CALL = "tensorc_host_call"  # the symbol that a CPU kernel calls host functions through
 
 
 @dataclass(frozen=True)
@@ -15,8 +17,8 @@ class Artifact:
 
     `words` has one entry for each parameter, then one for each size. A tensor's is the address of
     its contiguous row-major data, aligned to its element. A scalar's starts with the bytes of its
-    dtype. No output may overlap another tensor. The function returns 0, `OUT_OF_MEMORY`, or
-    `FIRST_ERROR + i` for `errors[i]`.
+    dtype. No output may overlap another tensor. The function returns 0, `OUT_OF_MEMORY`,
+    `HOST_CALL_FAILED`, or `FIRST_ERROR + i` for `errors[i]`.
 
     For a GPU, `code` is whatever its back end loads, and `plan` says how to launch it.
     """
@@ -28,3 +30,8 @@ class Artifact:
     code: bytes
     errors: tuple[str, ...] = ()
     plan: LaunchPlan | None = None
+
+    @property
+    def calls_host(self) -> bool:
+        """Whether it needs Python functions."""
+        return bool(self.plan.host_steps) if self.plan else HOST_CALL.encode() in self.code

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 
 from ..errors import ArgumentError
-from .artifact import FIRST_ERROR, OUT_OF_MEMORY, Artifact
+from .artifact import FIRST_ERROR, HOST_CALL_FAILED, OUT_OF_MEMORY, Artifact
 from .known_calls import KnownCall
 from .timing import Timings
 
@@ -50,7 +50,11 @@ class BaseKernel(ABC):
         if name not in (None, self.entry_name):
             raise ArgumentError(f"this kernel's function is {self.entry_name!r}, not {name!r}")
 
-    def _failure(self, status: int, sizes: Mapping[str, int]) -> Exception:
+    def _failure(self, status: int, sizes: Mapping[str, int]) -> BaseException:
+        if status == HOST_CALL_FAILED:
+            from .host_calls import take_failure
+
+            return take_failure()
         context = with_sizes(sizes)
         if status == OUT_OF_MEMORY:
             return MemoryError(f"{self.entry_name}: out of memory for scratch buffers{context}")

@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import ArgumentError
 from ..target import Target
 from .arguments import ArgumentPacker, Packed
-from .artifact import Artifact
+from .artifact import HOST_CALL, Artifact
 from .base_kernel import BaseKernel
 from .jit import LoadedObject
 from .known_calls import KnownCall, KnownCalls, describe_call
@@ -34,6 +34,7 @@ class Kernel(BaseKernel):
         self._packer = ArgumentPacker(artifact.signature)
         self._entry: Any = None
         self._known = KnownCalls()
+        self._calls_host = artifact.calls_host
 
     def __call__(self, *args: object) -> None:
         if not self._known.run(args):
@@ -49,7 +50,8 @@ class Kernel(BaseKernel):
             raise self._failure(status, self._packer.sizes_in(words))
         for output, copy in copy_back:
             output[...] = copy
-        if not all(map(operator.is_, passed, args)):
+        # A known call that fails is made again, which a host function would notice.
+        if self._calls_host or not all(map(operator.is_, passed, args)):
             return None
         if call := describe_call(entry, self.artifact.signature, args, words):
             self._known.add(call)
@@ -91,7 +93,12 @@ class Kernel(BaseKernel):
     def _load(self) -> Any:
         Target(self.artifact.target).check_runs_here()
         symbol = self.artifact.symbol
-        code = LoadedObject(self.artifact.code, [symbol], support_addresses())
+        imports = support_addresses()
+        if self._calls_host:
+            from . import host_calls
+
+            imports = imports | {HOST_CALL: host_calls.callback_address()}
+        code = LoadedObject(self.artifact.code, [symbol], imports)
         entry: Any = _Entry(code.addresses[symbol])
         # The entry owns its code, so threads that race to load each run a copy that stays valid.
         entry.code = code

@@ -1,6 +1,7 @@
 """What the host does for one call of a GPU function: plain data, like the signature."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from .signature import Dim
 
@@ -24,6 +25,16 @@ class KernelLaunch:
 
 
 @dataclass(frozen=True)
+class HostStep:
+    """A call of a registered function, which queues any device work on its arrays' stream."""
+
+    name: str
+    after: int  # how many of the launches come before it
+    # Each is ("tensor", slot, dtype, shape), ("size", dim) or ("constant", value).
+    args: tuple[tuple[Any, ...], ...]
+
+
+@dataclass(frozen=True)
 class LaunchPlan:
     """A `Dim` here may also name an integer scalar parameter."""
 
@@ -35,3 +46,4 @@ class LaunchPlan:
     # Whether kernels check reads as they run. The status is then an int32 on the device, which the
     # host zeroes first and reads afterwards: a failed check stores `FIRST_ERROR + i` in it.
     has_status: bool = False
+    host_steps: tuple[HostStep, ...] = ()

@@ -3,6 +3,7 @@
 from . import mma
 from .axis import IterVar, reduce_axis, thread_axis
 from .expr import Expr, const, size_var, var
+from .extern import call_packed, extern
 from .functions import *
 from .intrinsic import decl_tensor_intrin
 from .reduction import comm_reducer, max, min, sum

@@ -13,7 +13,7 @@ from .axis import Fuse, IterVar, Relation, Split, ThreadAxis, split_lengths
 from .expr import AxisVar, Operand, as_condition, as_index
 from .fragments import FRAGMENT_SCOPES
 from .intrinsic import TensorIntrinsic
-from .tensor import ComputeOp, Operation, Tensor
+from .tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 
 SCOPES = ("global", "shared", "local", *FRAGMENT_SCOPES)
 MAX_FACTOR = 2**31  # keeps a split's indices from overflowing
@@ -236,18 +236,22 @@ class Stage:
 
     def compute_op(self, action: str) -> ComputeOp:
         if not isinstance(self.op, ComputeOp):
-            raise self.error(action, None, "it is a placeholder")
+            raise self.error(action, None, f"it is {self._kind}")
         return self.op
 
     def position(self, axis: Any, action: str) -> int:
         if not isinstance(self.op, ComputeOp):
-            raise self.error(action, axis, "it is a placeholder, which has no loops")
+            raise self.error(action, axis, f"it is {self._kind}, which has no loops to schedule")
         for at, leaf in enumerate(self.leaf_iter_vars):
             if leaf is axis:
                 return at
         if any(axis is part for relation in self.relations for part in _sources(relation)):
             raise self.error(action, axis, "it has been split or fused")
         raise self.error(action, axis, f"it isn't one of the stage's loops {self.leaf_iter_vars}")
+
+    @property
+    def _kind(self) -> str:
+        return "a placeholder" if isinstance(self.op, PlaceholderOp) else "an extern"
 
     def _unbound_position(self, axis: IterVar, action: str) -> None:
         self.position(axis, action)

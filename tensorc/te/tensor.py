@@ -26,6 +26,10 @@ class Tensor(Operand):
         return tuple(map(from_index, self.buffer.shape))
 
     @property
+    def is_computed(self) -> bool:
+        return not isinstance(self.op, PlaceholderOp)
+
+    @property
     def ndim(self) -> int:
         return len(self.buffer.shape)
 
@@ -124,14 +128,14 @@ def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Ten
     """An input."""
     op = PlaceholderOp(str(name))
     dtype = dtypes.canonical("float32" if dtype is None else dtype)
-    op.outputs = (Tensor(op, op.name, dtype, _as_shape(shape, op.name)),)
+    op.outputs = (Tensor(op, op.name, dtype, as_shape(shape, op.name)),)
     return op.outputs[0]
 
 
 def compute(shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag: str = "") -> Any:
     """A tensor whose element at each index is `fcompute(*index)`; a tuple of them for a tuple."""
     name = str(name)
-    lengths = _as_shape(shape, name)
+    lengths = as_shape(shape, name)
     names = _axis_names(fcompute, len(lengths), name)
     axes = [IterVar(axis, length) for axis, length in zip(names, lengths, strict=True)]
 
@@ -160,7 +164,7 @@ def compute(shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag
     return outputs if len(outputs) > 1 else outputs[0]
 
 
-def _as_shape(shape: Any, name: str) -> tuple[ir.Index, ...]:
+def as_shape(shape: Any, name: str) -> tuple[ir.Index, ...]:
     what = f"the shape of {name!r}"
     lengths = tuple(as_index(n, what) for n in (shape if isinstance(shape, Sequence) else [shape]))
     for length in lengths:

@@ -18,7 +18,8 @@ def run(script, folder):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/operators.md", "docs/search.md", "docs/tuning.md"]
+    "page",
+    ["README.md", *(f"docs/{name}.md" for name in ("operators", "script", "search", "tuning"))],
 )
 def test_a_pages_python_runs_as_one_script(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -14,6 +14,7 @@ ORDER = [
     "tensorc.ir",
     "tensorc.arith",
     "tensorc.te",
+    "tensorc.script",
     "tensorc.lowering",
     "tensorc.codegen",
     "tensorc.driver",

@@ -7,29 +7,25 @@ from typing import Any
 from ... import dtypes, ir
 from ...lowering.check_limits import shared_layout
 from ...runtime.launch_plan import POINTER
+from ..launch_planning import STATUS
 from .helpers import Helpers
-from .values import STATUS, ValueRenderer
+from .values import ValueRenderer
 
 MAX_BLOCKS = 2**31 - 1
 
 
 class KernelRenderer:
-    """`slots` numbers all that the host can pass: buffers, scalars, sizes and the status."""
-
     def __init__(
         self,
         launch: ir.Launch,
-        slots: Mapping[Any, tuple[int, str]],
+        args: Mapping[Any, tuple[int, str]],
         sizes: Collection[ir.Var],
         helpers: Helpers,
         errors: list[str],
     ) -> None:
         self.launch, self.sizes, self.dialect = launch, sizes, helpers.dialect
         self.values = ValueRenderer(helpers, errors)
-        used: set[Any] = {STATUS} if ir.contains(launch, ir.Trap) else set()
-        for node in ir.walk(launch.body):
-            used.add(node.buffer if isinstance(node, ir.Load | ir.Store) else node)
-        self.args = {thing: slot for thing, slot in slots.items() if thing in used}
+        self.args = args
 
     def render(self, symbol: str) -> str:
         launch, values, types = self.launch, self.values, self.dialect.types

@@ -9,10 +9,9 @@ import numpy as np
 
 from ... import dtypes, ir
 from ...runtime.artifact import FIRST_ERROR
+from ..launch_planning import STATUS
 from .helpers import Helpers
 from .ranges import Ranges
-
-STATUS = "tc_status"
 
 
 class ValueRenderer:

@@ -75,6 +75,13 @@ class Module:
         self.declarations: dict[str, str] = {}
         self.metadata: list[str] = []
 
+    def text(self, ascii_text: str) -> Value:
+        """A pointer to it, with a NUL at its end."""
+        name, data = f"@text{len(self.declarations)}", ascii_text.encode() + b"\0"
+        escaped = "".join(f"\\{byte:02x}" for byte in data)
+        self.declarations[name] = f'{name} = private constant [{len(data)} x i8] c"{escaped}"'
+        return Value(name, "ptr")
+
     def loop_left_alone(self) -> str:
         """Metadata that keeps LLVM from unrolling or vectorizing a loop."""
         name = f"!{len(self.metadata)}"

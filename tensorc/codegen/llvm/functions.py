@@ -119,13 +119,17 @@ def _call_body(caller: ValueEmitter, body: ir.Stmt, scratch_level: int) -> None:
         call({})
         return
     starts, total = _lay_out(caller, on_heap)
+    # A host function may run another kernel on this thread, which would take the same scratch.
+    is_own = ir.contains(body, ir.HostCall)
     level = i32(scratch_level)
-    block = caller.code.call("tensorc_scratch_acquire", [level, total], Value("", "ptr"))
+    acquire, first = ("aligned_alloc", i64(64)) if is_own else ("tensorc_scratch_acquire", level)
+    block = caller.code.call(acquire, [first, total], Value("", "ptr"))
     failed = caller.code.binary("icmp eq", block, Value("null", "ptr"))
     pointers = {buffer: caller.code.offset(block, "i8", at) for buffer, at in starts.items()}
     caller.only_if(failed, lambda: caller.fail(i32(OUT_OF_MEMORY)))
     caller.only_if(caller.negated(failed), lambda: call(pointers))
-    caller.code.call("tensorc_scratch_release", [level], VOID)
+    release, what = ("free", block) if is_own else ("tensorc_scratch_release", level)
+    caller.code.call(release, [what], VOID)
 
 
 def _lay_out(

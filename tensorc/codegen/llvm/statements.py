@@ -6,6 +6,7 @@ from functools import partial
 from ... import ir
 from . import memory
 from .builder import i64
+from .host_calls import call_host
 from .values import ValueEmitter
 
 
@@ -43,6 +44,8 @@ class StatementEmitter:
                 self.emit(body)  # the function has set the memory aside already
             case ir.Prefetch():
                 memory.prefetch(values, stmt)
+            case ir.HostCall():
+                call_host(values, stmt)
             case _:
                 raise AssertionError(f"no code for {stmt}")
 

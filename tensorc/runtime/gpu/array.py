@@ -8,7 +8,7 @@ import numpy as np
 from ...errors import ArgumentError
 from ..arrays import Array, as_array
 from ..dlpack import TYPE_CODES, open_capsule
-from .backend import Queue, stream_handle
+from .backend import Memory, Queue, stream_handle
 from .device import Device
 from .view import make_view, stand_in
 
@@ -21,7 +21,13 @@ _DLPACK_CODES = {name: code for code, name in TYPE_CODES.items()}
 class DeviceArray:
     """A contiguous array on a GPU, made by `tensorc.array` or `tensorc.empty`."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], device: Device) -> None:
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        device: Device,
+        memory: Memory | None = None,
+    ) -> None:
         self.shape = shape
         self.dtype = dtype
         self.device = device
@@ -29,7 +35,7 @@ class DeviceArray:
         self.nbytes = math.prod(shape) * dtype.itemsize
         self.backend = device.backend()
         with self.backend:
-            self.view = make_view(self.backend.allocate(self.nbytes), dtype, shape)
+            self.view = make_view(memory or self.backend.allocate(self.nbytes), dtype, shape)
         # Where a kernel last used it. Work anywhere else must wait for that queue.
         self.last_queue: Queue | None = None
 

@@ -18,6 +18,7 @@ from .array import DeviceArray
 from .backend import Backend, Function, Grid, Launch, Memory, Queue, stream_handle
 from .device import Device
 from .foreign import Foreign
+from .host_steps import bind_step
 from .staging import Staging
 
 _Result = TypeVar("_Result")
@@ -28,6 +29,7 @@ class _Geometry(NamedTuple):
     """All that follows from a call's shapes."""
 
     sizes: dict[str, int]
+    known: dict[str, int]  # the sizes, and the integer scalars
     temporaries: list[int]
     grids: list[tuple[int, Grid]]  # for the launches that have work
 
@@ -89,7 +91,8 @@ class GpuKernel(BaseKernel):
     ) -> _Result:
         try:
             device, foreigners = self._reader.locate(args)
-            backend = (device or default_device).backend()
+            device = device or default_device
+            backend = device.backend()
             functions = self._functions.get(backend) or self._load(backend)
             if stream is None and foreigners and self._spec.kind == "cuda":
                 stream = _preferred_stream(list(foreigners.values()))
@@ -101,9 +104,11 @@ class GpuKernel(BaseKernel):
                 staging = Staging(queue)
                 try:
                     slots = self._slots(queue, staging, values, geometry)
-                    result = work(
-                        queue, [functions[i](queue, grid, slots) for i, grid in geometry.grids]
-                    )
+                    steps = [functions[i](queue, grid, slots) for i, grid in geometry.grids]
+                    for step in reversed(self._plan.host_steps):
+                        at = sum(i < step.after for i, _ in geometry.grids)
+                        steps.insert(at, bind_step(step, device, queue, slots, geometry.known))
+                    result = work(queue, steps)
                     status = _read_status(queue, slots[-1]) if self._plan.has_status else 0
                     if not status:
                         staging.copy_out()
@@ -120,7 +125,8 @@ class GpuKernel(BaseKernel):
     def _load(self, backend: Backend) -> list[Function]:
         self._spec.check_runs_on(backend)
         with backend:
-            functions = backend.load(self.artifact.code, self._plan.launches)
+            launches = self._plan.launches
+            functions = backend.load(self.artifact.code, launches) if launches else []
         return self._functions.setdefault(backend, functions)
 
     def _slots(
@@ -157,7 +163,8 @@ def _geometry(artifact: Artifact, max_grid: Grid, *shapes: Shape) -> _Geometry:
                     f"but the device allows {limit}{with_sizes(sizes)}"
                 )
         grids.append((at, grid))
-    return _Geometry(sizes, [max(evaluate(dim, known), 0) for dim in plan.temporaries], grids)
+    temporaries = [max(evaluate(dim, known), 0) for dim in plan.temporaries]
+    return _Geometry(sizes, known, temporaries, grids)
 
 
 def _preferred_stream(arrays: Sequence[Foreign]) -> int | None:

@@ -1,0 +1,88 @@
+"""Puts a barrier between the statements of a kernel that could race on shared memory."""
+
+from typing import NamedTuple
+
+from .. import ir
+from ..errors import ScheduleError
+
+
+class _Uses(NamedTuple):
+    """Of shared memory, since the last barrier."""
+
+    reads: frozenset[ir.Load] = frozenset()
+    writes: frozenset[ir.Load] = frozenset()
+
+    def joined(self, other: "_Uses") -> "_Uses":
+        return _Uses(self.reads | other.reads, self.writes | other.writes)
+
+    def conflicts(self, later: "_Uses") -> list[tuple[ir.Load, ir.Load]]:
+        sides = (self.writes, later.reads | later.writes), (self.reads, later.writes)
+        return [(a, b) for one, other in sides for a in one for b in other if a.buffer is b.buffer]
+
+
+def insert_barriers(name: str, body: ir.Stmt, threads: frozenset[ir.Var]) -> ir.Stmt:
+    def differs(part: ir.Node) -> bool:
+        private = any(load.buffer.scope != "global" for load in ir.find(part, ir.Load))
+        return private or not part.vars.isdisjoint(threads)
+
+    def visit(stmt: ir.Stmt, before: _Uses) -> tuple[ir.Stmt, _Uses]:
+        own = [part for part in stmt.children if not isinstance(part, ir.Stmt)]
+        uses = _uses(stmt)
+        if stmt is ir.BARRIER:
+            return stmt, _Uses()
+        if isinstance(stmt, ir.Block | ir.Allocate):
+            state = [before]
+
+            def step(inner: ir.Stmt) -> ir.Stmt:
+                inner, state[0] = visit(inner, state[0])
+                return inner
+
+            return stmt.map(step), state[0]
+        if isinstance(stmt, ir.If) and not any(map(differs, own)):
+            (then, a), (otherwise, b) = visit(stmt.then, before), visit(stmt.otherwise, before)
+            return ir.when(stmt.condition, then, otherwise), a.joined(b)
+        if isinstance(stmt, ir.For) and not any(map(differs, own)) and not _only_fills(uses):
+            # A barrier before the loop may spare one in each step.
+            first = [ir.BARRIER] * bool(before.conflicts(uses))
+            before = _Uses() if first else before
+            inner, after = visit(stmt.body, before)
+            inner, after = visit(inner, after)  # again, as the next step
+            return ir.block(*first, stmt.with_body(inner)), before.joined(after)
+        if not ir.contains(stmt, ir.Barrier):
+            _check_without_barriers(name, stmt)
+        if before.conflicts(uses):
+            return ir.block(ir.BARRIER, stmt), uses
+        return stmt, before.joined(uses)
+
+    return visit(body, _Uses())[0]
+
+
+def _only_fills(uses: _Uses) -> bool:
+    """A loop whose one store fills a buffer that it doesn't read, or that only reads."""
+    return len(uses.writes) <= 1 and not any(
+        read.buffer is write.buffer for read in uses.reads for write in uses.writes
+    )
+
+
+def _check_without_barriers(name: str, stmt: ir.Stmt) -> None:
+    """Where threads take different paths, no barrier can go."""
+    for block in ir.find(stmt, ir.Block):
+        written = _Uses()
+        for inner in block.stmts:
+            uses = _uses(inner)
+            for write, read in written.conflicts(_Uses(uses.reads)):
+                if write is not read:
+                    raise ScheduleError(
+                        f"can't launch {name!r}: `{read}` needs a barrier after `{write}` is "
+                        "written, but threads take different paths there"
+                    )
+            written = written.joined(_Uses(writes=uses.writes))
+
+
+def _uses(stmt: ir.Stmt) -> _Uses:
+    stores = [ir.Load(store.buffer, store.indices) for store in ir.find(stmt, ir.Store)]
+    reads, writes = (
+        frozenset(access for access in found if access.buffer.scope == "shared")
+        for found in (ir.find(stmt, ir.Load), stores)
+    )
+    return _Uses(reads, writes)

@@ -1,0 +1,45 @@
+"""The script front end: `from tensorc import script as T`, and then `@T.prim_func`."""
+
+from ..te.functions import *
+from ..te.prim_func import PrimFunc
+from ..te.reduction import max, min
+from .control import (
+    axis,
+    block,
+    env_thread,
+    evaluate,
+    func_attr,
+    grid,
+    init,
+    launch_thread,
+    parallel,
+    serial,
+    storage_sync,
+    thread_binding,
+    unroll,
+    vectorized,
+    where,
+)  # fmt: skip
+from .control import hint as reads
+from .control import hint as writes
+from .declarations import Buffer, address_of, alloc_buffer, decl_buffer, handle, match_buffer
+from .parser import macro, prim_func
+from .values import (
+    bfloat16,
+    bool,
+    call_packed,
+    cast,
+    ceildiv,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    reinterpret,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)  # fmt: skip

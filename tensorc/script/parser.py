@@ -1,0 +1,117 @@
+"""`prim_func`, which reads a Python function as loops over buffers, and `macro`."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from types import FrameType
+from typing import Any
+
+from .. import te
+from ..errors import DefinitionError
+from ..te.expr import Operand, Var
+from ..te.prim_func import PrimFunc
+from ..te.tensor import Tensor
+from .buffers import Buffer
+from .builder import Builder
+from .control import serial
+from .declarations import BufferType, Handle, ScalarType
+from .source import Source, source_of
+from .statements import Statements
+
+
+def prim_func(function: Callable[..., Any] | None = None, **_options: Any) -> Any:
+    """A decorator. The function is read at once, with the values that its closure has now."""
+    caller = sys._getframe(1)
+    if function is None:
+        return lambda function: _parse(function, caller)
+    return _parse(function, caller)
+
+
+def macro(function: Callable[..., Any] | None = None, **_options: Any) -> Any:
+    """A decorator for statements that a script can call, which puts them in the call's place."""
+    if function is None:
+        return macro
+    source = _source(function)
+
+    @wraps(function)
+    def expand(*args: Any, **kwargs: Any) -> None:
+        given = inspect.signature(function).bind(*args, **kwargs)
+        given.apply_defaults()
+        builder = Builder.current()
+        with builder.scope():
+            Statements(source, _names(function) | given.arguments, builder).run(
+                source.function.body
+            )
+
+    return expand
+
+
+def _parse(function: Callable[..., Any], caller: FrameType) -> PrimFunc:
+    source, builder = _source(function), Builder()
+    definition, names = source.function, _names(function)
+    # A name that only an annotation uses isn't in the closure. A class's body has a frame too.
+    outer = (caller.f_back.f_locals if caller.f_back else {}) | dict(caller.f_locals)
+    params: dict[ast.arg, Tensor | Var | Handle] = {}
+    with source.at(definition):
+        if definition.args.vararg or definition.args.kwarg or definition.args.kwonlyargs:
+            raise DefinitionError("a script's parameters are all positional")
+    for arg in [*definition.args.posonlyargs, *definition.args.args]:
+        with source.at(arg):
+            kind = function.__annotations__.get(arg.arg)
+            if isinstance(kind, str) and arg.annotation:  # postponed
+                kind = source.evaluate(arg.annotation, names | outer | _closure(function))
+            param = params[arg] = _parameter(arg.arg, kind)
+            names[arg.arg] = Buffer(param.buffer) if isinstance(param, Tensor) else param
+
+    statements = Statements(source, names, builder)
+    with builder.active():
+        statements.run(definition.body)
+    args = []
+    for arg, param in params.items():
+        with source.at(arg):
+            if isinstance(param, Handle) and param.tensor is None:
+                raise DefinitionError(f"the handle {arg.arg!r} needs a match_buffer")
+            args.append(param.tensor if isinstance(param, Handle) else param)
+    with source.at(definition):
+        found = [arg for arg in args if arg is not None]
+        return PrimFunc.of_statements(definition.name, found, builder.finish(), statements.attrs)
+
+
+def _parameter(name: str, kind: object) -> Tensor | Var | Handle:
+    match kind:
+        case BufferType(shape, dtype):
+            return te.placeholder(shape, dtype, name)
+        case ScalarType(dtype):
+            return te.var(name, dtype)
+        case Handle():
+            return Handle(name)
+    raise DefinitionError(f"annotate {name!r} as T.Buffer(shape, dtype), T.handle or a T.float32")
+
+
+def _source(function: Callable[..., Any]) -> Source:
+    if not inspect.isfunction(function):
+        raise DefinitionError(f"expected a function, not {function!r}")
+    code = function.__code__
+    return source_of(code, code.co_filename, code.co_firstlineno)
+
+
+def _names(function: Callable[..., Any]) -> dict[str, Any]:
+    built_in = {"range": serial, "min": _either(min, te.min), "max": _either(max, te.max)}
+    return built_in | function.__globals__ | _closure(function)
+
+
+def _closure(function: Callable[..., Any]) -> dict[str, Any]:
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it has no value yet
+            values[name] = cell.cell_contents
+    return values
+
+
+def _either(plain: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: (symbolic if any(isinstance(a, Operand) for a in args) else plain)(*args)

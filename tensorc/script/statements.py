@@ -1,0 +1,220 @@
+"""Runs a script's statements, which tells a builder what they mean.
+
+Expressions are plain Python. Whatever is known now is computed now, so a condition on a closure's
+value or a knob picks its branch at once.
+"""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from numbers import Real
+from typing import Any
+
+from .. import dtypes, ir
+from ..errors import DefinitionError
+from ..te.expr import Expr, Operand, to_node
+from .buffers import Buffer
+from .builder import Builder
+from .control import EnvThread, FunctionAttrs, Loops
+from .declarations import Declaration, ScalarType
+from .source import Source, known
+
+_UPDATES = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
+    ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod,
+    ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
+    ast.LShift: operator.lshift, ast.RShift: operator.rshift, ast.Pow: operator.pow,
+}  # fmt: skip
+
+
+class Statements:
+    def __init__(self, source: Source, names: dict[str, Any], builder: Builder) -> None:
+        self._source, self._builder = source, builder
+        self.names = names
+        self.attrs: dict[str, Any] = {}
+        # The names that the script assigns to again: each is a scalar in memory.
+        self._variables: dict[str, ir.Load] = {}
+        self._later: Sequence[ast.stmt] = ()  # the rest of the present suite
+
+    def run(self, suite: Sequence[ast.stmt]) -> None:
+        for at, node in enumerate(suite):
+            self._later = suite[at + 1 :]
+            with self._source.at(node):
+                self._statement(node)
+
+    def _statement(self, node: ast.stmt) -> None:
+        match node:
+            case ast.Expr(value):
+                self._emit(_declared(self._value(value), "unnamed"))
+            case ast.Assign(targets, value):
+                result = self._value(value)
+                if len(targets) > 1 or isinstance(targets[0], ast.Tuple | ast.List):
+                    result = self._frozen(result)  # as in `A[i], A[j] = A[j], A[i]`
+                for target in targets:
+                    self._assign(target, result)
+            case ast.AnnAssign(target, annotation, value) if value:
+                kind, result = self._value(annotation), self._value(value)
+                self._assign(target, kind(result) if isinstance(kind, ScalarType) else result)
+            case ast.AugAssign(target, op, value) if type(op) in _UPDATES:
+                self._assign(target, _UPDATES[type(op)](self._value(target), self._value(value)))
+            case ast.For(orelse=[]):
+                self._for(node)
+            case ast.If():
+                self._if(node)
+            case ast.With():
+                self._with(node)
+            case ast.Assert(test, message):
+                text = str(self._value(message)) if message else f"`{ast.unparse(test)}` is false"
+                if (truth := known(condition := self._value(test))) is False:
+                    raise DefinitionError(text)
+                if truth is None:
+                    self._builder.require(condition, text)
+            case ast.Pass():
+                pass
+            case ast.Return(None | ast.Constant(None)) if node is self._source.function.body[-1]:
+                pass
+            case _:
+                raise DefinitionError(f"a script can't have `{ast.unparse(node).split()[0]}` here")
+
+    def _value(self, node: ast.expr) -> Any:
+        return self._source.evaluate(node, self.names)
+
+    def _emit(self, value: Any) -> None:
+        if isinstance(value, ir.Stmt):
+            self._builder.emit(value)
+        elif isinstance(value, FunctionAttrs):
+            self.attrs |= value
+        elif isinstance(value, Loops | AbstractContextManager):
+            raise DefinitionError("this does nothing by itself; it belongs after `for` or `with`")
+
+    def _frozen(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._frozen(one) for one in value]
+        return self._builder.frozen(value, "held")
+
+    def _assign(self, target: ast.expr, value: Any) -> None:
+        match target:
+            case ast.Name(name):
+                self._bind(name, _declared(value, name))
+            case ast.Tuple(targets) | ast.List(targets):
+                if not isinstance(value, Sequence) or len(value) != len(targets):
+                    raise DefinitionError(f"expected {len(targets)} values, not `{value}`")
+                for one, part in zip(targets, value, strict=True):
+                    self._assign(one, part)
+            case ast.Subscript(base) if isinstance(buffer := self._value(base), Buffer):
+                element = self._value(target)
+                if not isinstance(element, Expr):
+                    raise DefinitionError(f"a slice of {buffer.name!r} can't be assigned; loop")
+                load = element.as_node()
+                assert isinstance(load, ir.Load)
+                self._builder.store(load, value)
+            case _:
+                raise DefinitionError("a script can assign to names and to a buffer's elements")
+
+    def _bind(self, name: str, value: Any) -> None:
+        is_number = isinstance(value, Operand | Real) and not isinstance(value, EnvThread)
+        if variable := self._variables.get(name):
+            given = to_node(value, variable.dtype).dtype
+            if given in dtypes.FLOATS and variable.dtype not in dtypes.FLOATS:
+                raise DefinitionError(f"{name} began as {variable.dtype}, so it can't be {given}")
+            self._builder.store(variable, value)
+        elif is_number and any(self._is_assigned_inside(name, stmt) for stmt in self._later):
+            self._variables[name] = self._builder.variable(value, name)
+            self.names[name] = Expr(self._variables[name])
+        elif isinstance(value, list | tuple):
+            self.names[name] = type(value)(self._frozen(value))
+        else:
+            self.names[name] = self._builder.frozen(value, name)
+
+    def _is_assigned_inside(self, name: str, stmt: ast.stmt) -> bool:
+        """In a loop, a branch or a block of the kernel, which the new value has to outlast."""
+        if not (hasattr(stmt, "body") and _assigns(stmt, name)):
+            return False
+        if isinstance(stmt, ast.If) and self._is_constant(stmt.test):
+            return any(self._is_assigned_inside(name, one) for one in (*stmt.body, *stmt.orelse))
+        return True
+
+    def _is_constant(self, test: ast.expr) -> bool:
+        """Whether it uses only what the function's closure and globals fix."""
+        function = self._source.function
+        own = {arg.arg for arg in ast.walk(function.args) if isinstance(arg, ast.arg)}
+        used = [node.id for node in ast.walk(test) if isinstance(node, ast.Name)]
+        own |= {
+            node.id
+            for node in ast.walk(function)
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+        }
+        return own.isdisjoint(used) and known(self._value(test)) is not None
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        """Names that are first given inside end with it."""
+        saved = self.names, self._variables
+        self.names, self._variables = dict(self.names), dict(self._variables)
+        with self._builder.scope():
+            yield
+        self.names, self._variables = saved
+
+    def _introduce(self, name: str, value: Any) -> None:
+        self._variables.pop(name, None)
+        self.names[name] = value
+
+    def _for(self, node: ast.For) -> None:
+        loops = self._value(node.iter)
+        targets = node.target.elts if isinstance(node.target, ast.Tuple) else [node.target]
+        names = [target.id for target in targets if isinstance(target, ast.Name)]
+        if not isinstance(loops, Loops):
+            raise DefinitionError("a loop runs over range, T.grid, T.parallel or their like")
+        if not len(names) == len(targets) == len(loops.starts):
+            raise DefinitionError(f"there are {len(loops.starts)} loops, and each needs a name")
+        with self._scope():
+            for name, start in zip(names, loops.starts, strict=True):
+                self._introduce(name, start(name))
+            self.run(node.body)
+
+    def _if(self, node: ast.If) -> None:
+        condition = self._value(node.test)
+        if (truth := known(condition)) is not None:
+            # As if it stood here itself, so that what it names stays.
+            taken, later = node.body if truth else node.orelse, self._later
+            for at, inner in enumerate(taken):
+                self._later = [*taken[at + 1 :], *later]
+                with self._source.at(inner):
+                    self._statement(inner)
+            return
+        with self._builder.when(condition), self._scope():
+            self.run(node.body)
+        with self._builder.otherwise(), self._scope():
+            self.run(node.orelse)
+
+    def _with(self, node: ast.With) -> None:
+        with self._scope(), ExitStack() as stack:
+            for item in node.items:
+                name = item.optional_vars.id if isinstance(item.optional_vars, ast.Name) else ""
+                value = _declared(self._value(item.context_expr), name or "unnamed")
+                if isinstance(value, AbstractContextManager):
+                    value = stack.enter_context(value)
+                if name:
+                    self._introduce(name, value)
+            self.run(node.body)
+
+
+def _declared(value: Any, name: str) -> Any:
+    return value.named(name) if isinstance(value, Declaration) else value
+
+
+def _assigns(stmt: ast.stmt, name: str) -> bool:
+    targets = [
+        target
+        for node in ast.walk(stmt)
+        if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign)
+        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
+    ]
+    return any(
+        isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store)
+        for target in targets
+        for node in ast.walk(target)
+    )
