@@ -13,6 +13,7 @@ from .errors import TuningError
 if TYPE_CHECKING:
     from registry.space import ConfigSpace
 
+    from . import compat
     from .api import tune, tune_all
     from .black_box import minimize
 else:
@@ -20,10 +21,11 @@ else:
         __name__,
         {
             "ConfigSpace": "registry.space",
+            "compat": ".compat",
             "minimize": ".black_box",
             "tune": ".api",
             "tune_all": ".api",
         },
     )
 
-__all__ = ["ConfigSpace", "TuningError", "minimize", "tune", "tune_all"]
+__all__ = ["ConfigSpace", "TuningError", "compat", "minimize", "tune", "tune_all"]

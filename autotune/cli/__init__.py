@@ -24,6 +24,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(argv: Sequence[str]) -> int:
     # Imported here, so that Ctrl-C is handled during the imports too.
+    if argv and argv[0] == "run":
+        from .run import run_program
+
+        return run_program(argv[1:])
+
     from .failures import report, show_warning
     from .parsing import parse
 

@@ -13,6 +13,7 @@ COMMANDS = {
     "show": "print the code that a call would run",
     "bench": "time a call's kernel beside the default and NumPy",
     "export": "write a shared library with its header, manifest and loader",
+    "run": "run a TVM or tvmop program: a script, or -m MODULE",
     "db": "export, import or merge stored trials",
     "tracker": "run the tracker that remote workers and tuners meet at",
     "worker": "offer this machine's devices to a tracker",
@@ -35,6 +36,8 @@ def parse(argv: Sequence[str]) -> tuple[ModuleType, argparse.Namespace]:
     # The options that commands share may come before the command's name.
     at = _command_position(words)
     name = top.parse_args(words[at : at + 1]).command
+    if name == "run":  # only when something comes before it
+        top.error("run takes no options of ours: autotune run SCRIPT [ARG ...]")
 
     command = import_module(f".{name}", __package__)
     # Subparsers can't mix options with a list of words. Abbreviations would break as options grow.

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
+from ..compat.importing import with_facade
 from .child_errors import (
     ChildClosed,
     ChildCrashed,
@@ -61,7 +62,7 @@ class Child:
         start_timeout: float = 120.0,
     ) -> None:
         try:
-            recipe = dumps((factory, args))
+            recipe = dumps(with_facade((factory, args)))
         except Exception as error:
             raise ChildStartError(f"can't send the work to a child process: {error}") from error
         path = [os.path.abspath(entry) for entry in sys.path]
@@ -75,7 +76,7 @@ class Child:
 
     def call(self, method: str, *args: object, timeout: float) -> Any:
         """`handler.method(*args)`. The time limit covers sending and receiving, not start-up."""
-        request = dumps((method, args))
+        request = dumps(with_facade((method, args)))
         with self._my_turn():
             self._get_ready()
             deadline = time.monotonic() + timeout

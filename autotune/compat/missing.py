@@ -1,0 +1,63 @@
+"""The parts of TVM that we don't have, and the errors that name them."""
+
+from collections.abc import Callable
+from typing import NoReturn
+
+from tensorc.errors import TensorcError
+
+_PARTS = {
+    "tvm.relay": "Relay",
+    "tvm.relax": "Relax",
+    "tvm.topi": "TOPI",
+    "tvm.auto_scheduler": "The auto-scheduler",
+    "tvm.meta_schedule": "MetaSchedule",
+    "tvm.dlight": "DLight",
+    "tvm.micro": "microTVM",
+    "tvm.rpc": "TVM's RPC",
+    "tvm.arith": "TVM's arithmetic analyzer",
+    "tvm.hybrid": "Hybrid script",
+    "tvm.te.hybrid": "Hybrid script",
+    "tvm.s_tir": "TensorIR scheduling",
+    "tvm.tir.Schedule": "TensorIR scheduling",
+    "tvm.tir.schedule": "TensorIR scheduling",
+    "tvm.script.relax": "Relax",
+    "tvm.driver.tvmc": "TVMC",
+    "tvm.contrib.graph_executor": "Relay's graph executor",
+    "tvm.contrib.graph_runtime": "Relay's graph executor",
+}
+# Scripts often import it and never use it, or use only its NumPy references.
+_IMPORTABLE = ("tvm.topi",)
+
+
+class CompatError(TensorcError, RuntimeError):
+    """TVM code asks for something that the facade can't give."""
+
+
+class MissingModule(TensorcError, ImportError):
+    pass
+
+
+class MissingName(TensorcError, AttributeError):
+    pass
+
+
+def not_supported(name: str) -> str:
+    """A message about a dotted name, such as `tvm.relay.build`."""
+    spelled = f"{name}.".replace("tvm.tirx.", "tvm.tir.")
+    part = next((part for home, part in _PARTS.items() if spelled.startswith(f"{home}.")), None)
+    subject = f"{part} ({name})" if part else name
+    return f"{subject} isn't supported by op-autotune, which stands in for TVM; see docs/tvm.md"
+
+
+def refuse_import(name: str) -> None:
+    if name.replace("tvm.tirx.", "tvm.tir.") in _PARTS and name not in _IMPORTABLE:
+        raise MissingModule(not_supported(name))
+
+
+def missing_names(module: str) -> Callable[[str], NoReturn]:
+    """A facade module's `__getattr__`."""
+
+    def refuse(name: str) -> NoReturn:
+        raise MissingName(not_supported(f"{module.removeprefix(f'{__package__}.')}.{name}"))
+
+    return refuse
