@@ -74,5 +74,11 @@ def _build(instance: Instance, schedule: te.Schedule, args: list[Any], sizes: Si
     names = read_arguments(args, template.broadcast).signature.sizes
     fixed = {name: value for name, value in sizes.items() if name in names}
     return Compilation(
-        schedule, args, instance.target, template.op, fixed, template.broadcast
+        schedule,
+        args,
+        instance.target,
+        template.op,
+        fixed,
+        template.broadcast,
+        fast_math=template.fast_math,
     ).kernel()

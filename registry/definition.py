@@ -30,6 +30,7 @@ def defop(
     `options={"requires": lambda target: ...}` lets the template decline a target.
     `options={"suits": lambda values: ...}` makes it the default for the sizes and axes that it
     suits, and leaves it out for all others.
+    `options={"fast_math": True}` lets a GPU use its quicker and less exact float32 functions.
     """
     if not isinstance(name, str) or not name.strip():
         raise OperatorError(f'defop needs a name, as in @defop(name="relu"), not {name!r}')
@@ -48,9 +49,12 @@ def defop(
     options = dict(options or {})
     broadcast = bool(auto_broadcast) or _names(options.pop("broadcast", ()))
     requires, suits = options.pop("requires", None), options.pop("suits", None)
+    fast_math = options.pop("fast_math", False)
     target = "cpu" if target == "llvm" else target
     check(target in TARGETS, f"the target {target!r} isn't one of {', '.join(TARGETS)}")
-    check(not options, f"unknown options {list(options)}; try 'broadcast', 'requires' or 'suits'")
+    known = "'broadcast', 'fast_math', 'requires' or 'suits'"
+    check(not options, f"unknown options {list(options)}; try {known}")
+    check(isinstance(fast_math, bool), f"fast_math must be True or False, not {fast_math!r}")
     for axis, listed in values.items():
         check(axis not in ("out", "fallback"), f"an axis can't be called {axis!r}")
         check(bool(listed), f"the axis {axis!r} has no values")
@@ -89,6 +93,7 @@ def defop(
                 broadcast,
                 requires,
                 suits,
+                fast_math,
             )
         )
 

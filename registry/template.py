@@ -44,6 +44,7 @@ class Template:
     broadcast: bool | tuple[str, ...]
     requires: Callable[[Target], object] | None
     suits: Callable[[Params], object] | None
+    fast_math: bool = False
 
     def is_for(self, kind: str) -> bool:
         return self.target == kind or (self.target == "gpu" and kind != "cpu")
@@ -118,5 +119,12 @@ class Instance:
 
         template = self.template
         return Compilation(
-            self.schedule, self.args, self.target, template.op, sizes, template.broadcast, shortcut
+            self.schedule,
+            self.args,
+            self.target,
+            template.op,
+            sizes,
+            template.broadcast,
+            shortcut,
+            template.fast_math,
         )

@@ -27,9 +27,11 @@ def lower(
     args: Sequence[Any] | None = None,
     target: str | Target | None = None,
     name: str | None = None,
+    *,
+    fast_math: bool = False,
 ) -> ir.Function:
     """The loops that the schedule means. The result is for printing."""
-    return _compilation(schedule, args, target, name).function
+    return _compilation(schedule, args, target, name, fast_math).function
 
 
 def build(
@@ -37,22 +39,29 @@ def build(
     args: Sequence[Any] | None = None,
     target: str | Target | None = None,
     name: str | None = None,
+    *,
+    fast_math: bool = False,
 ) -> BaseKernel:
     """Compile the schedule into a function that takes `args` in order, outputs included.
 
-    A `prim_func` has its own arguments and name.
+    A `prim_func` has its own arguments and name. `fast_math` lets a GPU use its quicker and less
+    exact float32 functions.
     """
-    return _compilation(schedule, args, target, name).kernel()
+    return _compilation(schedule, args, target, name, fast_math).kernel()
 
 
 def _compilation(
-    given: Schedule | PrimFunc, args: Any, target: str | Target | None, name: str | None
+    given: Schedule | PrimFunc,
+    args: Any,
+    target: str | Target | None,
+    name: str | None,
+    fast_math: bool,
 ) -> "Compilation":
     if not isinstance(given, PrimFunc):
-        return Compilation(given, args, target, name or "main")
+        return Compilation(given, args, target, name or "main", fast_math=fast_math)
     if args is not None:
         raise DefinitionError(f"{given.name!r} has its own arguments; name any target as target=")
-    return Compilation(given.schedule, given.args, target, name or given.name)
+    return Compilation(given.schedule, given.args, target, name or given.name, fast_math=fast_math)
 
 
 class Compilation:
@@ -72,6 +81,7 @@ class Compilation:
         sizes: Mapping[str, int] | None = None,
         broadcast: bool | Collection[str] = False,
         shortcut: bool = False,
+        fast_math: bool = False,
     ) -> None:
         if not isinstance(schedule, Schedule):
             raise ScheduleError(f"expected the result of te.create_schedule, not {schedule!r}")
@@ -81,8 +91,10 @@ class Compilation:
             arguments = read_arguments(args, broadcast)
         self.signature = replace(arguments.signature, fixed=tuple(sizes.items()))
         self._name = name
-        self._lower = partial(lower_schedule, schedule, arguments, name, self.target, dict(sizes))
-        given = schedule, arguments
+        self._lower = partial(
+            lower_schedule, schedule, arguments, name, self.target, dict(sizes), fast_math
+        )
+        given = schedule, arguments, bool(fast_math)
         self._shortcut = Shortcut.to(name, self.signature, self.target, given) if shortcut else None
         self._found = self._shortcut.find() if self._shortcut else None
         if self._found is None:

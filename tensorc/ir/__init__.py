@@ -14,6 +14,7 @@ from .expr import (
     Const,
     Expr,
     FromIndex,
+    Intrinsic,
     Load,
     NonNegative,
     Not,

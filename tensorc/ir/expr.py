@@ -123,6 +123,19 @@ class Call(Expr):
         return self.args[0].dtype
 
 
+class Intrinsic(Expr):
+    """A call of one of the target's own functions, by its name there. It has no side effects."""
+
+    name: str
+    args: tuple[Expr, ...]
+    dtype: str
+
+    @property
+    def is_ptx(self) -> bool:
+        """Whether the name is that of one PTX instruction, as in `ptx.add.rn.f32`."""
+        return self.name.startswith("ptx.")
+
+
 class Select(Expr):
     """Only the chosen side is evaluated."""
 

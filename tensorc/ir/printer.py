@@ -13,6 +13,7 @@ from .expr import (
     Const,
     Expr,
     FromIndex,
+    Intrinsic,
     Load,
     NonNegative,
     Not,
@@ -193,6 +194,8 @@ class Printer:
                 return self._binary(op, a, b)
             case Call(name, args):
                 return self._call(name, args)
+            case Intrinsic(name, args):
+                return f"intrinsic({', '.join([repr(name), *map(self.text, args)])})", "atom"
             case Select(condition, then, otherwise):
                 sides = [self.text(part, 1) for part in (then, condition, otherwise)]
                 return "{} if {} else {}".format(*sides), "if"

@@ -19,6 +19,7 @@ from .fit_vectors import fit_vectors
 from .flatten import flatten
 from .fold_guards import fold_guards, shorten_vectors
 from .inline import inline
+from .intrinsics import lower_intrinsics
 from .program import read_program
 from .regions import plan_nests
 from .settle_kinds import check_unrolled_size, settle_kinds
@@ -31,7 +32,12 @@ from .virtual_threads import interleave_virtual_threads
 
 
 def lower_schedule(
-    schedule: Schedule, arguments: Arguments, name: str, target: Target, sizes: Mapping[str, int]
+    schedule: Schedule,
+    arguments: Arguments,
+    name: str,
+    target: Target,
+    sizes: Mapping[str, int],
+    fast_math: bool = False,
 ) -> ir.Function:
     """The loops that a schedule means, still in a form that people can read."""
     program = read_program(schedule, arguments, sizes, target.gpu)
@@ -59,6 +65,7 @@ def lower_schedule(
     params = [storage.buffer(p) if isinstance(p, ir.Buffer) else p for p in arguments.params]
     body = ir.block(*program.requirements, body)
     function = ir.Function(name, tuple(params), arguments.sizes, body, tuple(dict.fromkeys(notes)))
+    function = lower_intrinsics(function, target, fast_math)
     verify(function)
     return function
 

@@ -32,6 +32,10 @@ def _types(signed: list[str], unsigned: list[str]) -> dict[str, str]:
     return types | halves | {"bool": types["uint8"], "float32": "float", "float64": "double"}
 
 
+def _header(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+
+
 _CUDA_COPY = """\
 template <typename T, int N> struct __align__(sizeof(T) * N) tc_lanes { T at[N]; };
 template <int N, typename T> static __device__ __forceinline__ void tc_copy(T *to, const T *from) {
@@ -69,10 +73,8 @@ CUDA = Dialect(
     copy="tc_copy<{count}>({to}, {source});",
     shuffle="__shfl_sync(0xffffffff, {value}, {lane}, {width})",
     preludes=(
-        (
-            (*_HALF_WORDS, "tc_cp_async", "tc_ldmatrix", "tc_mma"),
-            Path(__file__).with_name("ptx.h").read_text(encoding="utf-8"),
-        ),
+        ((*_HALF_WORDS, "tc_cp_async", "tc_ldmatrix", "tc_mma"), _header("ptx.h")),
+        (("__exp", "__log", "__sinf", "__cosf", "__tanhf", "__powf"), _header("fast_math.h")),
         (("tc_shared",), "extern __shared__ __align__(16) unsigned char tc_shared[];\n"),
         (("tc_copy",), _CUDA_COPY),
     ),

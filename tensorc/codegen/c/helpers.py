@@ -1,6 +1,6 @@
 """Small functions for the operations that C leaves undefined, or defines otherwise than we do."""
 
-from ... import dtypes
+from ... import dtypes, ir
 from .dialects import Dialect
 
 # {T} is the dtype's type, and {U} the unsigned type that its arithmetic wraps in.
@@ -51,6 +51,40 @@ class Helpers:
             f"x >= {high + 1}.0{suffix} ? {ends[1]} : ({types[dtype]})x;"
         )
         return self._define(types[dtype], f"tc_{source}_to_{dtype}", f"{types[source]} x", body)
+
+    def intrinsic(self, call: ir.Intrinsic) -> str:
+        return self._half_function(call) if call.dtype in dtypes.HALVES else call.name
+
+    def _half_function(self, call: ir.Intrinsic) -> str:
+        """Such as `hexp`, which rounds the float32 function's result once.
+
+        The vendors' own need headers that NVRTC doesn't bring. Both half types are held as bits,
+        so only a namespace can tell their functions apart.
+        """
+        widen, narrow = self._half_conversions(call.dtype)
+        bits, names = self.dialect.types[call.dtype], "ab"[: len(call.args)]
+        params = ", ".join(f"{bits} {name}" for name in names)
+        result = f"{call.name[1:]}f({', '.join(f'{widen}({name})' for name in names)})"
+        space = f"tc_{call.dtype}"
+        self.definitions[f"{space}::{call.name}"] = (
+            f"namespace {space} {{ {self.dialect.helper} {bits} {call.name}({params}) "
+            f"{{ return {narrow}({result}); }} }}\n"
+        )
+        return f"{space}::{call.name}"
+
+    def _half_conversions(self, dtype: str) -> tuple[str, str]:
+        if dtype == "float16":
+            return "tc_half_to_float", "tc_float_to_half"
+        bits, reinterpret = self.dialect.types[dtype], self.dialect.reinterpret
+        widen = f"return {reinterpret['uint32', 'float32']}((unsigned)x << 16);"
+        narrow = (
+            f"const unsigned u = {reinterpret['float32', 'uint32']}(x); "
+            "return x != x ? u >> 16 | 0x40 : (u + 0x7fff + (u >> 16 & 1)) >> 16;"
+        )
+        return (
+            self._define("float", "tc_bfloat16_to_float", f"{bits} x", widen),
+            self._define(bits, "tc_float_to_bfloat16", "float x", narrow),
+        )
 
     def _define(self, result: str, name: str, params: str, body: str) -> str:
         self.definitions[name] = f"{self.dialect.helper} {result} {name}({params}) {{ {body} }}\n"

@@ -112,6 +112,8 @@ class ValueRenderer:
             case ir.Call(name, args):
                 suffix = self.dialect.float32_suffix * (expr.dtype == "float32")
                 return f"{name}{suffix}({', '.join(map(self.value, args))})"
+            case ir.Intrinsic(_, args):
+                return f"{self.helpers.intrinsic(expr)}({', '.join(map(self.value, args))})"
             case ir.Compare(op, a, b):
                 return f"({self.value(a)} {op} {self.value(b)})"
             case ir.NonNegative(index):

@@ -1,0 +1,62 @@
+"""Replaces each call of a math function with the function that the target has for its dtype."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from .. import dtypes, ir
+from ..errors import TargetError
+from ..target import Target
+
+
+@dataclass(frozen=True)
+class _Names:
+    """Patterns round a function's name in C."""
+
+    float64: str
+    float32: str
+    fast: str  # for float32 alone
+    has_fast: Collection[str]
+    has_half: Collection[str] = ()  # as `hexp`; other functions of a half type take a float32
+
+
+# `tan` has a fast form too, but that one is a quotient whose error has no bound near a pole.
+_FAST = ("exp", "exp10", "log", "log2", "log10", "sin", "cos", "pow")
+_HALF = (*_FAST, "exp2", "tan", "tanh", "sqrt")
+# OpenCL's fast `pow` is only for a base that isn't negative.
+_NATIVE = ("exp", "exp2", "exp10", "log", "log2", "log10", "sin", "cos", "sqrt")
+
+_TABLES = {
+    "cuda": _Names("{}", "{}f", "__{}f", (*_FAST, "tanh"), _HALF),
+    "rocm": _Names("{}", "{}f", "__{}f", _FAST, _HALF),
+    "nvptx": _Names("__nv_{}", "__nv_{}f", "__nv_fast_{}f", _FAST),
+    "opencl": _Names("{}", "{}", "native_{}", _NATIVE),
+}
+
+
+def lower_intrinsics(function: ir.Function, target: str | Target, fast_math: bool) -> ir.Function:
+    """A target with no table keeps its calls. What is already an intrinsic stays as it is."""
+    kind = (Target(target) if isinstance(target, str) else target).kind
+    for given in ir.find(function.body, ir.Intrinsic):
+        if given.is_ptx and kind != "cuda":
+            raise TargetError(
+                f"{function.name!r} uses T.ptx, which needs a cuda target, but this is {kind}"
+            )
+    if (names := _TABLES.get(kind)) is None:
+        return function
+
+    def rule(node: ir.Node) -> ir.Expr | None:
+        return _choose(node, names, fast_math) if isinstance(node, ir.Call) else None
+
+    return replace(function, body=ir.rewrite(function.body, rule, ir.Call))
+
+
+def _choose(call: ir.Call, names: _Names, fast_math: bool) -> ir.Expr:
+    name, dtype = call.name, call.dtype
+    if dtype not in dtypes.HALVES:
+        is_fast = fast_math and name in names.has_fast
+        pattern = names.float64 if dtype == "float64" else names.fast if is_fast else names.float32
+        return ir.Intrinsic(pattern.format(name), call.args, dtype)
+    if name in names.has_half:
+        return ir.Intrinsic(f"h{name}", call.args, dtype)
+    wide = tuple(ir.cast(arg, "float32") for arg in call.args)
+    return ir.cast(ir.Intrinsic(names.float32.format(name), wide, "float32"), dtype)
