@@ -81,7 +81,8 @@ def limit_on(target: Target, run_limit: float) -> float:
     """A limit for running one kernel, with what this back end needs on top."""
     if target.emulated:
         return EMULATION_SLOWDOWN * run_limit + LOADING_SECONDS
-    return run_limit + LOADING_SECONDS * (target.kind == "opencl")
+    spec = target.gpu_spec
+    return run_limit + LOADING_SECONDS * bool(spec and spec.traits.compiles_at_load)
 
 
 def _is_a(value: object, kind: type) -> bool:

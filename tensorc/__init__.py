@@ -22,7 +22,18 @@ from .target import Target
 if TYPE_CHECKING:
     from . import script, te, tir
     from .driver import build, lower
-    from .runtime.devices import Device, DeviceArray, array, cpu, cuda, empty, opencl
+    from .runtime.devices import (
+        Device,
+        DeviceArray,
+        array,
+        cpu,
+        cuda,
+        empty,
+        metal,
+        opencl,
+        rocm,
+        vulkan,
+    )
     from .runtime.host_calls import register_function
     from .runtime.threads import get_num_threads, set_num_threads
 else:
@@ -31,7 +42,7 @@ else:
         {"te": ".te", "tir": ".tir", "build": ".driver", "lower": ".driver"}
         | {"script": ".script", "register_function": ".runtime.host_calls"}
         | dict.fromkeys(["Device", "DeviceArray", "array", "empty"], ".runtime.devices")
-        | dict.fromkeys(["cpu", "cuda", "opencl"], ".runtime.devices")
+        | dict.fromkeys(["cpu", "cuda", "metal", "opencl", "rocm", "vulkan"], ".runtime.devices")
         | dict.fromkeys(["get_num_threads", "set_num_threads"], ".runtime.threads"),
     )
 
@@ -53,10 +64,13 @@ __all__ = [
     "empty",
     "get_num_threads",
     "lower",
+    "metal",
     "opencl",
     "register_function",
+    "rocm",
     "script",
     "set_num_threads",
     "te",
     "tir",
+    "vulkan",
 ]

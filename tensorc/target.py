@@ -13,7 +13,8 @@ from typing import Any
 
 from .errors import TargetError
 from .gpu import Gpu
-from .gpu_spec import GPU_KINDS, GpuSpec, parse_gpu_spec
+from .gpu_kinds import GPU_KINDS
+from .gpu_spec import GpuSpec, parse_gpu_spec
 
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("entered_targets", default=())
 
@@ -36,9 +37,10 @@ class Target:
     """A device to compile for.
 
     `"cpu"` and a bare `"llvm"` are this machine with all its features, and
-    `"llvm -mcpu=... -mtriple=... -mattr=..."` is another. `"cuda"` and `"opencl"` are the GPU that
-    is present, and `"cuda -arch=sm_90"` is another. `str(target)` spells out all that code depends
-    on, so reading it back touches no device. `spelled_out()` is for another machine to read.
+    `"llvm -mcpu=... -mtriple=... -mattr=..."` is another. `"cuda"`, `"nvptx"`, `"rocm"`,
+    `"opencl"`, `"vulkan"` and `"metal"` are the GPU that is present, and `"cuda -arch=sm_90"` is
+    another. `str(target)` spells out all that code depends on, so reading it back touches no
+    device. `spelled_out()` is for another machine to read.
     """
 
     def __init__(self, spec: str | Target = "cpu") -> None:
@@ -68,7 +70,7 @@ class Target:
 
     @property
     def emulated(self) -> bool:
-        """Whether this is CUDA that is built for the emulator."""
+        """Whether this is GPU code that is built for the emulator."""
         return self.gpu_spec is not None and self.gpu_spec.emulated
 
     @property
@@ -177,8 +179,9 @@ def _parse(spec: str) -> Cpu:
     except ValueError:
         raise TargetError(f"can't read the target {spec!r}") from None
     if kind not in ("cpu", "llvm"):
+        gpus = ", ".join(map(repr, GPU_KINDS))
         raise TargetError(
-            f"unknown target {kind!r}; use 'cpu', 'cuda', 'opencl' or 'llvm -mcpu=... -mtriple=...'"
+            f"unknown target {kind!r}; use 'cpu', {gpus} or 'llvm -mcpu=... -mtriple=...'"
         )
     options = {}
     for word in words:

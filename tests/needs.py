@@ -2,12 +2,13 @@
 
 import os
 import shutil
+from ctypes.util import find_library
 from importlib.metadata import distributions
 from importlib.util import find_spec
 
 import pytest
 
-from tensorc import TargetError
+from tensorc import Device, TargetError
 from tensorc.runtime.gpu import cuda, nvrtc, opencl
 
 _CXX = (os.environ.get("CXX") or "c++").split()[0]
@@ -25,15 +26,23 @@ def _unless(present, advice):
     return None if present else advice
 
 
+def ptxas():
+    """NVIDIA's assembler, from its wheel or the PATH."""
+    files = [file for one in distributions(name="nvidia-cuda-nvcc") for file in one.files]
+    return next((str(f.locate()) for f in files if f.name == "ptxas"), shutil.which("ptxas"))
+
+
 _MISSING = {
     "aarch64": lambda: _unless(
         shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-gcc"),
         "install qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross",
     ),
+    "cblas": lambda: _unless(find_library("openblas"), "install libopenblas-dev"),
     "cuda": lambda: _absent(cuda.find),
     "cuda.h": lambda: _unless(any(distributions(name="nvidia-cuda-runtime")), "make backends"),
     "dask": lambda: _unless(find_spec("distributed"), "pip install 'op-autotune[remote]'"),
     "emulator": lambda: _unless(shutil.which(_CXX), "install g++"),
+    "hipcc": lambda: _unless(shutil.which("hipcc"), "install hipcc"),
     "nvrtc": lambda: _unless(nvrtc.version(), nvrtc.INSTALL),
     "oclgrind": lambda: (
         _absent(opencl.find) or _unless(shutil.which("oclgrind"), "install oclgrind")
@@ -45,6 +54,9 @@ _MISSING = {
     ),
     # Importing its driver would need libcuda, which a test may bring itself.
     "pycuda": lambda: _unless(find_spec("pycuda"), "pip install 'op-autotune[cuda]'"),
+    "ptxas": lambda: _unless(ptxas(), "make backends"),
+    "rocm-bindings": lambda: _unless(find_spec("hip"), "pip install 'op-autotune[rocm]'"),
+    "vulkan": lambda: _absent(lambda index: Device("vulkan", index).backend()),
 }
 
 

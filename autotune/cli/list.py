@@ -9,13 +9,14 @@ from registry.loading import find_operator, load_operators, qualified_name
 from registry.operator import Operator
 from registry.params import params_key
 from tensorc import Target
+from tensorc.gpu_kinds import GPU_KINDS
 
 from ..blame import with_place
 from ..terminal import console, print_table
 from .options import add_options, print_json, prints_to_stderr, target_of
 
 # An operator's sizes can be read from a template for any target.
-_ANY_TARGET = ("cpu", "cuda -arch=sm_90", "opencl")
+_ANY_TARGET = ("cpu", "cuda -arch=sm_90", *GPU_KINDS)
 
 
 def configure(parser: ArgumentParser) -> None:

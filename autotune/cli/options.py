@@ -24,7 +24,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "load your own operators; can be repeated",
     },
     "db": {"help": "a path or SQLAlchemy URL (default: $AUTOTUNE_DB or tuning_logs/autotune.db)"},
-    "target": {"help": "cpu (the default), cuda, opencl, 'cuda -arch=sm_90' or 'llvm -mcpu=...'"},
+    "target": {
+        "help": "cpu (the default), cuda, nvptx, rocm, opencl, vulkan, metal, "
+        "'cuda -arch=sm_90' or 'llvm -mcpu=...'"
+    },
     "threads": {"type": int, "metavar": "N", "help": "on a CPU; default: what a call would use"},
     "json": {"action": "store_true", "help": "print only JSON on standard output"},
 }

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from tensorc import ArgumentError
+from tensorc.gpu_kinds import GPU_KINDS
 
 from ..remote.addresses import Access
 from ..remote.extra import require_extra
@@ -13,7 +14,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("address", metavar="ADDRESS", help="the tracker's HOST:PORT")
     parser.add_argument("--key", required=True, help="the name that tuners ask for")
     parser.add_argument(
-        "--target", choices=("cpu", "cuda", "opencl"), default="cpu", help="default: cpu"
+        "--target", choices=("cpu", *GPU_KINDS), default="cpu", help="default: cpu"
     )
     parser.add_argument("--device", type=int, metavar="N", help="one GPU (default: each)")
     parser.add_argument(
@@ -27,7 +28,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     if args.device is not None and args.target == "cpu":
-        raise ArgumentError("--device picks a GPU, so it needs --target cuda or --target opencl")
+        raise ArgumentError("--device picks a GPU, so it needs --target cuda or another GPU")
     require_extra("distributed")
     from ..remote.device import find_devices
     from ..remote.servers import serve_workers

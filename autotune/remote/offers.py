@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorc import ArgumentError, Target
+from tensorc.gpu_kinds import GPU_KINDS
 
 from ..errors import TuningError
 from . import station
@@ -85,7 +86,7 @@ def wanted_text(target: str | Target | None) -> str | None:
     if isinstance(target, Target):
         # Its limits are those of this machine's GPU, or a guess, unless it is named.
         return target.kind if target.gpu_spec and not target.gpu_spec.name else str(target)
-    if target is not None and target not in ("cpu", "cuda", "opencl"):
+    if target is not None and target not in ("cpu", *GPU_KINDS):
         Target(target)  # refuses nonsense
     return target
 

@@ -47,9 +47,16 @@ def _problem(launch: ir.Launch, gpu: Gpu) -> str | None:
         return (
             f"each thread needs {local} bytes of local memory, and the limit is {MAX_LOCAL_BYTES}"
         )
-    if not gpu.has_float64 and any(x.dtype == "float64" for x in ir.find(launch, ir.Expr)):
-        return "the device has no float64"
+    if gpu.lacks and (lacking := gpu.lacks & _dtypes(launch)):
+        return f"this {gpu.kind} target has no {' and no '.join(sorted(lacking))}"
     return _divergence(launch.body, frozenset(launch.threads[3:]))
+
+
+def _dtypes(launch: ir.Launch) -> set[str]:
+    """Every device has conditions, so a bool counts only where it is stored or passed."""
+    computed = {value.dtype for value in ir.find(launch, ir.Expr)} - {"bool"}
+    read = {value.dtype for value in [*ir.find(launch, ir.Load), *ir.find(launch, ir.Scalar)]}
+    return computed | read | {store.buffer.dtype for store in ir.find(launch, ir.Store)}
 
 
 def _divergence(stmt: ir.Stmt, threads: frozenset[ir.Var]) -> str | None:

@@ -22,7 +22,10 @@ __all__ = [
     "describe",
     "device_for",
     "empty",
+    "metal",
     "opencl",
+    "rocm",
+    "vulkan",
 ]
 
 _CPU = Device("cpu")
@@ -41,9 +44,21 @@ def opencl(i: int = 0) -> Device:
     return Device("opencl", i)
 
 
+def rocm(i: int = 0) -> Device:
+    return Device("rocm", i)
+
+
+def vulkan(i: int = 0) -> Device:
+    return Device("vulkan", i)
+
+
+def metal(i: int = 0) -> Device:
+    return Device("metal", i)
+
+
 def device_for(target: str | Target) -> Device:
     spec = Target(target).gpu_spec
-    return Device(spec.kind, spec.index) if spec else _CPU
+    return Device(spec.traits.device, spec.index) if spec else _CPU
 
 
 def empty(

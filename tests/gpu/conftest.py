@@ -8,11 +8,11 @@ from tensorc import Target
 HARDWARE = pytest.param("cuda", marks=pytest.mark.cuda_hardware)
 
 
-def _open(name, monkeypatch):
+def _open(name, monkeypatch, kind=None):
     monkeypatch.setenv("TENSORC_EMULATE", str(int(name == "emulator")))
     monkeypatch.setenv("TENSORC_CHECK_RACES", "1")
     require(name)
-    return Target("opencl" if name == "opencl" else "cuda")
+    return Target(kind or ("cuda" if name == "emulator" else name))
 
 
 @pytest.fixture(params=["emulator", "opencl", HARDWARE])
@@ -33,3 +33,18 @@ def emulator(monkeypatch):
 @pytest.fixture
 def opencl(monkeypatch):
     return _open("opencl", monkeypatch)
+
+
+@pytest.fixture
+def vulkan(monkeypatch):
+    return _open("vulkan", monkeypatch)
+
+
+@pytest.fixture
+def hip_emulator(monkeypatch):
+    return _open("emulator", monkeypatch, "rocm")
+
+
+@pytest.fixture(params=["emulator", HARDWARE])
+def nvptx(request, monkeypatch):
+    return _open(request.param, monkeypatch, "nvptx")

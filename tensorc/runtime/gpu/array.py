@@ -13,7 +13,7 @@ from .device import Device
 from .view import make_view, stand_in
 
 DLPACK_CUDA = 2
-_DLPACK_OPENCL = 4
+_DLPACK_DEVICES = {"cuda": DLPACK_CUDA, "opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10}
 _NO_WAIT = -1  # as a DLPack stream
 _DLPACK_CODES = {name: code for code, name in TYPE_CODES.items()}
 
@@ -82,7 +82,7 @@ class DeviceArray:
         }
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return DLPACK_CUDA if self.device.kind == "cuda" else _DLPACK_OPENCL, self.device.index
+        return _DLPACK_DEVICES[self.device.kind], self.device.index
 
     def __dlpack__(
         self,

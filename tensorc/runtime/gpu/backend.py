@@ -1,4 +1,4 @@
-"""What the runtime asks of a device. CUDA, its emulator and OpenCL each answer in one file."""
+"""What the runtime asks of a device. Each kind of device answers in its own file."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ..launch_plan import POINTER, KernelLaunch
 class Memory(NamedTuple):
     """Device memory, which lives as long as `owner`."""
 
-    # On OpenCL, which has no pointers, the owner is a buffer and the address is an offset in it.
+    # Where there are no pointers, the owner is a buffer and the address is an offset in it.
     address: int
     owner: Any
 
@@ -41,6 +41,7 @@ class Backend(ABC):
     gpu: Gpu
     cache_bytes: int  # of the last level
     emulated = False
+    has_pointers = False  # Without them, a kernel sees a buffer only from its start.
 
     def __enter__(self) -> None:  # noqa: B027
         pass

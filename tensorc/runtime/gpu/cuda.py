@@ -39,6 +39,8 @@ _OR_EMULATE = "or set TENSORC_EMULATE=1 to run on the CPU"
 
 
 class CudaBackend(Backend):
+    has_pointers = True
+
     def __init__(self, driver: Any, index: int) -> None:
         self.driver = driver
         self._device = driver.Device(index)

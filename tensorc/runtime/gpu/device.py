@@ -1,12 +1,15 @@
 """Names a device, and finds its back end."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from ...errors import ArgumentError, TargetError
-from ...gpu_spec import GPU_KINDS, emulating
+from ...gpu_kinds import EMULATED
+from ...gpu_spec import emulating
 from ...target import Target
-from . import cuda, emulated, opencl
+from . import cuda, emulated, hip, opencl
 from .backend import Backend
 
 
@@ -20,8 +23,9 @@ class Device:
     context: Any = None
 
     def __post_init__(self) -> None:
-        if self.kind != "cpu" and self.kind not in GPU_KINDS:
-            raise ArgumentError(f"a device is 'cpu', 'cuda' or 'opencl', not {self.kind!r}")
+        if self.kind != "cpu" and self.kind not in _FINDERS:
+            kinds = ", ".join(map(repr, _FINDERS))
+            raise ArgumentError(f"a device is 'cpu' or one of {kinds}, not {self.kind!r}")
         if not isinstance(self.index, int) or self.index < 0:
             raise ArgumentError(f"a device's index is an integer from 0, not {self.index!r}")
 
@@ -46,12 +50,25 @@ class Device:
 
     def backend(self) -> Backend:
         """Raises TargetError, with what to install, if this GPU is absent."""
-        if self.kind == "opencl":
-            return opencl.find(self.index, self.context)
-        assert self.kind == "cuda"
-        return emulated.find(self.index) if emulating() else cuda.find(self.index)
+        if self.kind in EMULATED and emulating():
+            return emulated.find(self.index, self.kind)
+        return _FINDERS[self.kind](self)
 
     def __repr__(self) -> str:
         if self.kind == "cpu":
             return "cpu()"
         return f"{self.kind}({self.index})" + (f" in {self.context}" if self.context else "")
+
+
+def _find_webgpu(device: Device) -> Backend:
+    backend: Backend = import_module(".webgpu", __package__).find(device.kind, device.index)
+    return backend
+
+
+_FINDERS: dict[str, Callable[[Device], Backend]] = {
+    "cuda": lambda device: cuda.find(device.index),
+    "rocm": lambda device: hip.find(device.index),
+    "opencl": lambda device: opencl.find(device.index, device.context),
+    "vulkan": _find_webgpu,
+    "metal": _find_webgpu,
+}

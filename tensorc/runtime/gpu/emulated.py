@@ -1,4 +1,4 @@
-"""The CUDA device under TENSORC_EMULATE=1: host memory, and work that is done at once."""
+"""A CUDA or ROCm device under TENSORC_EMULATE=1: host memory, and work that is done at once."""
 
 import ctypes
 import weakref
@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import ArgumentError, DeviceError, TargetError
-from ...gpu import cuda_gpu
-from ...gpu_spec import EMULATED_CAPABILITY
+from ...gpu_kinds import EMULATED
 from ..arrays import Array, address
 from ..launch_plan import KernelLaunch
 from .backend import (
@@ -32,11 +31,12 @@ _ELF_MACHINE_CUDA = (190).to_bytes(2, "little")
 
 class EmulatedBackend(Backend):
     name = "emulator"
-    gpu = cuda_gpu(EMULATED_CAPABILITY)
     cache_bytes = 1 << 20
     emulated = True
+    has_pointers = True
 
-    def __init__(self) -> None:
+    def __init__(self, kind: str) -> None:
+        self.gpu = EMULATED[kind]
         self._queue = _Queue(self, LEGACY_STREAM)
         self._blocks: dict[int, int] = {}  # start: end
 
@@ -104,10 +104,10 @@ def _bind(module: Any, launch: KernelLaunch, _: Queue, grid: Grid, slots: Sequen
     return run
 
 
-_BACKEND = EmulatedBackend()
+_BACKENDS = {kind: EmulatedBackend(kind) for kind in EMULATED}
 
 
-def find(index: int) -> EmulatedBackend:
+def find(index: int, kind: str = "cuda") -> EmulatedBackend:
     if index:
-        raise TargetError(f"there is no CUDA device {index}: the emulator is the only one")
-    return _BACKEND
+        raise TargetError(f"there is no {kind} device {index}: the emulator is the only one")
+    return _BACKENDS[kind]

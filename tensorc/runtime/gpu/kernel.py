@@ -45,11 +45,11 @@ class GpuKernel(BaseKernel):
         super().__init__(artifact, source)
         spec = Target(artifact.target).gpu_spec
         assert spec and artifact.plan
-        self.default_source = "cu" if spec.kind == "cuda" else "cl"
+        self.default_source = spec.traits.source
         self._spec = spec
         self._plan = artifact.plan
-        self._device = Device(spec.kind, spec.index)
-        self._reader = ArgumentReader(artifact.signature, spec.kind)
+        self._device = Device(spec.traits.device, spec.index)
+        self._reader = ArgumentReader(artifact.signature, self._device.kind)
         self._functions: dict[Backend, list[Function]] = {}
         # Not a bound method: a cycle would keep the code on the device until a collection.
         self._geometry = lru_cache(maxsize=64)(partial(_geometry, artifact, spec.gpu.max_grid))
@@ -94,7 +94,7 @@ class GpuKernel(BaseKernel):
             device = device or default_device
             backend = device.backend()
             functions = self._functions.get(backend) or self._load(backend)
-            if stream is None and foreigners and self._spec.kind == "cuda":
+            if stream is None and foreigners and device.kind == "cuda":
                 stream = _preferred_stream(list(foreigners.values()))
             with backend:
                 queue = backend.queue(stream)

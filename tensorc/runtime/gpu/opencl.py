@@ -43,7 +43,7 @@ class OpenClBackend(Backend):
         self.gpu = replace(
             opencl_gpu(threads, device.local_mem_size),
             max_block=(x, y, z),
-            has_float64="cl_khr_fp64" in device.extensions.split(),
+            lacks=frozenset([] if "cl_khr_fp64" in device.extensions.split() else ["float64"]),
         )
         # NVIDIA's driver reports its L1 caches here, so assume a large L2 on any GPU.
         least = 64 << 20 if device.type & self.cl.device_type.GPU else 1 << 20

@@ -67,8 +67,7 @@ class Staging:
         if not isinstance(value, View) or value.strides is not None or not value.nbytes:
             return False
         address = value.memory.address
-        # An OpenCL kernel sees a buffer from its start.
-        return address % ALIGNMENT == 0 if self._queue.backend.gpu.capability else address == 0
+        return address % ALIGNMENT == 0 if self._queue.backend.has_pointers else address == 0
 
     def _copy_in(self, value: View | Array) -> Memory:
         memory = self.scratch(value.nbytes)

@@ -36,7 +36,7 @@ def toolchain_id(target: Target) -> str:
     assert target.gpu
     if target.kind == "opencl":
         return "opencl"
-    arch = f"sm_{target.gpu.capability}"
+    arch = target.gpu.arch
     if target.emulated:
         from .. import emulator
 
