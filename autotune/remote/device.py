@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import count, takewhile
 
 from tensorc import Target, TargetError
+from tensorc.gpu_kinds import GPU_KINDS
 from tensorc.runtime import devices
 from tensorc.runtime.threads import get_num_threads
 
@@ -40,10 +41,10 @@ class _Finder:
     def find(self, kind: str, index: int | None) -> list[Device]:
         if kind == "cpu":
             return [_describe(Target())]
-        if index is None:
-            others = takewhile(lambda at: devices.Device(kind, at).exist, count(1))
-            return [_describe(devices.Device(kind, at).target) for at in (0, *others)]
-        return [_describe(devices.Device(kind, index).target)]
+        device = GPU_KINDS[kind].device
+        others = takewhile(lambda at: devices.Device(device, at).exist, count(1))
+        indices = (0, *others) if index is None else (index,)
+        return [_describe(Target(f"{kind} -device={at}")) for at in indices]
 
 
 def _describe(target: Target) -> Device:

@@ -84,8 +84,12 @@ class Module:
 
     def loop_left_alone(self) -> str:
         """Metadata that keeps LLVM from unrolling or vectorizing a loop."""
+        return self.loop_hint(
+            '!{!"llvm.loop.unroll.disable"}, !{!"llvm.loop.vectorize.enable", i1 false}'
+        )
+
+    def loop_hint(self, hints: str) -> str:
         name = f"!{len(self.metadata)}"
-        hints = '!{!"llvm.loop.unroll.disable"}, !{!"llvm.loop.vectorize.enable", i1 false}'
         self.metadata.append(f"{name} = distinct !{{{name}, {hints}}}")
         return name
 

@@ -7,17 +7,17 @@ from ...target import Target, llvm, target_machine
 
 # Part of every cache key: change it when the pipeline below changes.
 PIPELINE = "O2 with loop vectorization"
-_lock = threading.Lock()
+LOCK = threading.Lock()
 
 
 def to_object(text: str, target: Target) -> bytes:
-    with _lock:
+    with LOCK:
         machine, module = _optimise(text, target)
         return bytes(machine.emit_object(module))
 
 
 def to_assembly(text: str, target: Target) -> str:
-    with _lock:
+    with LOCK:
         machine, module = _optimise(text, target)
         return str(machine.emit_assembly(module))
 

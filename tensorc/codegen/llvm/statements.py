@@ -49,6 +49,12 @@ class StatementEmitter:
             case _:
                 raise AssertionError(f"no code for {stmt}")
 
+    def loop_hint(self, loop: ir.For) -> str | None:
+        """LLVM may vectorize a plain innermost loop, but a scheduled one stays as it is written."""
+        is_plain = not self.values.vector_loop and isinstance(loop.body, ir.Store | ir.If)
+        is_plain = is_plain and not ir.contains(loop.body, ir.For, ir.Block)
+        return None if is_plain else self.code.module.loop_left_alone()
+
     def _branch(self, stmt: ir.If) -> None:
         values, code = self.values, self.code
         condition = values.value(stmt.condition)
@@ -80,10 +86,7 @@ class StatementEmitter:
         code.jump(latch)
         code.start(latch)
         code.line(f"{following.ref} = add nsw {counter}, {i64(1).ref}")
-        # LLVM may vectorize a plain innermost loop, but a scheduled one stays as it was written.
-        is_plain = not values.vector_loop and isinstance(loop.body, ir.Store | ir.If)
-        is_plain = is_plain and not ir.contains(loop.body, ir.For, ir.Block)
-        hint = "" if is_plain else f", !llvm.loop {code.module.loop_left_alone()}"
+        hint = f", !llvm.loop {name}" if (name := self.loop_hint(loop)) else ""
         again = code.binary("icmp slt", following, stop)
         code.line(f"br {again}, label %{body}, label %{after}{hint}")
         code.start(after)

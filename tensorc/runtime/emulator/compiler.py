@@ -47,8 +47,13 @@ VERSION = hashlib.sha256(
 ).hexdigest()[:16]
 
 
-def compile_for_host(source: str, plan: LaunchPlan, check_races: bool = False) -> bytes:
-    """A shared object for `HostModule`, with each kernel that `plan` launches."""
+def compile_for_host(
+    source: str, plan: LaunchPlan, check_races: bool = False, compiled: bytes | None = None
+) -> bytes:
+    """A shared object for `HostModule`, with each kernel that `plan` launches.
+
+    `compiled` is an object file that defines the kernels, if `source` only declares them.
+    """
     compiler = _find_compiler()
     text = "\n".join(
         [
@@ -61,6 +66,8 @@ def compile_for_host(source: str, plan: LaunchPlan, check_races: bool = False) -
     )
     flags = (*_KERNEL_FLAGS, *(_RACE_FLAGS if check_races else _PLAIN_FLAGS))
     objects = {"kernel.o": _compile(compiler, text, flags), "engine.o": _engine(compiler)}
+    if compiled:
+        objects["compiled.o"] = compiled
     # Linking is a step of its own so that the sanitizers' libraries stay out.
     return _run([*compiler, "-shared"], objects)
 
@@ -69,7 +76,7 @@ def _find_compiler() -> tuple[str, ...]:
     command = tuple(shlex.split(os.environ.get("CXX", ""))) or ("c++",)
     if not shutil.which(command[0]):
         raise TargetError(
-            f"emulating CUDA needs a C++ compiler, and {command[0]!r} was not found: "
+            f"emulating a GPU needs a C++ compiler, and {command[0]!r} was not found: "
             "install g++, or name another in CXX"
         )
     return command

@@ -1,0 +1,1 @@
+"""NVIDIA kernels as LLVM IR, which LLVM turns into PTX."""

@@ -1,0 +1,137 @@
+"""Emits one kernel, with the CPU's emitters and what only a GPU has."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ... import dtypes, ir
+from ...lowering.check_limits import shared_layout
+from ...runtime.launch_plan import ALIGNMENT, POINTER
+from .. import launch_planning
+from ..llvm import arithmetic, memory
+from ..llvm.builder import (
+    VOID,
+    FunctionBuilder,
+    Module,
+    Value,
+    constant,
+    i32,
+    i64,
+    memory_type,
+    register_type,
+    vector_type,
+)
+from ..llvm.statements import StatementEmitter
+from ..llvm.values import STATUS, ValueEmitter
+
+SHARED_ARRAY = f"@tc_shared = external addrspace(3) global [0 x i8], align {ALIGNMENT}"
+SHARED_START = "addrspacecast ptr addrspace(3) @tc_shared to ptr"
+BARRIER = "llvm.nvvm.barrier0"
+SHUFFLE = "llvm.nvvm.shfl.sync.idx.i32"
+# In the order of THREAD_TAGS.
+THREAD_INDICES = [f"llvm.nvvm.read.ptx.sreg.{r}.{axis}" for r in ("ctaid", "tid") for axis in "xyz"]
+_WARP = 32
+
+
+def emit_kernel(
+    module: Module,
+    symbol: str,
+    launch: ir.Launch,
+    args: Mapping[Any, tuple[int, str]],
+    errors: list[str],
+) -> None:
+    code = FunctionBuilder(module)
+    values = _Values(code, {}, errors)
+    params = [_parameter(values, thing, kind) for thing, (_, kind) in args.items()]
+    code.header = f"define ptx_kernel void @{symbol}({', '.join(params)}) convergent nounwind"
+
+    for var, length, name in zip(launch.threads, launch.lengths, THREAD_INDICES, strict=True):
+        if var in launch.body.vars:
+            index = code.call(name, [], i32(0))
+            if length.value:  # Indices have 64 bits, and with a bound LLVM can narrow some.
+                code.call("llvm.assume", [code.binary("icmp ult", index, i32(length.value))], VOID)
+            values.names[var] = code.convert("zext", index, "i64")
+    starts, _ = shared_layout(launch)
+    for buffer in dict.fromkeys(one.buffer for one in ir.find(launch, ir.Allocate)):
+        if buffer in starts:
+            module.declarations["tc_shared"] = SHARED_ARRAY
+            pointer = code.offset(code.emit(SHARED_START, "ptr"), "i8", i64(starts[buffer]))
+        else:
+            pointer = code.alloca(memory_type(buffer.dtype), max(1, buffer.size.const))
+        values.names[buffer] = pointer
+    _Statements(values, _never_parallel).emit(launch.body)
+    code.line("ret void")
+
+
+def _parameter(values: ValueEmitter, thing: Any, kind: str) -> str:
+    code = values.code
+    if kind == POINTER:
+        pointer = code.fresh("ptr")
+        values.names[STATUS if thing is launch_planning.STATUS else thing] = pointer
+        return f"ptr noalias {pointer.ref}"
+    given = value = code.fresh(memory_type(kind))
+    if kind == "bool":
+        value = code.binary("icmp ne", given, constant(0, "i8"))
+    is_index = isinstance(thing, ir.Var)
+    values.names[thing] = arithmetic.cast(code, value, kind, "int64") if is_index else value
+    return str(given)
+
+
+def _never_parallel(_: ValueEmitter, loop: ir.For) -> None:
+    raise AssertionError(f"lowering left {loop.var} parallel")
+
+
+class _Values(ValueEmitter):
+    def _value(self, expr: ir.Expr) -> Value:
+        match expr:
+            case ir.Call(name, args):  # LLVM's own math would end the process.
+                name = f"__nv_{name}" + "f" * (expr.dtype == "float32")
+                return self.value(ir.Intrinsic(name, args, expr.dtype))
+            case ir.Intrinsic(name, args, dtype):
+                result = Value("", register_type(dtype))
+                return self.code.call(name, [self.value(arg) for arg in args], result)
+            case ir.Shuffle():
+                return self._shuffle(expr)
+        return super()._value(expr)
+
+    def _shuffle(self, shuffle: ir.Shuffle) -> Value:
+        """The instruction moves 32 bits, so a wider value goes in two words."""
+        code, value = self.code, self.value(shuffle.operand)
+        lane = code.convert("trunc", self.index(shuffle.lane), "i32")
+        groups = i32((_WARP - shuffle.width) << 8 | _WARP - 1)
+
+        def moved(word: Value) -> Value:
+            return code.call(SHUFFLE, [i32(-1), word, lane, groups], word)
+
+        if dtypes.bits(shuffle.dtype) == 64:
+            words = code.emit(f"bitcast {value} to <2 x i32>", "i32", 2)
+            words = code.pack([moved(code.lane(words, at)) for at in range(2)])
+            return code.emit(f"bitcast {words} to {value.element}", value.element)
+        there, back = ("bitcast", "bitcast") if value.element == "float" else ("zext", "trunc")
+        return code.convert(back, moved(code.convert(there, value, "i32")), value.element)
+
+    def fail(self, status: Value) -> None:
+        self.code.line(f"store volatile {status}, {self.names[STATUS]}, align 4")
+
+
+class _Statements(StatementEmitter):
+    def emit(self, stmt: ir.Stmt) -> None:
+        self.values.fresh = {}
+        match stmt:
+            case ir.Barrier():
+                self.code.call(BARRIER, [], VOID)
+            case ir.Copy(to, source, count):
+                start, end = (
+                    memory.address(self.values, e.buffer, *e.indices) for e in (source, to)
+                )
+                element, align = memory_type(to.dtype), count * dtypes.itemsize(to.dtype)
+                load = f"load {vector_type(element, count)}, {start}, align {align}"
+                lanes = self.code.emit(load, element, count)
+                self.code.line(f"store {lanes}, {end}, align {align}")
+            case _:
+                super().emit(stmt)
+
+    def loop_hint(self, loop: ir.For) -> str | None:
+        """As in CUDA C, only a plain innermost loop is left to the compiler."""
+        if loop.kind is ir.LoopKind.UNROLLED:
+            return self.code.module.loop_hint('!{!"llvm.loop.unroll.full"}')
+        return self.code.module.loop_left_alone() if ir.contains(loop.body, ir.For) else None

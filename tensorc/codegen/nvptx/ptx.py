@@ -1,0 +1,57 @@
+"""Runs LLVM's NVPTX back end."""
+
+from typing import Any
+
+from ...errors import CompileError
+from ...target import llvm
+from ..llvm.compile import LOCK
+from . import libdevice
+
+_TRIPLE = "nvptx64-nvidia-cuda"
+# PTX runs on every later GPU, and kernels use nothing that these lack. LLVM may not know a newer.
+_ARCHITECTURES = (75, 80, 86, 89, 90)
+_PTX_VERSION = "+ptx78"  # the first with sm_90; drivers read it from CUDA 11.8 on
+PIPELINE = f"O3 {_PTX_VERSION}"  # Part of every cache key: change it when the passes change.
+
+
+def needs_libdevice(text: str) -> bool:
+    return "@__nv_" in text
+
+
+def to_ptx(text: str, arch: str) -> str:
+    known = max(one for one in _ARCHITECTURES if one <= int(arch.removeprefix("sm_")))
+    with LOCK:
+        target = llvm().Target.from_triple(_TRIPLE)
+        machine = target.create_target_machine(
+            f"sm_{known}", _PTX_VERSION, opt=3, codemodel="small"
+        )
+        context = llvm().create_context()
+        header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{_TRIPLE}"\n'
+        module = llvm().parse_assembly(header + text, context)
+        module.verify()
+        if needs_libdevice(text):
+            _link_libdevice(module, context)
+        _check_complete(module)
+        options = llvm().create_pipeline_tuning_options(speed_level=3)
+        options.loop_vectorization, options.slp_vectorization = False, False
+        builder = llvm().create_pass_builder(machine, options)
+        builder.getModulePassManager().run(module, builder)
+        return str(machine.emit_assembly(module))
+
+
+def _link_libdevice(module: Any, context: Any) -> None:
+    library = llvm().parse_bitcode(libdevice.bitcode(), context)
+    library.triple, library.data_layout = module.triple, module.data_layout
+    for function in library.functions:
+        if not function.is_declaration and function.linkage.name == "external":
+            function.linkage = "linkonce_odr"  # so that only what is called comes along
+    module.link_in(library)
+    for function in module.functions:
+        if function.linkage.name == "linkonce_odr":
+            function.linkage = "internal"
+
+
+def _check_complete(module: Any) -> None:
+    for function in module.functions:
+        if function.is_declaration and not function.name.startswith(("llvm.", "__nvvm_")):
+            raise CompileError(f"nvptx has no function {function.name!r}; it has libdevice's")
