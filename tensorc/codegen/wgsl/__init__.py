@@ -1,0 +1,1 @@
+"""WGSL source, which wgpu compiles for Vulkan and Metal."""

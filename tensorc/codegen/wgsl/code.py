@@ -1,0 +1,55 @@
+"""A lowered function's code for Vulkan or Metal: one WGSL module, with an entry for each kernel."""
+
+from dataclasses import replace
+
+from ... import ir
+from ...errors import ArgumentError
+from ...lowering.pipeline import prepare_for_gpu
+from ...runtime.launch_plan import POINTER, LaunchPlan
+from ...runtime.signature import Signature
+from ...target import Target
+from ..code import Code
+from ..launch_planning import Planner
+from .helpers import used_by
+from .kernels import KernelRenderer
+from .writer import Writer
+
+
+class WgslCode(Code):
+    plan: LaunchPlan
+
+    def __init__(self, function: ir.Function, signature: Signature, target: Target) -> None:
+        assert target.gpu
+        function = prepare_for_gpu(function, target.gpu)
+        planner, kernels, traps = Planner(function, signature), [], []
+        for at, launch in enumerate(planner.launches):
+            out = Writer(at, planner.errors)
+            renderer = KernelRenderer(launch, function.sizes, target.gpu, out)
+            kernels.append(renderer.render(planner.symbols[at], planner.arguments(launch)))
+            traps.append(out.has_trap)
+        self._kind = target.kind
+        self._text = "\n".join([*used_by("".join(kernels)), *kernels])
+        plan = _with_status(planner.plan(), traps, len(function.params) + len(function.sizes))
+        super().__init__(["wgsl", repr(plan), self._text], tuple(planner.errors))
+        self.plan = plan
+
+    def source(self, kind: str) -> str:
+        if kind not in ("source", "wgsl"):
+            raise ArgumentError(
+                f"this {self._kind} kernel's source is 'wgsl', as only its driver compiles it, "
+                f"not {kind!r}"
+            )
+        return self._text
+
+    def compile(self) -> bytes:
+        return self._text.encode()
+
+
+def _with_status(plan: LaunchPlan, traps: list[bool], first_temporary: int) -> LaunchPlan:
+    """Passes the status to the kernels that trap. The checks of 32-bit indices aren't in the IR."""
+    status = first_temporary + len(plan.temporaries), POINTER
+    launches = [
+        replace(launch, args=(*[arg for arg in launch.args if arg != status], *[status] * has_trap))
+        for launch, has_trap in zip(plan.launches, traps, strict=True)
+    ]
+    return replace(plan, launches=tuple(launches), has_status=any(traps))

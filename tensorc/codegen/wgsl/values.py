@@ -1,0 +1,108 @@
+"""Renders values as WGSL expressions."""
+
+from collections import Counter
+
+from ... import ir
+from ...errors import ScheduleError
+from . import operations
+from .indices import IndexRenderer
+from .memory import Memory
+from .scalars import TYPES, literal
+from .writer import Writer
+
+_LONGEST = 160  # Longer text gets a name, since WGSL limits how deeply expressions nest.
+
+
+class ValueRenderer:
+    def __init__(self, out: Writer, memory: Memory, has_int64: bool) -> None:
+        self.out, self.memory = out, memory
+        self.indices = IndexRenderer(out, self.value, has_int64)
+        # In the statement at hand: the values that are used more than once, and their temporaries.
+        self._repeated: set[ir.Node] = set()
+        self._named: dict[ir.Node, str] = {}
+
+    def start_statement(self, *roots: ir.Node) -> None:
+        nodes = {node for root in roots for node in ir.walk(root)}
+        uses = Counter(child for node in nodes for child in node.children)
+        self._repeated = {node for node, count in uses.items() if count > 1 and node.children}
+        self._named = {}
+
+    def value(self, expr: ir.Expr) -> str:
+        """Text that can be an operand as it is. It may add lines that must come before it."""
+        if expr not in self._named:
+            text = self._value(expr)
+            if expr not in self._repeated and len(text) <= _LONGEST:
+                return text
+            self._named[expr] = self.out.temporary(text)
+        return self._named[expr]
+
+    def offset(self, access: ir.Load | ir.Store) -> str:
+        (index,) = access.indices
+        text = self.indices.wrapping(index)
+        # WGSL rejects a constant that is out of bounds, even in code that never runs.
+        is_outside = not index.terms and not 0 <= index.const < (access.buffer.size.value or 2**20)
+        return self.out.temporary(text, "var") if is_outside else text
+
+    def _value(self, expr: ir.Expr) -> str:
+        match expr:
+            case ir.Load(buffer) if not isinstance(expr, ir.Address):
+                return self.memory.load(buffer, self.offset(expr))
+            case ir.Const():
+                return operations.constant(expr)
+            case ir.Scalar(name):
+                return self.out.name(expr, name)
+            case ir.FromIndex(index, dtype) if not index.terms:
+                return self.out.temporary(literal(index.const, dtype), "var")
+            case ir.FromIndex(index, "int32"):
+                return self.indices.wrapping(index)
+            case ir.FromIndex(index, dtype):
+                return self.indices.exact(index, dtype)
+            case ir.Cast(ir.FromIndex(index, "int64"), dtype) if index.terms:
+                return self.indices.exact(index, dtype)  # which often needs no int64
+            case ir.Binary(op, a, b):
+                return operations.binary(op, expr.dtype, *self._operands(a, b))
+            case ir.Compare(op, a, b):
+                return operations.compare(op, a.dtype, *self._operands(a, b))
+            case ir.Cast(operand, dtype):
+                return operations.cast(self._operands(operand)[0], operand.dtype, dtype)
+            case ir.Reinterpret(operand, dtype):
+                return operations.reinterpret(self._operands(operand)[0], operand.dtype, dtype)
+            case ir.Call(name, args):
+                return operations.call(name, expr.dtype, *map(self.value, args))
+            case ir.NonNegative(index):
+                return f"({self.indices.exact(index, self.indices.dtype(index))} >= 0)"
+            case ir.PackedDot():
+                return self.value(expr.spelled_out())
+            case ir.Not(operand):
+                return f"(!{self.value(operand)})"
+            case ir.And(parts) | ir.Or(parts):
+                joint = " & " if isinstance(expr, ir.And) else " | "
+                return f"({joint.join(map(self.value, parts))})"
+            case ir.Select():
+                return self._select(expr)
+            case ir.Trap(message, dtype):
+                self.out.lines.append(self.out.trap(message))
+                return self.out.temporary(literal(0, dtype), "var")
+        raise ScheduleError(f"vulkan and metal have no code for `{expr}`")
+
+    def _operands(self, *operands: ir.Expr) -> list[str]:
+        """Never constants alone: WGSL would evaluate them itself, and reject an overflow."""
+        texts = [self.value(operand) for operand in operands]
+        if all(isinstance(operand, ir.Const) for operand in operands):
+            texts[0] = self.out.temporary(texts[0], "var")
+        return texts
+
+    def _select(self, select: ir.Select) -> str:
+        """As statements, since WGSL's `select` evaluates both sides."""
+        out, condition = self.out, self.value(select.condition)
+        for both_use in select.shared:
+            self.value(both_use)
+        result, named = out.name(object(), "t"), self._named
+        out.lines.append(f"var {result}: {TYPES[select.dtype]};")
+        for opening, side in ((f"if {condition}", select.then), ("else", select.otherwise)):
+            self._named = dict(named)
+            with out.braces(opening):
+                text = self.value(side)
+                out.lines.append(f"{result} = {text};")
+        self._named = named
+        return result
