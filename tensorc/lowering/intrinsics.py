@@ -35,19 +35,25 @@ _TABLES = {
 
 def lower_intrinsics(function: ir.Function, target: str | Target, fast_math: bool) -> ir.Function:
     """A target with no table keeps its calls. What is already an intrinsic stays as it is."""
-    kind = (Target(target) if isinstance(target, str) else target).kind
-    for given in ir.find(function.body, ir.Intrinsic):
-        if given.is_ptx and kind != "cuda":
-            raise TargetError(
-                f"{function.name!r} uses T.ptx, which needs a cuda target, but this is {kind}"
-            )
-    if (names := _TABLES.get(kind)) is None:
+    target = Target(target) if isinstance(target, str) else target
+    _check_instructions(function, target)
+    if (names := _TABLES.get(target.kind)) is None:
         return function
 
     def rule(node: ir.Node) -> ir.Expr | None:
         return _choose(node, names, fast_math) if isinstance(node, ir.Call) else None
 
     return replace(function, body=ir.rewrite(function.body, rule, ir.Call))
+
+
+def _check_instructions(function: ir.Function, target: Target) -> None:
+    for call in ir.find(function.body, ir.Intrinsic):
+        if call.is_ptx and target.kind != "cuda":
+            raise TargetError(
+                f"{function.name!r} uses T.ptx, which needs a cuda target, not {target.kind}"
+            )
+        if ".NaN" in call.name and target.gpu and target.gpu.capability < 80:
+            raise TargetError(f"{function.name!r} uses T.ptx with nan=True, which needs sm_80")
 
 
 def _choose(call: ir.Call, names: _Names, fast_math: bool) -> ir.Expr:

@@ -8,6 +8,7 @@ from ..arith.facts import Facts
 from ..arith.simplify import simplify
 from ..gpu import Gpu
 from ..ir.verify import verify
+from ..runtime.host_calls import check_serves
 from ..target import Target
 from ..te.schedule import Schedule
 from .arguments import Arguments
@@ -47,6 +48,8 @@ def lower_schedule(
     assign_threads(program, nests)
     storage = Storage(program, nests)
     body = write_statements(program, nests, storage)
+    for call in ir.find(body, ir.HostCall):
+        check_serves(call.name, target.kind)
 
     facts, notes = program.facts, list[str]()
     body = simplify(body, facts)

@@ -14,6 +14,8 @@ from .. import dtypes
 from ..errors import ArgumentError, TargetError
 
 _BUILT_IN = "tensorc.contrib."  # these register themselves when their module is imported
+# The kinds of target that each of them serves.
+LIBRARIES = {"cblas": ("cpu",), "cublas": ("cuda", "nvptx"), "hipblas": ("rocm",)}
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _functions: dict[str, Callable[..., Any]] = {}
@@ -37,12 +39,21 @@ def register_function(name: str) -> Callable[[_Function], _Function]:
 
 
 def find_function(name: str) -> Callable[..., Any]:
-    module = name.rpartition(".")[0]
-    if name not in _functions and module.removeprefix(_BUILT_IN) in ("cblas", "cublas", "hipblas"):
-        import_module(_BUILT_IN + module.removeprefix(_BUILT_IN))
+    if name not in _functions and (library := _library_of(name)):
+        import_module(_BUILT_IN + library)
     if name not in _functions:
         raise TargetError(f"a kernel calls {name!r}, but this process has registered no such name")
     return _functions[name]
+
+
+def check_serves(name: str, kind: str) -> None:
+    """A library can't follow another kind of device's pointers."""
+    if (library := _library_of(name)) and kind not in LIBRARIES[library]:
+        raise TargetError(f"{library} needs a {LIBRARIES[library][0]} target, not {kind}")
+
+
+def _library_of(name: str) -> str | None:
+    return next((one for one in LIBRARIES if name.startswith(f"{_BUILT_IN}{one}.")), None)
 
 
 def take_failure() -> BaseException:

@@ -3,6 +3,7 @@
 from ..te.functions import *
 from ..te.prim_func import PrimFunc
 from ..te.reduction import max, min
+from . import ptx
 from .control import (
     axis,
     block,

@@ -75,6 +75,7 @@ CUDA = Dialect(
     preludes=(
         ((*_HALF_WORDS, "tc_cp_async", "tc_ldmatrix", "tc_mma"), _header("ptx.h")),
         (("__exp", "__log", "__sinf", "__cosf", "__tanhf", "__powf"), _header("fast_math.h")),
+        (("tc_twin_",), _header("ptx_twins.h")),
         (("tc_shared",), "extern __shared__ __align__(16) unsigned char tc_shared[];\n"),
         (("tc_copy",), _CUDA_COPY),
     ),

@@ -2,6 +2,7 @@
 
 from ... import dtypes, ir
 from .dialects import Dialect
+from .instructions import define_instruction
 
 # {T} is the dtype's type, and {U} the unsigned type that its arithmetic wraps in.
 _FLOAT = {
@@ -53,6 +54,10 @@ class Helpers:
         return self._define(types[dtype], f"tc_{source}_to_{dtype}", f"{types[source]} x", body)
 
     def intrinsic(self, call: ir.Intrinsic) -> str:
+        if call.is_ptx:
+            name, definition = define_instruction(call, self.dialect.helper)
+            self.definitions[name] = definition
+            return name
         return self._half_function(call) if call.dtype in dtypes.HALVES else call.name
 
     def _half_function(self, call: ir.Intrinsic) -> str:

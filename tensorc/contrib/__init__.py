@@ -1,0 +1,1 @@
+"""Vendors' libraries as stages: `cblas`, `cublas` and `hipblas`. Import each by name."""

@@ -1,0 +1,144 @@
+"""Calls cuBLAS or hipBLAS, on the stream of the kernel that asks."""
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..errors import ArgumentError, DeviceError, TargetError
+from ..runtime.gpu.array import DeviceArray
+from ..runtime.gpu.backend import LEGACY_STREAM, Backend, Queue
+from ..runtime.gpu.device import Device
+from ..runtime.host_calls import LIBRARIES
+from .emulated_blas import EmulatedBlas
+from .layout import Gemm, Matrix, column_major
+from .vendors import DATA_TYPES, PROTOTYPES, Vendor
+
+Functions = Mapping[str, Callable[..., int]]  # by their names in `PROTOTYPES`
+
+
+class GpuBlas:
+    def __init__(self, vendor: Vendor, paths: Callable[[], Iterable[str]], advice: str) -> None:
+        self._vendor, self._paths, self._advice = vendor, paths, advice
+        self._kinds = LIBRARIES[vendor.name]
+        # One for each queue: a handle has a workspace, which two streams can't use at once.
+        self._handles = weakref.WeakKeyDictionary[Queue, _Handle]()
+
+    def available(self) -> bool:
+        try:
+            self._functions(Device(self._kinds[0]).backend())
+        except TargetError:
+            return False
+        return True
+
+    def multiply(
+        self, lhs: Any, rhs: Any, out: Any, transa: bool = False, transb: bool = False
+    ) -> None:
+        name, kinds, arrays = self._vendor.name, self._kinds, (lhs, rhs, out)
+        if not all(isinstance(one, DeviceArray) and one.device.kind in kinds for one in arrays):
+            raise TargetError(f"{name} takes arrays on a {kinds[0]} device, and needs that target")
+        if not lhs.backend is rhs.backend is out.backend:
+            raise ArgumentError(f"{name} takes arrays that are all on one device")
+        gemm = column_major(name, lhs, rhs, out, transa, transb)
+        if gemm.is_empty:
+            return
+        with out.backend:
+            queue = _joined_queue(out.backend, arrays)
+            if not gemm.k:  # the operands may have no address to give
+                queue.zero(out.view.memory, out.nbytes)
+                return
+            if queue not in self._handles:
+                self._handles[queue] = _Handle(self._vendor, self._functions(out.backend), queue)
+            self._handles[queue].multiply(gemm)
+
+    def _functions(self, backend: Backend) -> Functions:
+        if backend.emulated:
+            return EmulatedBlas(self._vendor, backend).functions
+        if self._loaded is None:
+            raise TargetError(f"{self._vendor.name} wasn't found: {self._advice}")
+        return self._loaded
+
+    @cached_property
+    def _loaded(self) -> Functions | None:
+        for path in filter(None, self._paths()):
+            with suppress(OSError, AttributeError):
+                return bind(ctypes.CDLL(path), self._vendor)
+        return None
+
+
+def bind(library: Any, vendor: Vendor) -> Functions:
+    """A name with `_v2` is the current form wherever it exists. hipBLAS 2 needs it for these
+    enums, and hipBLAS 3 takes them under the plain name.
+    """
+    functions = {}
+    for name, prototype in PROTOTYPES.items():
+        if name != "SetMathMode" or vendor.math_mode is not None:
+            symbol = vendor.name + name
+            function = getattr(library, f"{symbol}_v2", None) or getattr(library, symbol)
+            function.argtypes, function.restype = prototype, ctypes.c_int
+            functions[name] = function
+    return functions
+
+
+class _Handle:
+    def __init__(self, vendor: Vendor, functions: Functions, queue: Queue) -> None:
+        self._vendor, self._functions, self._lock = vendor, functions, threading.Lock()
+        self._handle = ctypes.c_void_p()
+        self._call("Create", ctypes.addressof(self._handle))
+        destroy = weakref.finalize(self, _destroy, queue.backend, functions, self._handle.value)
+        destroy.atexit = False  # the driver may be gone by then
+        stream = 0 if queue.stream == LEGACY_STREAM else int(queue.stream)
+        self._call("SetStream", self._handle.value, stream)
+        if vendor.math_mode is not None:
+            self._call("SetMathMode", self._handle.value, vendor.math_mode)
+
+    def multiply(self, gemm: Gemm) -> None:
+        vendor, a, b = self._vendor, gemm.a, gemm.b
+        multiple = vendor.int8_multiple if gemm.sum_dtype == "int32" else 1
+        if a.leading % multiple or b.leading % multiple:
+            raise ArgumentError(
+                f"{vendor.name} needs int8 rows whose lengths are multiples of {multiple}, "
+                f"not {b.leading} and {a.leading}"
+            )
+        alpha, beta = np.ones(1, gemm.sum_dtype), np.zeros(1, gemm.sum_dtype)
+        with self._lock:
+            self._call(
+                "GemmStridedBatchedEx",
+                self._handle.value,
+                *(vendor.operations[a.is_transposed], vendor.operations[b.is_transposed]),
+                *(gemm.m, gemm.n, gemm.k),
+                *(alpha.ctypes.data, *_words(a), *_words(b), beta.ctypes.data, *_words(gemm.c)),
+                *(gemm.batch, vendor.compute_types[gemm.sum_dtype], vendor.algorithm),
+            )
+
+    def _call(self, name: str, *args: Any) -> None:
+        if status := self._functions[name](*args):
+            word = next((w for w, code in self._vendor.statuses.items() if code == status), status)
+            failure = MemoryError if word == "ALLOC_FAILED" else DeviceError
+            raise failure(f"{self._vendor.name}{name} failed with the status {word}")
+
+
+def _joined_queue(backend: Backend, arrays: tuple[DeviceArray, ...]) -> Queue:
+    """A kernel gives all three its own queue. A direct call may bring them from several."""
+    queue = arrays[-1].last_queue or backend.queue()
+    for array in arrays:
+        if array.last_queue and array.last_queue is not queue:
+            backend.order(array.last_queue.stream, queue.stream)
+        array.last_queue = queue
+    return queue
+
+
+def _words(matrix: Matrix) -> tuple[int, int, int, int]:
+    array = matrix.array
+    return array.view.memory.address, DATA_TYPES[array.dtype.name], matrix.leading, matrix.stride
+
+
+def _destroy(backend: Backend, functions: Functions, handle: int | None) -> None:
+    with suppress(DeviceError), backend:  # a fault is sticky, so the next call reports it
+        backend.sync()
+        functions["Destroy"](handle)
