@@ -10,6 +10,7 @@ from .budget import Budget
 from .summary import speed, title
 from .task import Task
 from .terminal import console
+from .tuning.history import Entry
 
 SECONDS_BETWEEN_LINES = 5.0
 
@@ -22,6 +23,9 @@ class Progress:
 
     def switch_to(self, task: Task) -> None:
         """What follows is about this workload."""
+
+    def note_trial(self, entry: Entry) -> None:
+        """A trial of the search has been stored."""
 
     def update(self, done: int, best_seconds: float | None) -> None:
         pass

@@ -18,6 +18,7 @@ from .measure.inputs import InputMaker
 from .measure.oracle import Problem
 from .measure.traits import Traits, read_traits
 from .search import Point, SearchSpace
+from .search.knowledge import Experience
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class Task:
     threads: int
     examples: Sequence[Any] = ()  # the caller's inputs, if any were given
     weight: float = 1.0  # how often it runs, beside the others that are tuned with it
+    prior: Sequence[Experience] = ()  # to learn from, besides what is stored
 
     def __str__(self) -> str:
         return f"{self.variant} {describe(self.workload.sizes)}".strip()

@@ -5,17 +5,21 @@ import importlib.machinery
 import importlib.util
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
+from types import ModuleType
 
 from .catalog import BUILTIN, BUILTIN_FOLDER, defined
 from .errors import OperatorError
 from .operator import Operator
 
 ENTRY_POINT_GROUP = "op_autotune.operators"
+
+# Each gives the modules at a file or under a folder, or None to leave it to an ordinary import.
+PATH_LOADERS: set[Callable[[Path], Sequence[ModuleType] | None]] = set()
 
 
 def load_operators(sources: Sequence[str] = ()) -> list[Operator]:
@@ -30,8 +34,8 @@ def operators_from(sources: Sequence[str]) -> list[Operator]:
     preferred: list[Operator] = []
     for source in sources:
         before = set(defined())
-        module = _load_source(source)
-        found = [op for op in defined() if op not in before or op in _operators_in(module)]
+        named = [op for module in _load_modules(source) for op in _operators_in(module)]
+        found = [op for op in defined() if op not in before or op in named]
         if not found:
             raise OperatorError(f"{source} defines no operator")
         preferred += found
@@ -58,6 +62,8 @@ def find_operator(name: str, operators: Sequence[Operator]) -> Operator:
 
 def _operators_in(module: object) -> list[Operator]:
     found = [value for value in vars(module).values() if isinstance(value, Operator)]
+    name = getattr(module, "__name__", None)  # one that was defined in a loop has no variable
+    found += [op for op in defined() if any(t.function.__module__ == name for t in op.templates)]
     return [op for op in found if op.namespace != BUILTIN or module is sys.modules.get(BUILTIN)]
 
 
@@ -77,6 +83,17 @@ def _load_entry_points() -> None:
             entry.load()
         except Exception as error:  # one broken package shouldn't stop the others
             warnings.warn(f"can't load the operators of {entry.value}: {error!r}", stacklevel=2)
+
+
+def _load_modules(source: str) -> Sequence[object]:
+    spellings = [source, f"{source}.py"]
+    if all(part.isidentifier() for part in source.split(".")):
+        spellings.append(source.replace(".", "/"))
+    path = next((Path(one).resolve() for one in spellings if Path(one).exists()), None)
+    for load in PATH_LOADERS:
+        if path and (modules := load(path)) is not None:
+            return modules
+    return [_load_source(source)]
 
 
 def _load_source(source: str) -> object:

@@ -39,6 +39,10 @@ def _run(argv: Sequence[str]) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show_warning
+            if getattr(args, "sources", None):
+                from ..compat.tvmop.packages import serve_sources
+
+                serve_sources()
             command.run(args)
     except BrokenPipeError:
         raise

@@ -19,6 +19,9 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--name", default="myops", help="the library's name (default: myops)")
     add_options(parser, "from", "db", "target", "json")
     parser.add_argument("--threads", type=int, metavar="N", help="prefer records of this count")
+    parser.add_argument(
+        "--tvmop", action="store_true", help="add the symbols and the knob file of MXNet's tvmop"
+    )
 
 
 def run(args: Namespace) -> None:
@@ -31,7 +34,9 @@ def run(args: Namespace) -> None:
         unnamed = operators_from(args.sources) or known
         operators = named or [op for op in unnamed if any(t.serves(target) for t in op.templates)]
         with step_counter("exporting") as count:
-            exported = registry.export(operators, args.output, args.name, target, args.db, count)
+            exported = registry.export(
+                operators, args.output, args.name, target, args.db, count, args.tvmop
+            )
     if args.json:
         print_json([str(path) for path in exported.files])
     else:

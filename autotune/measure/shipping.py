@@ -1,5 +1,6 @@
 """Gets a user's templates to a child as they are in this process."""
 
+import inspect
 import linecache
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -38,7 +39,7 @@ def sent_by_value(templates: Iterable[Template]) -> Iterator[None]:
 
 def source_lines(templates: Iterable[Template]) -> dict[str, list[str]]:
     """A script is read from its source, which a notebook has only in its own process."""
-    files = {template.function.__code__.co_filename for template in templates}
+    files = {inspect.unwrap(one.function).__code__.co_filename for one in templates}
     return {file: linecache.getlines(file) for file in files}
 
 

@@ -29,10 +29,20 @@ def experience(task: Task, sources: Sequence[RecordSource]) -> list[Experience]:
     found = []
     for differences, source, other in sorted(others, key=lambda one: _halvings(one[0])):
         if samples := list(_samples(task, source, other)):
-            found.append(Experience(samples, differences, 0.5 ** min(_halvings(differences), 20)))
+            found.append(_weighted(samples, differences))
             if len(found) == MAX_WORKLOADS:
                 break
     return found
+
+
+def experience_from(own: Workload, other: Workload, samples: Sequence[Sample]) -> Experience:
+    """For samples of `other` that no store has."""
+    fastest_first = sorted(samples, key=lambda sample: sample.cost)
+    return _weighted(fastest_first[:MAX_SAMPLES], _differences(own, other))
+
+
+def _weighted(samples: Sequence[Sample], differences: dict[str, float]) -> Experience:
+    return Experience(samples, differences, 0.5 ** min(_halvings(differences), 20))
 
 
 def _differences(own: Workload, other: Workload) -> dict[str, float]:

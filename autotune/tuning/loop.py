@@ -125,6 +125,7 @@ class Loop:
                 self._to_beat, self._unimproved = seconds, 0
             elif self._to_beat is not None:
                 self._unimproved += 1
+            self._progress.note_trial(entry)
             self._progress.update(len(self.history.searched), self.history.best_seconds)
 
     def _inspect(self, points: Sequence[Point]) -> list[Loops | None]:

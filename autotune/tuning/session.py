@@ -106,7 +106,7 @@ class Session:
             self._learned_at[loop] = others
             with loop.trials.stopwatch.on("model"):
                 sources = [self._bench.store, shipped_records()]
-                loop.strategy.learn_from(experience(loop.task, sources))
+                loop.strategy.learn_from([*experience(loop.task, sources), *loop.task.prior])
 
     def _searched(self, task: Task) -> Sequence[object]:
         return self.loops[task].history.searched

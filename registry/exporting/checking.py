@@ -54,7 +54,7 @@ def _runs_here(target: Target) -> bool:
 
 
 def _calls(library: Library, kernels: Kernels) -> list[Any]:
-    samples = {variant: generic_sample(variant, built) for variant, built in kernels.items()}
+    samples = {variant: generic_sample(variant, kernels[variant]) for variant in library.variants}
     calls = []
     for entry in library.typed:
         if sample := samples[entry.variant]:

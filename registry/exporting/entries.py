@@ -30,6 +30,12 @@ def entries_text(library: Library, kernels: Kernels) -> str:
         lines.append(f"static const struct tensorc_variant {tables[entry.symbol]} = {table};")
         lines.append(_typed_function(entry, tables[entry.symbol]))
     lines += [_dlpack_function(entry, tables) for entry in library.dlpack]
+    for at, alias in enumerate(library.tvmop):
+        name = tables[alias.typed.symbol]
+        if alias.pinned:
+            name, table = f"tensorc_pinned_{at}", variant_table(alias.typed, kernels[alias.symbol])
+            lines.append(f"static const struct tensorc_variant {name} = {table};")
+        lines.append(_dlpack_function(alias.as_dlpack, {alias.typed.symbol: name}))
     return "\n".join([*lines, ""])
 
 

@@ -21,6 +21,9 @@ def header_text(library: Library) -> str:
                 shapes = ", ".join(map(_describe, typed.variant.signature.params))
                 lines += [comment(shapes), f"{typed_prototype(typed)};"]
             lines.append("")
+    if library.tvmop:
+        lines.append(comment("tvmop's names"))
+        lines += [f"{dlpack_prototype(entry.as_dlpack)};" for entry in library.tvmop]
     return Template(native_file("library.h")).substitute(
         name=library.name, dlpack_types=native_file("dlpack_types.h"), entries="\n".join(lines)
     )

@@ -21,8 +21,8 @@ class BuiltKernel:
     code_hash: str
 
 
-# In the order of `choose_kernels`.
-Kernels: TypeAlias = Mapping[Variant, Sequence[BuiltKernel]]
+# A variant's are in the order of `choose_kernels`. An entry with a pinned config has its own.
+Kernels: TypeAlias = Mapping[Variant | str, Sequence[BuiltKernel]]
 
 
 def choose_kernels(variant: Variant, threads: int, sources: list[Source]) -> list[Choice]:

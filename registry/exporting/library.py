@@ -10,6 +10,7 @@ from tensorc.runtime.size_steps import Broadcast, Solve, plan_steps
 from ..errors import OperatorError
 from ..operator import Operator
 from ..params import Params, describe, params_key
+from ..selection import Choice
 from ..variant import Variant
 from .c_text import RESERVED
 from .symbols import check_library_name, symbol
@@ -38,6 +39,19 @@ class DLPackEntry:
 
 
 @dataclass(frozen=True)
+class TvmopEntry:
+    """A DLPack entry for one variant, under tvmop's name."""
+
+    symbol: str
+    typed: TypedEntry
+    pinned: Choice | None = None  # the one config that it runs, in place of the tuned ones
+
+    @property
+    def as_dlpack(self) -> DLPackEntry:
+        return DLPackEntry(self.symbol, [self.typed])
+
+
+@dataclass(frozen=True)
 class OperatorEntries:
     operator: Operator
     typed: Sequence[TypedEntry]
@@ -49,6 +63,7 @@ class Library:
     name: str
     target: Target
     operators: Sequence[OperatorEntries]
+    tvmop: Sequence[TvmopEntry] = ()
 
     @property
     def file_name(self) -> str:
@@ -69,6 +84,7 @@ class Library:
     @property
     def symbols(self) -> list[str]:
         entries = [entry.symbol for entry in self.typed] + [entry.symbol for entry in self.dlpack]
+        entries += [entry.symbol for entry in self.tvmop]
         return [*entries, f"{self.name}_last_error", f"{self.name}_set_num_threads"]
 
 

@@ -8,14 +8,14 @@ from typing import Any
 from .cpu_features import required_features
 from .header import dlpack_prototype, typed_prototype
 from .kernels import BuiltKernel, Kernels
-from .library import DLPackEntry, Library, TypedEntry
+from .library import DLPackEntry, Library, TvmopEntry, TypedEntry
 
 FORMAT = 1
 
 
 def manifest_text(library: Library, kernels: Kernels) -> str:
     target = library.target
-    manifest = {
+    manifest: dict[str, Any] = {
         "format": FORMAT,
         "name": library.name,
         "library": library.file_name,
@@ -38,6 +38,8 @@ def manifest_text(library: Library, kernels: Kernels) -> str:
             for entries in library.operators
         ],
     }
+    if library.tvmop:
+        manifest["tvmop"] = [_tvmop(entry) for entry in library.tvmop]
     return json.dumps(_finite(manifest), indent=1) + "\n"
 
 
@@ -47,6 +49,15 @@ def _dlpack(entry: DLPackEntry) -> dict[str, Any]:
         "signature": dlpack_prototype(entry),
         "attrs": entry.choices[0].attrs,
         "variants": [choice.symbol for choice in entry.choices],
+    }
+
+
+def _tvmop(entry: TvmopEntry) -> dict[str, Any]:
+    return {
+        "symbol": entry.symbol,
+        "signature": dlpack_prototype(entry.as_dlpack),
+        "variant": entry.typed.symbol,
+        "config": entry.pinned and entry.pinned.candidate.values,
     }
 
 

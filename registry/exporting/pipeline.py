@@ -23,11 +23,12 @@ from .library import Library, plan_library
 from .linking import find_compiler, link
 from .loader_text import loader_text
 from .manifest import manifest_text
+from .tvmop import KNOB_FILE, knob_file_text, with_tvmop_entries
 
 
 @dataclass(frozen=True)
 class Exported:
-    files: list[Path]  # the library, the header, the manifest and the loader
+    files: list[Path]  # the library, the header, the manifest, the loader and any knob file
     variants: int
     tuned_shapes: int
 
@@ -39,19 +40,23 @@ def export(
     target: str | Target = "cpu",
     db: str | os.PathLike[str] | None = None,
     progress: Callable[[int, int], object] | None = None,
+    tvmop: bool = False,
 ) -> Exported:
     """Write `libNAME.so`, `NAME.h`, `NAME.json` and `NAME.py` into `directory`.
 
     Configs come from `db`, or else from where calls take them. `progress(done, total)` counts one
-    step for each kernel, and a last one for linking and checking.
+    step for each kernel, and a last one for linking and checking. `tvmop` adds the symbols that
+    MXNet's tvmop would have, and its `tvmop.conf`.
     """
     target = Target(target)
     if target.gpu:
         raise TargetError(f"exporting for {target.kind} isn't supported; a library is for a CPU")
     library = plan_library(_distinct(operators), name, target)
+    library = with_tvmop_entries(library) if tvmop else library
     compiler = find_compiler(library.target)
     choices = _choose(library, db)
     tuned_shapes = sum(len(chosen) - 1 for chosen in choices.values())
+    choices |= {entry.symbol: [entry.pinned] for entry in library.tvmop if entry.pinned}
     done, total = 0, len(choices) + tuned_shapes + 1
     report = progress or (lambda done, total: None)
 
@@ -61,10 +66,10 @@ def export(
         # Beside the destination, so that moving a file into place is one rename.
         with tempfile.TemporaryDirectory(prefix=".export-", dir=destination) as temporary:
             report(done, total)
-            kernels: dict[Variant, list[BuiltKernel]] = {variant: [] for variant in choices}
-            for variant, chosen in choices.items():
+            kernels: dict[Variant | str, list[BuiltKernel]] = {owner: [] for owner in choices}
+            for owner, chosen in choices.items():
                 for choice in chosen:
-                    kernels[variant].append(build_kernel(choice))
+                    kernels[owner].append(build_kernel(choice))
                     report(done := done + 1, total)
             written = _write(library, kernels, compiler, Path(temporary).absolute())
             files = _move(written, destination)
@@ -81,7 +86,9 @@ def _distinct(operators: Operator | Iterable[Operator]) -> list[Operator]:
     return list(dict.fromkeys(listed))
 
 
-def _choose(library: Library, db: str | os.PathLike[str] | None) -> dict[Variant, list[Choice]]:
+def _choose(
+    library: Library, db: str | os.PathLike[str] | None
+) -> dict[Variant | str, list[Choice]]:
     sources = sources_from(databases.stores() if db is None else [Store(db)])
     threads = get_num_threads()
     return {variant: choose_kernels(variant, threads, sources) for variant in library.variants}
@@ -93,6 +100,8 @@ def _write(library: Library, kernels: Kernels, compiler: list[str], folder: Path
         folder / f"{library.name}.json": manifest_text(library, kernels),
         folder / f"{library.name}.py": loader_text(library),
     }
+    if library.tvmop:
+        texts[folder / KNOB_FILE] = knob_file_text(library)
     for path, text in texts.items():
         path.write_text(text, encoding="utf-8")
     link(library, kernels, compiler, folder)

@@ -43,7 +43,7 @@ class SplitKnob(Knob):
         if policy == "factors" and extent.symbolic and not no_tail:
             policy = "verbose"  # symbolic code has to handle tails whatever the factor
         self.extent = extent
-        self._policy = policy
+        self.policy = policy
         self._max_factor = max_factor or math.inf
         self._no_tail = policy == "factors" if no_tail is None else no_tail
         self._keep = keep
@@ -107,7 +107,7 @@ class SplitKnob(Knob):
 
     def _generate(self, length: int) -> list[Sizes]:
         """In AutoTVM's order: sizes ascend, and the innermost varies slowest."""
-        factors = [f for f in _factors(length, self._policy) if f <= self._max_factor]
+        factors = [f for f in _factors(length, self.policy) if f <= self._max_factor]
 
         def grow(inner: Sizes, product: int) -> Iterator[Sizes]:
             if len(inner) == self.num_outputs - 1:
@@ -121,7 +121,7 @@ class SplitKnob(Knob):
 
     def _generates(self, inner: Sizes) -> bool:
         length = self.extent.length or NOMINAL_LENGTH
-        factors = _factors(length, self._policy)
+        factors = _factors(length, self.policy)
         return (
             len(inner) == self.num_outputs - 1
             and all(size in factors and size <= self._max_factor for size in inner)

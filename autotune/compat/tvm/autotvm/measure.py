@@ -1,0 +1,90 @@
+"""Where to measure, and what a measurement gives."""
+
+from contextlib import AbstractContextManager
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from autotune.compat.missing import missing_names
+from autotune.remote.addresses import DEFAULT_PORT, LOOPBACK
+from autotune.tuning.site import Site, open_site
+from tensorc import ArgumentError, Target
+
+__getattr__ = missing_names(__name__)
+
+
+class MeasureInput(NamedTuple):
+    target: Any
+    task: Any
+    config: Any
+
+
+class MeasureResult(NamedTuple):
+    costs: tuple[Any, ...]  # seconds, or else the error
+    error_no: int
+    all_cost: float
+    timestamp: float
+
+    @property
+    def mean_cost(self) -> float:
+        return float(sum(self.costs) / len(self.costs))
+
+
+class WinningResult(MeasureResult):
+    """That of a final round's winner. Its rivals' times are from other moments."""
+
+
+class MeasureErrorNo(IntEnum):
+    NO_ERROR = 0
+    INSTANTIATION_ERROR = 1
+    COMPILE_HOST = 2
+    COMPILE_DEVICE = 3
+    RUNTIME_DEVICE = 4
+    WRONG_ANSWER = 5
+    BUILD_TIMEOUT = 6
+    RUN_TIMEOUT = 7
+    UNKNOWN_ERROR = 8
+
+
+class LocalBuilder:
+    """The tuner sets its own time limits and number of processes."""
+
+    def __init__(self, timeout: float = 10, n_parallel: int | None = None, *_: Any, **__: Any):
+        self.timeout, self.n_parallel = timeout, n_parallel
+
+
+class LocalRunner:
+    """The tuner decides how often to run a kernel, and always checks its answer."""
+
+    def __init__(self, timeout: float = 10, number: int = 4, repeat: int = 3, *_: Any, **__: Any):
+        self.timeout, self.number, self.repeat = timeout, number, repeat
+
+    def open_site(self, target: Target) -> AbstractContextManager[Site]:
+        return open_site(target, None, None, None, None, insecure=False)
+
+
+class RPCRunner(LocalRunner):
+    """Measures on the workers that `autotune tracker` has under `key`."""
+
+    def __init__(
+        self, key: str, host: str = LOOPBACK, port: int = DEFAULT_PORT, *_: Any, **__: Any
+    ) -> None:
+        super().__init__()
+        self.key, self.host, self.port = key, host, port
+
+    def open_site(self, target: Target) -> AbstractContextManager[Site]:
+        host = LOOPBACK if self.host == "0.0.0.0" else self.host  # scripts mean this machine by it
+        address = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
+        # A worker knows its own device better than a script's target does.
+        return open_site(target.kind, None, address, self.key, None, insecure=False)
+
+
+def measure_option(builder: Any = "local", runner: Any = "local") -> dict[str, Any]:
+    builder = LocalBuilder() if builder == "local" else builder
+    runner = LocalRunner() if runner == "local" else runner
+    if not isinstance(builder, LocalBuilder):
+        raise ArgumentError(f"the builder must be 'local' or a LocalBuilder, not {builder!r}")
+    if not isinstance(runner, LocalRunner):
+        raise ArgumentError(
+            f"the runner must be 'local', a LocalRunner or an RPCRunner, not {runner!r}"
+        )
+    return {"builder": builder, "runner": runner}
