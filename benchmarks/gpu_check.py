@@ -15,6 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 WHEELS = ROOT / ".whl"
+TESTS = ("tests/gpu", "tests/contrib")
 
 # Every step is stopped at its limit, so the whole takes less than 8 minutes.
 TOTAL_SECONDS = 460.0
@@ -69,7 +70,7 @@ def check(arguments: Sequence[str], site: Path) -> bool:
     if not run(["-c", PROBE], env, SETUP_SECONDS):
         return False
 
-    tests = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/gpu", "-m", "cuda_hardware"]
+    tests = ["-m", "pytest", "-q", "-p", "no:cacheprovider", *TESTS, "-m", "cuda_hardware"]
     passed = run(tests, env | {"TENSORC_REQUIRE_GPU": "1"}, TEST_SECONDS)
     left = deadline - time.monotonic()
     benchmark = ["benchmarks/gpu_gemm.py", "--seconds", str(left - SPARE_SECONDS), *arguments]

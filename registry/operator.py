@@ -12,6 +12,7 @@ import numpy as np
 
 import tensorc
 from tensorc import ArgumentError, Target, TargetError, dtypes
+from tensorc.gpu_kinds import GPU_KINDS
 from tensorc.runtime import devices, threads
 from tensorc.runtime.arrays import is_array
 from tensorc.runtime.base_kernel import BaseKernel
@@ -132,9 +133,14 @@ class Operator:
         self._known.setdefault(setting, KnownCalls()).add(call)
 
     def _target_of(self, inputs: Sequence[Any], out: Any) -> Target:
-        target = device_of(self.name, inputs, out).target
+        device = device_of(self.name, inputs, out)
+        # A device's own back end comes first, then others whose code it runs, as CUDA runs nvptx.
+        for kind, traits in GPU_KINDS.items():
+            if traits.device == device.kind and any(one.is_for(kind) for one in self.templates):
+                return Target(f"{kind} -device={device.index}")
+        target = device.target
         if not (target.gpu or any(template.is_for("cpu") for template in self.templates)):
-            kind = self.templates[0].target.replace("gpu", "cuda")
+            kind = GPU_KINDS[self.templates[0].target.replace("gpu", "cuda")].device
             raise TargetError(
                 f"{self.name} has no template for cpu, only for {self._targets}; "
                 f"move its arrays there with tensorc.array(data, tensorc.{kind}())"

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from .dialects import CUDA
 
-# The emulator has its own, as not every host compiler knows _Float16.
+_HALF_WORDS = ("tc_half_to_float", "tc_float_to_half")
+# In place of ptx.h. The emulator has its own, as not every host compiler knows _Float16.
 _HALVES = """\
 #ifndef TENSORC_EMULATED
 static __device__ __forceinline__ float tc_half_to_float(unsigned short bits) {
@@ -20,7 +21,7 @@ HIP = replace(
     CUDA,
     shuffle="",  # A wavefront's width differs between GPUs, so lowering asks for none.
     preludes=(
-        (("tc_half_to_float", "tc_float_to_half"), _HALVES),
-        *[(words, text) for words, text in CUDA.preludes if "asm" not in text],
+        (_HALF_WORDS, _HALVES),
+        *[(words, text) for words, text in CUDA.preludes if _HALF_WORDS[0] not in words],
     ),
 )

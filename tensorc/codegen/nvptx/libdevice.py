@@ -9,6 +9,7 @@ from pathlib import Path
 from ...errors import TargetError
 
 _FILE = "libdevice.10.bc"
+_WHEELS = ("nvidia-nvvm", "triton")  # The second comes with PyTorch.
 
 
 def bitcode() -> bytes:
@@ -19,15 +20,15 @@ def bitcode() -> bytes:
     return found
 
 
-@cache
 def version() -> str:
     return hashlib.sha256(_read()).hexdigest()
 
 
 @cache
 def _read() -> bytes:
-    """From NVIDIA's wheel, or else a CUDA toolkit. Empty if there is neither."""
-    files = [file for wheel in distributions(name="nvidia-nvvm") for file in wheel.files or ()]
+    """From a wheel, or else a CUDA toolkit. Empty if there is neither."""
+    wheels = [wheel for name in _WHEELS for wheel in distributions(name=name)]
+    files = [file for wheel in wheels for file in wheel.files or ()]
     paths = [Path(str(file.locate())) for file in files if file.name == _FILE]
     toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
     paths += [Path(toolkit, "nvvm", "libdevice", _FILE) for toolkit in toolkits if toolkit]

@@ -36,7 +36,7 @@ class EmulatedBackend(Backend):
     has_pointers = True
 
     def __init__(self, kind: str) -> None:
-        self.gpu = EMULATED[kind]
+        self._kind, self.gpu = kind, EMULATED[kind]
         self._queue = _Queue(self, LEGACY_STREAM)
         self._blocks: dict[int, int] = {}  # start: end
 
@@ -69,7 +69,10 @@ class EmulatedBackend(Backend):
         return [partial(_bind, module, launch) for launch in launches]
 
     def queue(self, stream: Any = None) -> Queue:
-        stream_handle(stream)  # A mistake here would also be one on a GPU.
+        # A mistake here would also be one on a GPU.
+        if stream is not None and self._kind == "rocm":
+            raise ArgumentError("a kernel on rocm takes no stream")
+        stream_handle(stream)
         return self._queue
 
     def sync(self) -> None:

@@ -49,7 +49,7 @@ class HipBackend(Backend):
         """Its result, if it has one besides the status."""
         status, *results = getattr(self.api, function)(*args)
         if status == self.api.hipError_t.hipErrorOutOfMemory:
-            raise MemoryError(f"{self.name} has no room for {function}{args}"[:200])
+            raise MemoryError(f"{self.name} ran out of memory in {function}")
         if status != self.api.hipError_t.hipSuccess:
             raise DeviceError(f"{self.name}: {function} failed with {status.name}")
         return results[0] if results else None
