@@ -36,7 +36,7 @@ def multiply(lhs: Any, rhs: Any, out: Any, transa: bool = False, transb: bool = 
 
     # A BLAS has only these two types. Sums of int8 products are exact in float64.
     wide = "float32" if gemm.sum_dtype == "float32" else "float64"
-    a, b = (one._replace(array=np.require(one.array, wide, "CA")) for one in (gemm.a, gemm.b))
+    a, b = (x._replace(array=np.require(x.array, wide, ["C", "A"])) for x in (gemm.a, gemm.b))
     c = gemm.c if out.dtype == wide else gemm.c._replace(array=np.empty(out.shape, wide))
     head = COLUMN_MAJOR, OPERATIONS[a.is_transposed], OPERATIONS[b.is_transposed]
     for at in range(gemm.batch):

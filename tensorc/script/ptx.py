@@ -87,12 +87,12 @@ def _pair(words: Sequence[str], operands: Sequence[Any]) -> Expr:
     if any(one.dtype in dtypes.FLOATS or dtypes.bits(one.dtype) != 64 for one in packed):
         raise DefinitionError(f"T.ptx.{words[0]}_f32x2 takes pairs that are packed as uint64")
 
-    def half(shift: int) -> Expr:
+    def half(shift: int) -> Any:
         parts = [reinterpret("float32", (one >> shift).astype("uint32")) for one in packed]
-        bits: Expr = reinterpret("uint32", _instruction(words, "f32", parts)).astype("uint64")
-        return bits << shift
+        return reinterpret("uint32", _instruction(words, "f32", parts)).astype("uint64") << shift
 
-    return half(0) | half(32)
+    pair: Expr = half(0) | half(32)
+    return pair
 
 
 def _value(operand: Any, dtype: str) -> ir.Expr:

@@ -95,9 +95,9 @@ def test_calls_survive_the_c_interface_of_each_generation(device, monkeypatch, s
     emulated = EmulatedBlas(HIPBLAS, device.backend()).functions
     symbols = {f"hipblas{name}": native(name, function) for name, function in emulated.items()}
     gemm = "hipblasGemmStridedBatchedEx"
-    symbols |= {gemm: native(gemm.removeprefix("hipblas"), lambda *_: 10)} | {
-        gemm + suffix: symbols[gemm]
-    }
+    if suffix:  # there, the plain name takes the old enums
+        symbols[gemm + suffix] = symbols[gemm]
+        symbols[gemm] = native("GemmStridedBatchedEx", lambda *_: HIPBLAS.statuses["INVALID_ENUM"])
     functions = gpu_blas.bind(SimpleNamespace(**symbols), HIPBLAS)
     blas = gpu_blas.GpuBlas(HIPBLAS, list, "")
     monkeypatch.setattr(blas, "_functions", lambda _: functions)

@@ -115,3 +115,8 @@ def test_an_operator_asks_for_fast_math(cuda):
     assert "__expf(" in quick_exp.kernel(x).get_source()
     with pytest.raises(OperatorError, match="fast_math must be True or False"):
         defop(name="unclear", options={"fast_math": "no"})
+
+
+@pytest.mark.parametrize(("dtype", "fast_math"), [("bfloat16", False), ("float32", True)])
+def test_hip_has_them_too(hip_emulator, dtype, fast_math):
+    test_results_are_within_the_dtypes_rounding(hip_emulator, dtype, fast_math)
