@@ -6,6 +6,11 @@ fn tc_from_bits_$D(bits: $U) -> $T {
   return bitcast<$T>(bits);
 }
 
+// x, though the driver can't know that, since `zero` comes from the block's index.
+fn tc_hide_$D(x: $T, zero: u32) -> $T {
+  return bitcast<$T>(bitcast<$U>(x) | $U(zero));
+}
+
 fn tc_infinity_$D() -> $T {
   return tc_from_bits_$D($INFINITY);
 }
@@ -66,20 +71,23 @@ fn tc_sqrt_$D(x: $T) -> $T {
   return select(sqrt(x), tc_nan_$D(), x < $T(0));
 }
 
+// A driver may lose the sign of a zero that it rounds to.
 fn tc_floor_$D(x: $T) -> $T {
-  return floor(x);
+  return tc_copysign_$D(floor(x), x);
 }
 
 fn tc_ceil_$D(x: $T) -> $T {
-  return ceil(x);
+  return tc_copysign_$D(ceil(x), x);
 }
 
 fn tc_trunc_$D(x: $T) -> $T {
-  return trunc(x);
+  return tc_copysign_$D(trunc(x), x);
 }
 
+// WGSL's round should do this, but lavapipe's gets the ties of float64 wrong.
 fn tc_rint_$D(x: $T) -> $T {
-  return round(x);
+  let is_tie = tc_equal_$D(abs(x - trunc(x)), $T(0.5));
+  return select(tc_round_$D(x), $T(2) * tc_round_$D(x * $T(0.5)), is_tie);
 }
 
 fn tc_round_$D(x: $T) -> $T {

@@ -75,7 +75,11 @@ class KernelRenderer:
             length = min(self.indices.ranges.of(launch.lengths[at])[1], limits[at], 2**31)
             name, _ = self.indices.declare(var, 0, length - 1)
             if var in launch.body.vars:
-                self.out.lines.append(f"let {name} = i32({_INDICES[at]});")
+                text = f"i32({_INDICES[at]})"
+                if at == 3:
+                    # lavapipe's spare vector lanes count on past the end, and they run loops too.
+                    text = f"min({text}, {int(length) - 1})"
+                self.out.lines.append(f"let {name} = {text};")
 
     def _check_shared_memory(self) -> None:
         if (needed := self.memory.shared_bytes()) > self.gpu.max_shared_bytes:

@@ -19,6 +19,11 @@ def constant(const: ir.Const) -> str:
     return literal(value, dtype)
 
 
+def hide(text: str, dtype: str, axis: str) -> str:
+    """Values that are hidden behind different axes don't even look equal."""
+    return f"tc_hide_{dtype}({text}, tc_block.{axis} >> 31u)"
+
+
 def binary(op: str, dtype: str, a: str, b: str) -> str:
     if dtype == "bool":
         return f"({binary(op, 'uint32', f'u32({a})', f'u32({b})')} != 0u)"
@@ -44,8 +49,10 @@ def cast(text: str, source: str, dtype: str) -> str:
         return compare("!=", source, text, literal(0, source))
     if "float16" in (source, dtype) or (source in dtypes.FLOATS and dtype in dtypes.INTEGERS):
         return f"tc_{source}_to_{dtype}({text})"
-    if source in dtypes.SIGNED and dtype == "uint64":
-        text = f"i64({text})"  # the sign extends first
+    if dtype in ("int64", "uint64") and TYPES[source] in ("i32", "u32"):
+        # wgpu would extend it by the result's signedness, not its own.
+        wide = f"{TYPES[source][0]}64"
+        text = text if wide == TYPES[dtype] else f"{wide}({text})"
     return wrapped(f"{TYPES[dtype]}({text})", dtype)
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from ... import ir
+from ... import dtypes, ir
 from ...errors import ScheduleError
 from . import operations
 from .indices import IndexRenderer
@@ -59,6 +59,8 @@ class ValueRenderer:
                 return self.indices.exact(index, dtype)
             case ir.Cast(ir.FromIndex(index, "int64"), dtype) if index.terms:
                 return self.indices.exact(index, dtype)  # which often needs no int64
+            case ir.Binary("+" | "-" | "*" | "/") if expr.dtype in dtypes.FLOATS:
+                return self._float_arithmetic(expr)
             case ir.Binary(op, a, b):
                 return operations.binary(op, expr.dtype, *self._operands(a, b))
             case ir.Compare(op, a, b):
@@ -91,6 +93,19 @@ class ValueRenderer:
         if all(isinstance(operand, ir.Const) for operand in operands):
             texts[0] = self.out.temporary(texts[0], "var")
         return texts
+
+    def _float_arithmetic(self, expr: ir.Binary) -> str:
+        """Hides the values that invite a driver's algebra.
+
+        Mesa makes 0 of `x * 0` and `x - x`, `x` of `x + c - c`, and anything at all of `x / 0`.
+        """
+        a, b = self.value(expr.a), self.value(expr.b)
+        if isinstance(expr.a, ir.Const) or expr.op == "-":
+            a = operations.hide(a, expr.dtype, "x")
+        if isinstance(expr.b, ir.Const) or expr.op in ("-", "/"):
+            b = operations.hide(b, expr.dtype, "y")
+        text = operations.binary(expr.op, expr.dtype, a, b)
+        return operations.hide(text, expr.dtype, "z") if expr.op == "-" else text
 
     def _select(self, select: ir.Select) -> str:
         """As statements, since WGSL's `select` evaluates both sides."""
