@@ -13,7 +13,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def run(script, folder):
-    done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
+    is_for_tvm = re.search(r"^(import|from) tvm", (folder / script).read_text(), re.MULTILINE)
+    command = [sys.executable, *(["-m", "autotune", "run"] if is_for_tvm else []), script]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 

@@ -13,7 +13,8 @@ from tensorc import ArgumentError
 from .measure import MeasureInput, MeasureResult
 from .record import Log, check_protocol, write_pairs
 
-Inputs, Results = Sequence[MeasureInput], Sequence[MeasureResult]
+Inputs = Sequence[MeasureInput]
+Results = Sequence[MeasureResult]
 Callback = Callable[[Any, Inputs, Results], object]
 
 __getattr__ = missing_names(__name__)

@@ -11,7 +11,7 @@ from autotune.sharing import autotvm_log
 from registry.store import RecordError
 
 from .measure import MeasureInput, MeasureResult, WinningResult
-from .targets import from_log
+from .targets import LoggedTarget, log_text
 from .task.space import ConfigEntity
 from .task.task import Task
 
@@ -28,7 +28,7 @@ def encode(inp: MeasureInput, result: MeasureResult, protocol: str = "json") -> 
     check_protocol(protocol)
     config = inp.config.to_json_dict()
     entry = autotvm_log.Entry(
-        target=str(inp.target),
+        target=log_text(inp.target),
         task=inp.task.name,
         args=list(inp.task.args),
         kwargs=inp.task.kwargs,
@@ -48,7 +48,7 @@ def encode(inp: MeasureInput, result: MeasureResult, protocol: str = "json") -> 
 def decode(row: str, protocol: str = "json") -> Pair:
     check_protocol(protocol)
     entry = autotvm_log.decode(row)
-    task = Task(entry.task, entry.args, from_log(entry.target))
+    task = Task(entry.task, entry.args, LoggedTarget(entry.target))
     task.kwargs = entry.kwargs
     config = ConfigEntity.from_json_dict(
         {"index": entry.index, "code_hash": entry.code_hash, "entity": entry.entities}

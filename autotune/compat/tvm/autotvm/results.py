@@ -40,7 +40,7 @@ def settled_pairs(
         return [pair_of(task, workload, entry.trial) for entry in entries]
     finalists = {one.trial.code_hash: one.trial for one in history.last_round}
     finalists.pop(None, None)
-    first = next((e for e in entries if e.trial.code_hash == winner.trial.code_hash), None)
+    first = next((e for e in entries if e.trial.config == winner.trial.config), None)
     pairs = []
     for entry in entries if first else [*entries, winner]:
         given, _ = pair_of(task, workload, entry.trial)

@@ -18,13 +18,12 @@ from autotune.tuning.run import Settings, run_tuning
 from autotune.tuning.site import Site
 from registry import databases
 from registry.store import Store
-from tensorc import Target
 
+from ..target import Target
 from .callback import Callback, LogToFile, flops_of, si_unit
 from .measure import WinningResult
 from .record import Pair, read_pairs
 from .results import pair_of, settled_pairs
-from .targets import as_ours
 from .task.space import ConfigEntity
 from .task.task import Task
 
@@ -78,8 +77,9 @@ class Tuner:
         _tell(logs, self, [])  # a log that can't be written fails now, and not at the end
         entries: list[Entry] = []
         history = None
-        with measure_option["runner"].open_site(as_ours(self.task.target)) as site:
-            task = self.task.as_ours(site.target or Target(), site.threads)
+        target = Target(self.task.target).native
+        with measure_option["runner"].open_site(target) as site:
+            task = self.task.as_ours(site.target or target, site.threads)
             task = replace(task, prior=self._prior(task))
 
             def report(entry: Entry) -> None:

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
+import tensorc
 from autotune import task as ours
 from registry.catalog import home_of
 from registry.params import Params
 from registry.template import Template
 from registry.variant import Variant
-from tensorc import Target
 
-from ..targets import as_facade, as_ours
+from ...target import Target
 from .arguments import Workload, args_to_workload, deserialize_args, serialize_args
 from .dispatcher import ApplyConfig, registrys_config
 from .space import ConfigSpace, InstantiationError
@@ -22,7 +22,7 @@ from .templates import Function, find_template, standing_for
 class Task:
     """A template's name and arguments. One that was read from a log may have no template."""
 
-    def __init__(self, name: str, args: Iterable[Any], target: Any = None) -> None:
+    def __init__(self, name: str, args: Iterable[Any], target: Any = "llvm") -> None:
         self.name, self.args, self.target = name, serialize_args(args), target
         self.kwargs: dict[str, Any] = {}
         self.target_host = None
@@ -42,7 +42,7 @@ class Task:
 
     @cached_property
     def flop(self) -> float:
-        return self.config_space.flop or self.as_ours(as_ours(self.target), 1).flops
+        return self.config_space.flop or self.as_ours(Target(self.target).native, 1).flops
 
     def instantiate(self, config: ConfigSpace) -> Any:
         """`(schedule, [tensors])` under this config."""
@@ -52,10 +52,10 @@ class Task:
         return result
 
     def _run(self, config: ConfigSpace) -> Any:
-        with ApplyConfig(config), as_facade(self.target):
+        with ApplyConfig(config), Target(self.target):
             return self.func(*deserialize_args(self.args))
 
-    def as_ours(self, target: Target, threads: int) -> ours.Task:
+    def as_ours(self, target: tensorc.Target, threads: int) -> ours.Task:
         """An operator of one variant, whose axes are the arguments."""
         params = self.params_of(self.args)
         template = Template(
@@ -96,7 +96,7 @@ def create(
     """`task_name` may be the template itself."""
     if not isinstance(task_name, str):
         task_name = str(getattr(task_name, "task_name", task_name.__name__))
-    task = Task(task_name, args, as_facade(target))
+    task = Task(task_name, args, Target(target))
     task.config_space  # noqa: B018  # a template's mistakes show here, and not in a child
     return task
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from registry.errors import OperatorError
 
-from ..targets import current_target
+from ...target import Target
 from .arguments import args_to_workload
 from .dispatcher import ApplyConfig, DispatchContext
 
@@ -32,7 +32,8 @@ def template(task_name: str | Function, func: Function | None = None) -> Any:
             if bound.kwargs:  # they would be no part of the workload
                 raise OperatorError(f"{name}: give {', '.join(bound.kwargs)} by position")
             args = bound.args
-            config = DispatchContext.current.query(current_target(), args_to_workload(args, name))
+            target = Target.current() or Target("llvm")
+            config = DispatchContext.current.query(target, args_to_workload(args, name))
             with ApplyConfig(config):
                 return function(*args)
 
