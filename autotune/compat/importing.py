@@ -5,14 +5,13 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
-from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from .missing import CompatError, refuse_import
+from .missing import CompatError, MissingModule, is_refused, not_supported
+from .names import HOME, real_module
 
 _ROOTS = ("tvm", "tvmop")
-_HOME = f"{__package__}."
 
 
 def install() -> None:
@@ -52,21 +51,20 @@ class _Aliases:
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         # `from tvm import relay` asks under the package's real name.
-        refuse_import(name.removeprefix(_HOME))
-        if name.partition(".")[0] not in _ROOTS:
-            return None
-        real = _HOME + name
-        if real not in sys.modules and find_spec(real) is None:
+        if is_refused(name.removeprefix(HOME)):
+            raise MissingModule(not_supported(name.removeprefix(HOME)))
+        if name.partition(".")[0] not in _ROOTS or (real := real_module(name)) is None:
             return None
         loader: Any = self
-        return ModuleSpec(name, loader)
+        return ModuleSpec(name, loader, loader_state=real)
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
         # An import gives whatever sys.modules has afterwards, so each module exists only once.
-        sys.modules[module.__name__] = import_module(_HOME + module.__name__)
+        assert module.__spec__
+        sys.modules[module.__name__] = import_module(module.__spec__.loader_state)
 
 
 _ALIASES = _Aliases()

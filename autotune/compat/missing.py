@@ -25,8 +25,8 @@ _PARTS = {
     "tvm.contrib.graph_executor": "Relay's graph executor",
     "tvm.contrib.graph_runtime": "Relay's graph executor",
 }
-# Scripts often import it and never use it, or use only its NumPy references.
-_IMPORTABLE = ("tvm.topi",)
+# TOPI itself can be imported, since scripts often never use it, or use only these.
+_TOPI_HELPERS = ("testing", "util", "utils")
 
 
 class CompatError(TensorcError, RuntimeError):
@@ -49,13 +49,14 @@ def not_supported(name: str) -> str:
     return f"{subject} isn't supported by op-autotune, which stands in for TVM; see docs/tvm.md"
 
 
-def refuse_import(name: str) -> None:
-    if name.replace("tvm.tirx.", "tvm.tir.") in _PARTS and name not in _IMPORTABLE:
-        raise MissingModule(not_supported(name))
+def is_refused(module: str) -> bool:
+    if module.startswith("tvm.topi."):
+        return module.split(".")[2] not in _TOPI_HELPERS
+    return module != "tvm.topi" and module.replace("tvm.tirx.", "tvm.tir.") in _PARTS
 
 
 def missing_names(module: str) -> Callable[[str], NoReturn]:
-    """A facade module's `__getattr__`."""
+    """The `__getattr__` of a facade module that has no submodules to load."""
 
     def refuse(name: str) -> NoReturn:
         raise MissingName(not_supported(f"{module.removeprefix(f'{__package__}.')}.{name}"))

@@ -28,8 +28,8 @@ def prim_func(function: Callable[..., Any] | None = None, **_options: Any) -> An
     """A decorator. The function is read at once, with the values that its closure has now."""
     caller = sys._getframe(1)
     if function is None:
-        return lambda function: _parse(function, caller)
-    return _parse(function, caller)
+        return lambda function: parse(function, caller)
+    return parse(function, caller)
 
 
 def macro(function: Callable[..., Any] | None = None, **_options: Any) -> Any:
@@ -51,7 +51,8 @@ def macro(function: Callable[..., Any] | None = None, **_options: Any) -> Any:
     return expand
 
 
-def _parse(function: Callable[..., Any], caller: FrameType) -> PrimFunc:
+def parse(function: Callable[..., Any], caller: FrameType) -> PrimFunc:
+    """`caller` is the frame that defines the function."""
     source, builder = _source(function), Builder()
     definition, names = source.function, _names(function)
     # A name that only an annotation uses isn't in the closure. A class's body has a frame too.

@@ -63,6 +63,12 @@ class Operand:
     __lshift__, __rlshift__ = _operator("<<"), _operator("<<", reflected=True)
     __rshift__, __rrshift__ = _operator(">>"), _operator(">>", reflected=True)
 
+    def __pow__(self, exponent: Any) -> Expr:
+        return _power(self, exponent)
+
+    def __rpow__(self, base: Any) -> Expr:
+        return _power(base, self)
+
     def __bool__(self) -> bool:
         if self.tensor_rank:
             return True
@@ -246,6 +252,10 @@ def binary(op: str, a: Any, b: Any) -> Expr:
         return Expr(_float_divmod(Expr(left), Expr(right))[op == "%"])
     if op in _INDEX_OPS and (indices := _both_indices(left, right)):
         return Expr(ir.FromIndex(_INDEX_OPS[op](*indices), dtype))
+    if op in _INDEX_OPS and dtype in ("int32", "int64") and {type(left), type(right)} == {ir.Const}:
+        # Folded, so that the result can still be a length.
+        folded = _INDEX_OPS[op](ir.to_index(left), ir.to_index(right))
+        return Expr(ir.const(folded.const, dtype))
     return Expr(ir.Binary(op, left, right))
 
 
@@ -263,6 +273,22 @@ def compare(op: str, a: Any, b: Any) -> Expr:
     if op in ("<", "<="):
         return Expr(ir.less(i, j + (op == "<=")))
     return Expr(ir.equal(i, j) if op == "==" else ir.negate(ir.equal(i, j)))
+
+
+def _power(base: Any, exponent: Any) -> Expr:
+    left, right = promote(base, exponent)
+    if left.dtype in dtypes.FLOATS:
+        is_square = isinstance(right, ir.Const) and right.value == 2
+        return Expr(ir.Binary("*", left, left) if is_square else ir.Call("pow", (left, right)))
+    if not isinstance(right, ir.Const) or right.value < 0:
+        raise DefinitionError(
+            f"`{base} ** {exponent}` of integers needs a constant exponent of 0 or more; "
+            "astype a float"
+        )
+    result = Expr(left) if right.value else Expr(ir.const(1, left.dtype))
+    for bit in f"{int(right.value):b}"[1:]:
+        result = result * result * Expr(left) if bit == "1" else result * result
+    return result
 
 
 def _float_divmod(a: Expr, b: Expr) -> tuple[ir.Expr, ir.Expr]:

@@ -120,6 +120,11 @@ class ComputeOp(Operation):
         )
 
     @property
+    def body(self) -> list[Expr]:
+        """The value of each output; of a reduction, the value at each step."""
+        return [Expr(value) for value in self.definition.values]
+
+    @property
     def input_tensors(self) -> list[Tensor]:
         return list(dict.fromkeys(load.buffer.owner for load in ir.find(self.definition, ir.Load)))
 

@@ -1,5 +1,17 @@
-"""TVM's names for what tensorc does."""
+"""TVM's names for what tensorc does. Submodules that aren't imported here load when first used."""
 
-from tensorc import build, lower, te, tir
+from ..names import module_getattr
+from . import ir, runtime, target, te, tir, transform
+from .building import build, compile, lower
+from .error import TVMError
+from .functions import get_global_func, register_func
+from .functions import register_func as register_global_func
+from .ir import IRModule
+from .runtime import convert
+from .runtime.devices import cl, context, cpu, cuda, device, gpu, metal, opencl, rocm, vulkan
+from .te import *  # before 0.7, all of te was here
+from .tir import call_packed, call_pure_extern, decl_buffer
+from .transform import build_config
 
-__all__ = ["build", "lower", "te", "tir"]
+__version__ = "0.19.0"  # the last release with schedules and AutoTVM
+__getattr__ = module_getattr(__name__)

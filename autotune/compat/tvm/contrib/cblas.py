@@ -1,0 +1,7 @@
+"""`tvm.contrib.cblas`."""
+
+from tensorc.contrib.cblas import batch_matmul, matmul
+
+from ...names import module_getattr
+
+__getattr__ = module_getattr(__name__)

@@ -1,0 +1,11 @@
+"""`tvm.ir`."""
+
+from tensorc.te.expr import Operand as PrimExpr
+
+from ...names import module_getattr
+from .. import transform
+from ..tir.expr import Range
+from ..tir.intrinsics import register_intrin_lowering, register_op_attr
+from .module import GlobalVar, IRModule
+
+__getattr__ = module_getattr(__name__)

@@ -1,0 +1,152 @@
+"""`tvm.nd`: one class of array for every device."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import tensorc
+from tensorc import ArgumentError, DeviceArray, dtypes
+from tensorc.runtime.arrays import Array, as_array, is_array
+
+from ...names import module_getattr
+from . import devices
+from .devices import Device, cl, context, cpu, cuda, device, gpu, metal, opencl, rocm, vulkan
+
+
+class NDArray:
+    """`native` is a NumPy array or a `tensorc.DeviceArray`, which plain tensorc code can take."""
+
+    def __init__(self, native: Array | DeviceArray) -> None:
+        self.native = native
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.native.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.native.ndim
+
+    @property
+    def dtype(self) -> str:
+        return self.native.dtype.name
+
+    @property
+    def device(self) -> Device:
+        return Device(self.native.device) if isinstance(self.native, DeviceArray) else cpu()
+
+    ctx = context = device
+
+    def numpy(self) -> Array:
+        """Always a copy."""
+        return self.native.numpy() if isinstance(self.native, DeviceArray) else self.native.copy()
+
+    asnumpy = numpy
+
+    def copyfrom(self, source_array: Any) -> NDArray:
+        """The values are converted to this array's dtype."""
+        host = np.asarray(_on_host(source_array), self.native.dtype)
+        if host.shape != self.shape:
+            raise ArgumentError(f"expected an array of shape {self.shape}, got {host.shape}")
+        if isinstance(self.native, DeviceArray):
+            self.native.copyfrom(host)
+        else:
+            self.native[...] = host
+        return self
+
+    def copyto(self, target: NDArray | Device) -> NDArray:
+        return target.copyfrom(self) if isinstance(target, NDArray) else array(self, target)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not isinstance(key, slice) or key != slice(None):
+            raise ArgumentError("only a whole array can be assigned, as in a[:] = values")
+        self.copyfrom(value)
+
+    def same_as(self, other: object) -> bool:
+        return isinstance(other, NDArray) and other.native is self.native
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.native.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device.device_type, self.device.device_id
+
+    def to_dlpack(self) -> Any:
+        return self.__dlpack__()
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.asarray(self.numpy(), dtype)
+
+    def __str__(self) -> str:
+        return str(self.numpy())
+
+    def __repr__(self) -> str:
+        return f"<tvm.nd.NDArray shape={self.shape}, {self.device}>\n{self.numpy()!r}"
+
+
+def array(arr: Any, device: Any = None, mem_scope: Any = None, *, ctx: Any = None) -> NDArray:
+    """A copy."""
+    return NDArray(tensorc.array(_on_host(arr), _native(device or ctx)))
+
+
+def empty(
+    shape: Any,
+    dtype: Any = "float32",
+    device: Any = None,
+    mem_scope: Any = None,
+    *,
+    ctx: Any = None,
+) -> NDArray:
+    lengths = shape if isinstance(shape, list | tuple) else [shape]
+    plain = [getattr(length, "value", length) for length in lengths]
+    return NDArray(tensorc.empty(plain, dtype, _native(device or ctx)))
+
+
+def from_dlpack(dltensor: Any) -> NDArray:
+    """Shares the memory of an array on the CPU, or of its capsule, or of one of our own."""
+    if isinstance(native := unwrapped(dltensor), DeviceArray):
+        return NDArray(native)
+    return NDArray(as_array(_Capsule(native) if type(native).__name__ == "PyCapsule" else native))
+
+
+def wrapped(value: Any) -> Any:
+    return NDArray(value) if isinstance(value, np.ndarray | DeviceArray) else value
+
+
+def unwrapped(value: Any) -> Any:
+    """An argument as a kernel takes it."""
+    if isinstance(value, NDArray):
+        return value.native
+    return getattr(value, "value", value) if hasattr(value, "as_node") else value
+
+
+class _Capsule:
+    """A bare capsule as the kind of object that gives one."""
+
+    def __init__(self, capsule: object) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, **_options: Any) -> object:
+        return self._capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from tensorc.runtime.dlpack import open_capsule
+
+        tensor, _ = open_capsule(self._capsule)
+        return tensor.device_type, tensor.device_id
+
+
+def _on_host(data: Any) -> Any:
+    data = unwrapped(data)
+    if isinstance(data, DeviceArray):
+        return data.numpy()
+    return as_array(data) if is_array(data) else data
+
+
+def _native(given: Any) -> tensorc.Device:
+    return devices.device(given or "cpu").native
+
+
+__getattr__ = module_getattr(__name__)

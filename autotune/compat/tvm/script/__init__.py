@@ -1,0 +1,7 @@
+"""`tvm.script`."""
+
+from ...names import module_getattr
+from . import ir, tir
+from .ir import ir_module
+
+__getattr__ = module_getattr(__name__)

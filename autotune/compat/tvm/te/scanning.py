@@ -1,0 +1,149 @@
+"""`te.scan`: a recurrence along the first dimension, as one stage that is given as statements."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorc import DefinitionError, ir, te
+from tensorc.script.builder import Builder
+from tensorc.te.expr import Expr, as_index
+from tensorc.te.extern import ExternOp
+from tensorc.te.tensor import ComputeOp
+
+from .tensors import Tensor
+
+_THREADS = 64
+
+
+class ScanOp(ExternOp):
+    def __init__(
+        self, name: str, init: list[te.Tensor], update: list[te.Tensor], state: list[te.Tensor]
+    ) -> None:
+        self.init, self.update, self.state = init, update, state
+        self.cell = _cell(name, update, state)
+        inside = [*state, *(tensor for op in self.cell for tensor in op.outputs)]
+        read = [t for op in self.cell for t in op.input_tensors if t not in inside]
+        super().__init__(name, [*init, *read])
+        names = [f"{name}.v{at}" for at in range(len(state))] if len(state) > 1 else [name]
+        self.outputs = tuple(
+            Tensor(self, own, one.dtype, one.buffer.shape)
+            for own, one in zip(names, state, strict=True)
+        )
+        self.body = self.statements(on_gpu=False)
+
+    def statements(self, on_gpu: bool) -> ir.Stmt:
+        builder = Builder()
+        places = {
+            tensor.buffer: output.buffer
+            for tensors in (self.state, self.update)
+            for tensor, output in zip(tensors, self.outputs, strict=True)
+        }
+        for tensor in [t for op in self.cell for t in op.outputs if t.buffer not in places]:
+            places[tensor.buffer] = builder.allocate(tensor.shape, tensor.dtype).storage
+        column = self._thread_column(builder) if on_gpu else []
+
+        for first, output in zip(self.init, self.outputs, strict=True):
+            with builder.scope():
+                rows = _loops(builder, first.buffer.shape[:1])
+                at = (*rows, *column, *_loops(builder, first.buffer.shape[1 + len(column) :]))
+                builder.store(ir.Load(output.buffer, at), Expr(ir.Load(first.buffer, at)))
+        steps = self.init[0].shape[0], self.state[0].shape[0]
+        step = as_index(builder.start_loop(*steps, ir.LoopKind.SERIAL, "step"))
+        for op in self.cell:
+            with builder.scope():
+                _compute(builder, op, (step, *column), places)
+        return builder.finish()
+
+    def _thread_column(self, builder: Builder) -> list[ir.Index]:
+        """A thread for each column if none reads another's, and otherwise one thread for all."""
+        if not self._has_separate_columns():
+            builder.bind_thread("threadIdx.x", 0, 1)
+            return []
+        count = self.state[0].shape[1]
+        block = builder.bind_thread("blockIdx.x", 0, (count + _THREADS - 1) // _THREADS)
+        column = block * _THREADS + builder.bind_thread("threadIdx.x", 0, _THREADS)
+        builder.wrap_rest(lambda rest: ir.when((column < count).as_node(), rest))
+        return [as_index(column)]
+
+    def _has_separate_columns(self) -> bool:
+        inside = [t.buffer for t in (*self.state, *(t for op in self.cell for t in op.outputs))]
+        widths = {buffer.shape[1:2] for buffer in inside}
+        return (
+            widths != {()}
+            and len(widths) == 1
+            and all(
+                load.indices[1] is op.axis[1].index
+                for op in self.cell
+                for load in ir.find(op.definition, ir.Load)
+                if load.buffer in inside
+            )
+        )
+
+
+def scan(
+    init: Any,
+    update: Any,
+    state_placeholder: Any,
+    inputs: Any = None,
+    name: str = "scan",
+    tag: str = "",
+    attrs: Any = None,
+) -> Any:
+    """The first rows are `init`, and each later one is `update`, which reads earlier states."""
+    firsts, updates, states = (
+        list(given) if isinstance(given, Sequence) else [given]
+        for given in (init, update, state_placeholder)
+    )
+    if not len(firsts) == len(updates) == len(states):
+        raise DefinitionError(f"{name!r} needs an init and an update for each state")
+    for first, step, state in zip(firsts, updates, states, strict=True):
+        shape = (states[0].buffer.shape[0], *state.buffer.shape[1:])
+        shapes = first.buffer.shape, step.buffer.shape, state.buffer.shape
+        if shapes != ((firsts[0].buffer.shape[0], *shape[1:]), shape, shape):
+            raise DefinitionError(f"the shapes of {name!r}'s init, update and state don't agree")
+    outputs = ScanOp(name, firsts, updates, states).outputs
+    return list(outputs) if len(outputs) > 1 else outputs[0]
+
+
+def _cell(name: str, update: list[te.Tensor], state: list[te.Tensor]) -> list[ComputeOp]:
+    """The updates and whatever else depends on a state, producers first."""
+    cell: list[ComputeOp] = []
+    states = {tensor.buffer for tensor in state}
+    inside = set(states)
+    for stage in te.create_schedule(update).stages:
+        if not stage.is_output and inside.isdisjoint(t.buffer for t in stage.op.input_tensors):
+            continue
+        op = stage.compute_op("scan")
+        for load in [x for x in ir.find(op.definition, ir.Load) if x.buffer in inside]:
+            lag = (op.axis[0].index - load.indices[0]).value
+            if lag is None or not (lag > 0 if load.buffer in states else lag == 0):
+                raise DefinitionError(
+                    f"{name!r} reads `{load}`, but a step may read only earlier states "
+                    "and its own row of the cell's other tensors"
+                )
+        cell.append(op)
+        inside |= {tensor.buffer for tensor in op.outputs}
+    return cell
+
+
+def _loops(builder: Builder, lengths: Sequence[ir.Index]) -> list[ir.Index]:
+    ends = [Expr(ir.FromIndex(length, "int32")) for length in lengths]
+    return [as_index(builder.start_loop(0, end, ir.LoopKind.SERIAL, "i")) for end in ends]
+
+
+def _compute(
+    builder: Builder, op: ComputeOp, given: tuple[ir.Index, ...], places: dict[ir.Buffer, ir.Buffer]
+) -> None:
+    """The elements whose first indices are `given`."""
+    at = (*given, *_loops(builder, [axis.length for axis in op.axis[len(given) :]]))
+    point = {axis.index: index for axis, index in zip(op.axis, at, strict=True)}
+    definition = ir.replace_buffers(ir.substitute(op.definition, point), places)
+    results = [ir.Load(places[tensor.buffer], at) for tensor in op.outputs]
+    if definition.reducer is None:
+        builder.emit(ir.assign(results, definition.values))
+        return
+    builder.emit(ir.assign(results, definition.initial))
+    steps = zip(op.reduce_axis, definition.starts, _loops(builder, definition.lengths), strict=True)
+    definition = ir.substitute(definition, {k.index: start + i for k, start, i in steps})
+    assert definition.reducer
+    combined = definition.reducer.combine(results, definition.values)
+    builder.emit(ir.when(definition.where, ir.assign(results, combined)))

@@ -1,0 +1,50 @@
+"""Gives tensors that the facade makes the attributes that TVM's have."""
+
+from typing import Any, TypeVar
+
+from tensorc import te
+from tensorc.te.expr import Expr, from_index
+from tensorc.te.tensor import ComputeOp
+
+from ..tir.expr import Range, as_length
+
+_Made = TypeVar("_Made")
+
+
+class Tensor(te.Tensor):
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(as_length, super().shape))
+
+    @property
+    def value_index(self) -> int:
+        return next(at for at, tensor in enumerate(self.op.outputs) if tensor is self)
+
+    @property
+    def axis(self) -> list[te.IterVar]:
+        return self.op.axis
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+
+class IterVar(te.IterVar):
+    @property
+    def dom(self) -> Range:
+        return Range.from_min_extent(from_index(self.start), self.extent)
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+
+def dressed(made: _Made) -> _Made:
+    """The same objects, since the IR refers to them, as our subclasses."""
+    if isinstance(made, list | tuple):
+        for one in made:
+            dressed(one)
+    elif type(made) is te.IterVar:
+        made.__class__ = IterVar
+    elif type(made) is te.Tensor:
+        made.__class__ = Tensor
+        dressed([*made.op.axis, *made.op.reduce_axis])
+    return made

@@ -1,0 +1,50 @@
+"""What this machine can run."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from ...names import module_getattr
+from ..contrib.nvcc import parse_compute_version
+from ..functions import get_global_func
+from ..runtime import Device, cuda, device, enabled
+from ..target import kind_of
+
+GPUS = ("cuda", "nvptx", "rocm", "opencl", "vulkan", "metal")
+
+
+def target_names() -> list[str]:
+    """`TVM_TEST_TARGETS`, whose entries are separated by semicolons, or else all."""
+    listed = [name.strip() for name in os.environ.get("TVM_TEST_TARGETS", "").split(";")]
+    return [name for name in listed if name] or ["llvm", *GPUS]
+
+
+def device_enabled(target: Any) -> bool:
+    return kind_of(target) in map(kind_of, target_names()) and enabled(target)
+
+
+def enabled_targets() -> list[tuple[str, Device]]:
+    return [(name, device(name)) for name in target_names() if enabled(name)]
+
+
+def has_gpu() -> bool:
+    return any(map(device_enabled, GPUS))
+
+
+def has_cuda_compute(major: int, minor: int = 0) -> bool:
+    return has_cuda() and parse_compute_version(str(cuda().compute_version)) >= (major, minor)
+
+
+def _device(kind: str) -> Callable[[], bool]:
+    return lambda: device_enabled(kind)
+
+
+def _library(name: str) -> Callable[[], bool]:
+    return lambda: get_global_func(f"tvm.contrib.{name}.matmul", True) is not None
+
+
+has_llvm, has_cuda, has_nvptx, has_rocm, has_opencl, has_vulkan, has_metal = map(
+    _device, ("llvm", *GPUS)
+)
+has_cblas, has_cublas, has_hipblas = map(_library, ("cblas", "cublas", "hipblas"))
+__getattr__ = module_getattr(__name__)

@@ -1,0 +1,124 @@
+"""TVM's classes of expressions. Ours are all one class, so most of these only construct."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from tensorc import dtypes, ir, te
+from tensorc.te import axis
+from tensorc.te.expr import Expr, binary, compare, to_node
+from tensorc.te.expr import Var as NativeVar
+
+from . import op
+
+__all__ = [
+    "EQ", "GE", "GT", "LE", "LT", "NE", "Add", "And", "Cast", "Div", "FloatImm", "FloorDiv",
+    "FloorMod", "IntImm", "Max", "Min", "Mod", "Mul", "Not", "Or", "Select", "SizeVar",
+    "StringImm", "Sub", "Var", "const",
+]  # fmt: skip
+
+
+class Length(int):
+    """A constant in a shape. TVM's is an expression, and Python needs a number: this is both."""
+
+    dtype = "int32"
+
+    @property
+    def value(self) -> int:
+        return int(self)
+
+    def astype(self, dtype: Any) -> Expr:
+        return te.const(int(self), dtype)
+
+
+def as_length(value: Any) -> Any:
+    return Length(value) if type(value) is int else value
+
+
+def whole(value: Any) -> Any:
+    """TVM takes a length such as `1024 / 32`, which is a float."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+class _Recognising(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        if isinstance(value, Length):
+            return cls is IntImm
+        if cls in (Var, SizeVar):
+            return isinstance(value, NativeVar)
+        node = value.as_node() if isinstance(value, Expr) else None
+        return isinstance(node, ir.Const) and (node.dtype in dtypes.FLOATS) == (cls is FloatImm)
+
+
+class _Constant(Expr, metaclass=_Recognising):
+    def __init__(self, dtype: Any, value: Any, span: object = None) -> None:
+        node = te.const(getattr(value, "value", value), dtype).as_node()
+        assert isinstance(node, ir.Const)
+        super().__init__(node)
+        self.value = node.value
+
+    def __int__(self) -> int:
+        return int(self.value)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+
+class IntImm(_Constant):
+    def __index__(self) -> int:
+        return int(self.value)
+
+
+class FloatImm(_Constant):
+    pass
+
+
+class Var(metaclass=_Recognising):
+    def __new__(cls, name: str, dtype: Any = "int32", span: object = None) -> Any:
+        return te.var(name, dtype)
+
+
+class SizeVar(Var):
+    pass
+
+
+def const(value: Any, dtype: Any = None, span: object = None) -> Any:
+    value = getattr(value, "value", value)
+    dtype = te.const(value, dtype).dtype
+    return (FloatImm if dtype in dtypes.FLOATS else IntImm)(dtype, value)
+
+
+def Cast(dtype: Any, value: Any, span: object = None) -> Expr:
+    return Expr(to_node(value, dtypes.canonical(dtype))).astype(dtype)
+
+
+class Range(axis.Range):
+    def __new__(cls, begin: Any, end: Any = None) -> Range:
+        begin, end = (0, begin) if end is None else (begin, end)
+        return cls.from_min_extent(begin, end - begin)
+
+    @classmethod
+    def from_min_extent(cls, min_value: Any, extent: Any) -> Range:
+        return tuple.__new__(cls, (as_length(min_value), as_length(extent)))
+
+
+def _node(make: Callable[..., Expr], symbol: str, swap: bool = False) -> Callable[..., Expr]:
+    return lambda a, b, span=None: make(symbol, *((b, a) if swap else (a, b)))
+
+
+Add, Sub, Mul, FloorDiv, FloorMod, Min, Max = (
+    _node(binary, symbol) for symbol in ("+", "-", "*", "//", "%", "min", "max")
+)
+EQ, NE, LT, LE = (_node(compare, symbol) for symbol in ("==", "!=", "<", "<="))
+GT, GE = (_node(compare, symbol, swap=True) for symbol in ("<", "<="))
+Div, Mod, And, Or, Not, Select = (
+    op.div,
+    op.truncmod,
+    te.all,
+    te.any,
+    operator.invert,
+    te.if_then_else,
+)
+StringImm = str
