@@ -29,7 +29,6 @@ def _run(argv: Sequence[str]) -> int:
 
         return run_program(argv[1:])
 
-    from .. import compat
     from .failures import report, show_warning
     from .parsing import parse
 
@@ -38,8 +37,6 @@ def _run(argv: Sequence[str]) -> int:
     except SystemExit as stop:  # argparse has printed the help, the version or the mistake
         return int(stop.code or 0)
     try:
-        if getattr(args, "sources", None):
-            compat.install()  # the user's files may be written for TVM
         with warnings.catch_warnings():
             warnings.showwarning = show_warning
             if getattr(args, "sources", None):

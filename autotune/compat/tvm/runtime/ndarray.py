@@ -12,7 +12,7 @@ from tensorc.runtime.arrays import Array, as_array, is_array
 
 from ...names import module_getattr
 from . import devices
-from .devices import Device, cl, context, cpu, cuda, device, gpu, metal, opencl, rocm, vulkan
+from .devices import Device, cl, context, cpu, cuda, gpu, metal, opencl, rocm, vulkan
 
 
 class NDArray:
@@ -149,4 +149,5 @@ def _native(given: Any) -> tensorc.Device:
     return devices.device(given or "cpu").native
 
 
+device = devices.device
 __getattr__ = module_getattr(__name__)
