@@ -114,12 +114,17 @@ def _load_source(source: str) -> object:
 
 
 @cache
-def _load_path(path: Path) -> object:
+def _load_path(path: Path) -> ModuleType:
     """Import a file or a package, under another name if its own means something else."""
     import cloudpickle
 
-    _search_last(path.parent)
     file = path / "__init__.py" if path.is_dir() else path
+    if path == path.parent / "__init__.py":
+        return _load_path(path.parent)
+    if (path.parent / "__init__.py").is_file() and _needs_its_package(file, path.is_dir()):
+        return importlib.import_module(f"{_load_package(path.parent).__name__}.{path.stem}")
+
+    _search_last(path.parent)
     name = path.stem if path.stem.isidentifier() else ""
     found = importlib.util.find_spec(name) if name else None
     if found and found.origin and Path(found.origin).resolve() == file:
@@ -133,6 +138,19 @@ def _load_path(path: Path) -> object:
     loader.exec_module(module)
     cloudpickle.register_pickle_by_value(module)  # a child process couldn't import that name
     return module
+
+
+def _needs_its_package(file: Path, is_package: bool) -> bool:
+    """Whether it, or a module of it, imports from the package around it."""
+    files, dots = (file.parent.glob("*.py"), "..") if is_package else ([file], ".")
+    lines = (line for one in files for line in one.read_text(errors="replace").splitlines())
+    return any(line.startswith(f"from {dots}") for line in lines)
+
+
+def _load_package(folder: Path) -> ModuleType:
+    if not (folder.parent / "__init__.py").is_file():
+        return _load_path(folder)
+    return importlib.import_module(f"{_load_package(folder.parent).__name__}.{folder.name}")
 
 
 def _search_last(folder: Path) -> None:

@@ -149,3 +149,24 @@ def test_tuning_again_goes_on_and_each_log_has_the_winner(tmp_path, private_data
     assert not tuner.has_next()
     check_winner(tuner, io.StringIO(buffer.getvalue()))
     check_winner(tuner, [log, io.StringIO(buffer.getvalue())])
+
+
+def test_a_filtered_config_costs_no_trial_and_failures_only_warn(capsys, caplog):
+    @autotvm.template("tests/refused")
+    def refused():
+        cfg = autotvm.get_config()
+        cfg.define_knob("k", [1, 2, 3])
+        cfg.multi_filter(lambda knobs: knobs["k"].val > 1)
+        cfg.raise_error("never works")
+        x = te.placeholder((4,))
+        y = te.compute((4,), lambda i: x[i] + 1)
+        return te.create_schedule(y.op), [x, y]
+
+    seen = []
+    callbacks = [autotvm.callback.progress_bar(2), lambda _, given, __: seen.extend(given)]
+    tuner = autotvm.tuner.RandomTuner(autotvm.task.create("tests/refused", (), "llvm"))
+    tuner.tune(2, LOCAL, callbacks=callbacks)
+    assert sorted(given.config["k"].val for given in seen) == [2, 3]
+    assert (tuner.best_config, tuner.has_next()) == (None, False)
+    assert "never works" in caplog.text
+    assert "Progress: (2/2)" in capsys.readouterr().out

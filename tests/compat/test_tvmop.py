@@ -128,6 +128,14 @@ def test_a_module_loads_with_no_package_round_it(tmp_path):
     assert listed(tmp_path, "part/products.py") == {"product"}
 
 
+def test_a_package_with_its_own_defop_keeps_its_own_name(tmp_path):
+    write_package(tmp_path / "own")
+    (tmp_path / "own/opdef.py").unlink()
+    (tmp_path / "own/__init__.py").write_text("from registry import defop")
+    [item, *_] = json.loads(autotune(tmp_path, "list", "--from", "own/core/products.py", "--json"))
+    assert (item["name"], item["namespace"], item["sizes"]) == ("product", "own", ["M", "K", "N"])
+
+
 def test_a_script_imports_the_package_beside_it_and_calls_its_operators(tmp_path):
     write_package(tmp_path / "tvmop")
     (tmp_path / "calls.py").write_text(CALLS)

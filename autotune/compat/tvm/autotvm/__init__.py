@@ -23,6 +23,7 @@ from .task import (
     get_config,
     template,
 )
+from .task.dispatcher import GLOBAL_SCOPE
 
 apply_history_best = ApplyHistoryBest
 # TVM has it in these too, which can't import it: it reads logs, and they need tasks.

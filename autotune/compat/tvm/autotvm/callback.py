@@ -1,6 +1,5 @@
 """Callbacks for `Tuner.tune`. Each is called with the tuner, some inputs and their results."""
 
-import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -57,23 +56,32 @@ class Monitor:
         return np.array(self.timestamps)
 
 
-def progress_bar(total: int, prefix: str = "", si_prefix: str = "G") -> Callback:
+class ProgressBar:
     """One line on standard output, which is rewritten after each trial."""
-    unit, started, done = si_unit(si_prefix), time.monotonic(), 0
 
-    def show(tuner: Any, inputs: Inputs, results: Results) -> None:
-        nonlocal done
-        done += len(inputs)
-        latest, best = flops_of(inputs[-1], results[-1]) / unit, tuner.best_flops / unit
-        sys.stdout.write(
-            f"\r{prefix} Current/Best: {latest:7.2f}/{best:7.2f} {si_prefix}FLOPS"
-            f" | Progress: ({done}/{total}) | {time.monotonic() - started:.2f} s"
-            + " Done.\n"
-            * (done == total)
+    _done = 0
+
+    def __init__(self, total: int, prefix: str = "", si_prefix: str = "G") -> None:
+        self._total, self._prefix, self._si_prefix = total, prefix, si_prefix
+        self._unit, self._started = si_unit(si_prefix), time.monotonic()
+
+    def __call__(self, tuner: Any, inputs: Inputs, results: Results) -> None:
+        self._done += len(inputs)
+        latest, best = flops_of(inputs[-1], results[-1]), tuner.best_flops
+        print(
+            f"\r{self._prefix} Current/Best: {latest / self._unit:7.2f}/{best / self._unit:7.2f}"
+            f" {self._si_prefix}FLOPS | Progress: ({self._done}/{self._total})"
+            f" | {time.monotonic() - self._started:.2f} s",
+            end=" Done.\n" * (self._done == self._total),
+            flush=True,
         )
-        sys.stdout.flush()
 
-    return show
+    def __del__(self) -> None:
+        if self._done and self._done != self._total:  # the search ended early
+            print(" Done.")
+
+
+progress_bar = ProgressBar
 
 
 def flops_of(inp: MeasureInput, result: MeasureResult) -> float:

@@ -96,7 +96,7 @@ def read_pairs(records: Any) -> Iterator[Pair]:
 
 def beats(one: MeasureResult, other: MeasureResult) -> bool:
     """A final round's winner beats all that came before it. Otherwise the faster one does."""
-    later = one if one.timestamp > other.timestamp else other
+    later = max(other, one, key=lambda r: (r.timestamp, isinstance(r, WinningResult)))
     if isinstance(later, WinningResult):
         return later is one
     return one.mean_cost < other.mean_cost

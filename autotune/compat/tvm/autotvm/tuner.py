@@ -83,8 +83,9 @@ class Tuner:
             task = replace(task, prior=self._prior(task))
 
             def report(entry: Entry) -> None:
-                entries.append(entry)
-                self._report(pair_of(self.task, task.workload, entry.trial), others, si_prefix)
+                if entry.point is not None:
+                    entries.append(entry)
+                    self._report(pair_of(self.task, task.workload, entry.trial), others, si_prefix)
 
             try:
                 history = self._search(task, site, n_trial, early_stopping, report)
@@ -109,7 +110,10 @@ class Tuner:
         location = databases.current_database()
         Budget(count, None)  # refuses a wrong count
         patience = int(early_stopping) if early_stopping and early_stopping < math.inf else 0
-        budget = Budget(len(_history(task, location).searched) + count, None, patience)
+        stored = _history(task, location)
+        # The default is always tried, but is no config of the space if a filter rejects it.
+        uncounted = stored.default is None and not self.space.is_index_valid(0)
+        budget = Budget(len(stored.searched) + uncounted + count, None, patience)
         settings = Settings(budget, self.strategy, 0, location, _Reporter(report), site.remote)
         [outcome] = run_tuning([task], settings)
         if isinstance(outcome, UncheckableError):

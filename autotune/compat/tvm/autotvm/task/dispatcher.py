@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
 import registry
@@ -11,6 +12,8 @@ from .arguments import Workload, serialize_args
 from .space import ConfigSpace, FallbackConfigEntity
 
 logger = logging.getLogger("autotvm")
+
+GLOBAL_SCOPE = SimpleNamespace(silent=False)
 
 
 class DispatchContext:
@@ -71,7 +74,7 @@ class FallbackContext(DispatchContext):
     def _query_inside(self, target: Any, workload: Workload) -> ConfigSpace:
         if (str(target), workload) not in self.memory:
             self.update(target, workload, FallbackConfigEntity())
-            if not self.silent:
+            if not (self.silent or GLOBAL_SCOPE.silent):
                 logger.warning(
                     "Cannot find config for target=%s, workload=%s. "
                     "A fallback configuration is used, which is untuned and may be slow.",
