@@ -19,7 +19,7 @@ test: $(READY)
 # The Python packages without which some tests skip. pycuda takes minutes, the first time.
 backends: $(READY)
 	$(BIN)/pip install --quiet --editable ".[nvptx,nvrtc,opencl,postgres,remote,rocm,webgpu]"
-	$(BIN)/pip install --quiet --no-deps "nvidia-cuda-nvcc==13.0.*"
+	$(BIN)/pip install --quiet --no-deps "nvidia-cuda-nvcc==13.0.*" nvmath-python rocm-bindings-libraries
 	$(BIN)/python .ci/install_pycuda.py
 
 lint: $(READY)

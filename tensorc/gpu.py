@@ -13,9 +13,7 @@ _CUDA_SHARED_KIB = {
 }
 _LEAST_CUDA_SHARED_KIB = 48
 OLDEST_CAPABILITY = 75  # that current drivers and compilers take
-_WEBGPU_LACKS = frozenset(
-    ["bool", "int8", "uint8", "int16", "uint16", "int64", "uint64", "bfloat16", "float64"]
-)
+_WEBGPU_LACKS = frozenset(["int64", "uint64", "float64"])
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,10 @@ def ptxas():
     return next((str(f.locate()) for f in files if f.name == "ptxas"), shutil.which("ptxas"))
 
 
+def _package(name):
+    return lambda: _unless(any(distributions(name=name)), "make backends")
+
+
 _MISSING = {
     "aarch64": lambda: _unless(
         shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-gcc"),
@@ -39,7 +43,9 @@ _MISSING = {
     ),
     "cblas": lambda: _unless(find_library("openblas"), "install libopenblas-dev"),
     "cuda": lambda: _absent(cuda.find),
-    "cuda.h": lambda: _unless(any(distributions(name="nvidia-cuda-runtime")), "make backends"),
+    "cuda.h": _package("nvidia-cuda-runtime"),
+    "nvmath-python": _package("nvmath-python"),
+    "rocm-bindings-libraries": _package("rocm-bindings-libraries"),
     "dask": lambda: _unless(find_spec("distributed"), "pip install 'op-autotune[remote]'"),
     "emulator": lambda: _unless(shutil.which(_CXX), "install g++"),
     "hipcc": lambda: _unless(shutil.which("hipcc"), "install hipcc"),

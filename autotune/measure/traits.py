@@ -12,6 +12,7 @@ from tensorc.te.definition import Reducer
 from tensorc.te.extern import ExternOp
 from tensorc.te.tensor import ComputeOp, Tensor
 
+_Function = ir.Call | ir.Intrinsic
 _EXACT_CALLS = ("fabs", "copysign", "floor", "ceil", "trunc", "round", "rint")
 
 
@@ -70,7 +71,7 @@ def read_traits(instance: Instance, sizes: Sizes) -> Traits:
         ),
         is_exact=not is_opaque and all(map(_is_exact, values)),
         is_monotone=not is_opaque and all(map(_is_monotone, values)),
-        has_functions=any(isinstance(node, ir.Call) and not _is_exact(node) for node in values),
+        has_functions=any(isinstance(node, _Function) and not _is_exact(node) for node in values),
         truncates=any(map(_truncates, values)),
         multiplies=any(
             node.op == "*" and _is_float(node) for r in reducers for node in ir.find(r, ir.Binary)
@@ -150,7 +151,7 @@ class _Counter:
 
 
 def _arithmetic(root: ir.Node) -> Iterator[ir.Node]:
-    return (node for node in ir.walk(root) if isinstance(node, ir.Binary | ir.Call | ir.Compare))
+    return (node for node in ir.walk(root) if isinstance(node, ir.Binary | _Function | ir.Compare))
 
 
 def _is_computed(arg: object) -> bool:
@@ -171,6 +172,8 @@ def _rounds(node: ir.Expr) -> bool:
             return _is_float(node) and op not in ("min", "max")
         case ir.Call(name):
             return name not in _EXACT_CALLS
+        case ir.Intrinsic():
+            return True
         case ir.Cast(operand, dtype):
             return _is_float(node) and dtypes.bits(dtype) <= dtypes.bits(operand.dtype)
     return False
@@ -184,7 +187,7 @@ def _is_exact(node: ir.Expr) -> bool:
             return name in _EXACT_CALLS
         case ir.Const():
             return not math.isfinite(node.value) or node.value % 1 == 0
-    return not isinstance(node, ir.Reinterpret)
+    return not isinstance(node, ir.Intrinsic | ir.Reinterpret)
 
 
 def _is_monotone(node: ir.Expr) -> bool:
@@ -193,4 +196,4 @@ def _is_monotone(node: ir.Expr) -> bool:
             return op in ("+", "*", "max") or not _is_float(node)
         case ir.Compare(_, operand):
             return not _is_float(operand)
-    return not (isinstance(node, ir.Call | ir.Reinterpret) or _truncates(node))
+    return not (isinstance(node, _Function | ir.Reinterpret) or _truncates(node))

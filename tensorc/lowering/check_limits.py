@@ -54,7 +54,10 @@ def _problem(launch: ir.Launch, gpu: Gpu) -> str | None:
 
 def _dtypes(launch: ir.Launch) -> set[str]:
     """Every device has conditions, so a bool counts only where it is stored or passed."""
-    computed = {value.dtype for value in ir.find(launch, ir.Expr)} - {"bool"}
+    # An index that is only converted is as wide as the device's indices are.
+    values = [x for x in ir.find(launch, ir.Expr) if not isinstance(x, ir.FromIndex)]
+    computed = {value.dtype for value in values} - {"bool"}
+    computed |= {test.a.dtype for test in ir.find(launch, ir.Compare)} - {"bool"}
     read = {value.dtype for value in [*ir.find(launch, ir.Load), *ir.find(launch, ir.Scalar)]}
     return computed | read | {store.buffer.dtype for store in ir.find(launch, ir.Store)}
 

@@ -25,10 +25,9 @@ GEMM_ARGUMENTS = (
 
 
 def packaged(distribution, name):
+    require(distribution)
     files = [file for one in distributions(name=distribution) for file in one.files]
-    if not (found := [file for file in files if file.name == name]):
-        pytest.skip(f"needs {name}: pip install --no-deps {distribution}")
-    return found[0].read_text()
+    return next(file for file in files if file.name == name).read_text()
 
 
 def check_enums(vendor, theirs, runtime):

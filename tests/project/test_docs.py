@@ -30,10 +30,11 @@ def test_a_pages_python_runs_as_one_script(page, tmp_path):
     run("page.py", tmp_path)
 
 
-def test_the_gpu_page_runs_under_emulation(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["gpu", "libraries", "math"])
+def test_a_gpu_page_runs_under_emulation(name, tmp_path, monkeypatch):
     require("emulator")
     monkeypatch.setenv("TENSORC_EMULATE", "1")
-    test_a_pages_python_runs_as_one_script("docs/gpu.md", tmp_path)
+    test_a_pages_python_runs_as_one_script(f"docs/{name}.md", tmp_path)
 
 
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
