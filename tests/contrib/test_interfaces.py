@@ -25,7 +25,6 @@ GEMM_ARGUMENTS = (
 
 
 def packaged(distribution, name):
-    require(distribution)
     files = [file for one in distributions(name=distribution) for file in one.files]
     return next(file for file in files if file.name == name).read_text()
 
@@ -58,6 +57,7 @@ def check_prototypes(vendor, declarations):
 
 def test_hipblas_agrees_with_amds_bindings():
     require("rocm-bindings")
+    require("rocm-bindings-libraries")
     check_prototypes(HIPBLAS, packaged("rocm-bindings-libraries", "cyhipblas.pxd"))
     blas, hip = import_module("rocm.bindings.hipblas"), import_module("rocm.bindings.hip")
     enums = [blas.hipblasStatus_t, blas.hipblasOperation_t, blas.hipblasComputeType_t]
@@ -67,6 +67,7 @@ def test_hipblas_agrees_with_amds_bindings():
 
 def test_cublas_agrees_with_nvidias_bindings():
     require("cuda.h")
+    require("nvmath-python")
     declarations = packaged("nvmath-python", "cycublas.pxd")
     check_prototypes(CUBLAS, declarations)
     text = declarations + packaged("nvidia-cuda-runtime", "library_types.h")
