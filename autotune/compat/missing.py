@@ -25,7 +25,8 @@ _PARTS = {
     "tvm.contrib.graph_executor": "Relay's graph executor",
     "tvm.contrib.graph_runtime": "Relay's graph executor",
 }
-# TOPI itself can be imported, since scripts often never use it, or use only these.
+# These can be imported, since scripts often never use them, or use only the little that we have.
+_IMPORTABLE = ("tvm.topi", "tvm.rpc")
 _TOPI_HELPERS = ("testing", "util", "utils")
 
 
@@ -52,7 +53,7 @@ def not_supported(name: str) -> str:
 def is_refused(module: str) -> bool:
     if module.startswith("tvm.topi."):
         return module.split(".")[2] not in _TOPI_HELPERS
-    return module != "tvm.topi" and module.replace("tvm.tirx.", "tvm.tir.") in _PARTS
+    return module not in _IMPORTABLE and module.replace("tvm.tirx.", "tvm.tir.") in _PARTS
 
 
 def missing_names(module: str) -> Callable[[str], NoReturn]:

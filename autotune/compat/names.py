@@ -17,6 +17,7 @@ _MOVED = {
     "tvm.nd": "tvm.runtime.ndarray",
     "tvm.ndarray": "tvm.runtime.ndarray",
     "tvm.ir_builder": "tvm.tir.ir_builder",
+    "tvm.module": "tvm.runtime",
     "tvm.expr": "tvm.tir.expr",
     "tvm.ir.transform": "tvm.transform",
     "tvm.ir.expr": "tvm.ir",

@@ -136,9 +136,13 @@ class Stage:
 
         A reduction axis may be bound to a thread index, and the threads then combine their results.
         """
-        self._plain_position(axis, "bind")
+        self.position(axis, "bind")
         if not isinstance(thread, ThreadAxis):
             raise self.error("bind", axis, f"it takes a te.thread_axis, not {thread!r}")
+        if axis.index in self.bindings and self.bindings[axis.index].tag == thread.tag:
+            self.bindings[axis.index] = thread  # as in a loop that builds for each GPU in turn
+            return
+        self._plain_position(axis, "bind")
         if axis.is_reduction and not thread.tag.startswith("threadIdx"):
             raise self.error(
                 "bind", axis, f"a reduction can't cross {thread.tag}; rfactor it first"

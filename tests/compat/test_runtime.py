@@ -84,6 +84,17 @@ def test_saved_objects_link_into_one_library():
         tvm.runtime.load_module(folder / "other.so")
 
 
+def test_a_local_session_loads_what_is_uploaded(tmp_path):
+    doubling().export_library(tmp_path / "lib.tar")
+    session = tvm.rpc.LocalSession()
+    session.upload(tmp_path / "lib.tar")
+    x = tvm.nd.array(np.ones(1, "float32"), session.cpu())
+    session.load_module("lib.tar")(x, x)
+    assert x.numpy() == 2
+    with pytest.raises(AttributeError, match="TVM's RPC"):
+        tvm.rpc.connect  # noqa: B018
+
+
 LOAD = """
 import sys, numpy, tvm
 module, device = tvm.runtime.load_module(sys.argv[1]), tvm.device(sys.argv[2])

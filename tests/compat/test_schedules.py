@@ -195,3 +195,17 @@ def test_an_intrinsic_of_ones_own():
     assert run(built(A, B), x, out=x).tolist() == [2, 3]
     with pytest.raises(tvm.TVMError, match="__expf exists on cuda"):
         built(A, te.compute((2,), lambda i: tir.call_pure_extern("float32", "__expf", A[i])))
+
+
+def test_binding_again_and_a_predicate_on_another_stages_threads(emulated):
+    A, k = te.placeholder((4, 8)), te.reduce_axis((0, 8))
+    B = te.compute((4,), lambda i: te.sum(A[i, k], axis=k))
+    C = te.compute((4,), lambda i: B[i] + 1)
+    s, lane = te.create_schedule(C.op), te.thread_axis("threadIdx.x")
+    for _ in range(2):
+        s[C].bind(C.op.axis[0], te.thread_axis("blockIdx.x"))
+    s[B].compute_at(s[C], C.op.axis[0])
+    s[B].bind(k, lane)
+    s[C].set_store_predicate(lane.var.equal(0))
+    module, a = tvm.build(s, [A, C], "cuda"), np.ones((4, 8), "float32")
+    assert (run(module, a, out=np.zeros(4, "float32"), device="cuda") == 9).all()

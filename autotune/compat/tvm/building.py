@@ -19,12 +19,12 @@ from .transform import PassContext
 def lower(
     inp: Any,
     args: Any = None,
-    name: str = "main",
+    name: str | None = None,
     binds: Any = None,
     simple_mode: bool = False,
 ) -> IRModule:
     """A module that prints as loops, and that `build` takes. Both modes print the same."""
-    module = _as_module(inp, args, name, binds)
+    module = _as_module(inp, args, name, "main", binds)
     return module.map(lambda function: function.lowered(Target.current()))
 
 
@@ -41,7 +41,7 @@ def build(
         return Module.joined([build(part, target=own) for own, part in inputs.items()])
     if not isinstance(inputs, te.Schedule) and isinstance(args, str | Target) and target is None:
         args, target = None, args  # from 0.20 on, the target comes second
-    module = _as_module(inputs, args, name or "default_function", binds)
+    module = _as_module(inputs, args, name, "default_function", binds)
     fast_math = PassContext.current().fast_math
     kernels = {}
     for key, function in module.functions.items():
@@ -56,18 +56,19 @@ def compile(mod: Any, target: Any = None, *, tir_pipeline: Any = "default") -> E
     return Executable(build(mod, target=target))
 
 
-def _as_module(given: Any, args: Any, name: str, binds: Any) -> IRModule:
+def _as_module(given: Any, args: Any, name: str | None, default: str, binds: Any) -> IRModule:
     if isinstance(given, te.Schedule):
         if not isinstance(args, list | tuple):
             raise DefinitionError("a schedule needs its list of arguments, as in [A, B, C]")
+        name = name or default
         attrs = {"global_symbol": name, "broadcast": broadcast_sizes(binds)}
         # A copy, since scripts go on scheduling after they lower.
         return IRModule({name: PrimFunc(name, snapshot(given), list(args), attrs)})
     if isinstance(given, NativePrimFunc):
-        return IRModule.from_expr(given)
+        return IRModule({name or given.name: given})
     if isinstance(given, IRModule):
         return given
     if isinstance(given, list | tuple) and given:
-        parts = [_as_module(part, None, name, None).functions for part in given]
+        parts = [_as_module(part, None, None, default, None).functions for part in given]
         return IRModule({key: function for part in parts for key, function in part.items()})
     raise DefinitionError(f"expected a schedule, a PrimFunc or an IRModule, not {given!r}")

@@ -1,5 +1,6 @@
 """TVM's table of global functions, which is tensorc's table of host functions."""
 
+import warnings
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -21,6 +22,8 @@ def register_func(func_name: Any, f: Any = None, override: bool = False) -> Any:
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
         if func_name in _registered and not override:
             raise ArgumentError(f"{func_name} is registered already; pass override=True")
+        if func_name.startswith("tvm_callback_"):
+            warnings.warn(f"{func_name} is never called: builds here have no hooks", stacklevel=2)
         _registered[func_name] = function
         tensorc.register_function(func_name)(lambda *args: function(*map(wrapped, args)))
         return function

@@ -32,6 +32,7 @@ def compilation(function: PrimFunc, target: Target, fast_math: bool) -> Compilat
     schedule, args = snapshot(function.schedule), list(function.args)
     for stage in schedule.stages:
         _specialise(stage, target)
+        stage.store_predicate = _own_predicate(stage, schedule)
         if any(arg is tensor for arg in args for tensor in stage.op.outputs) and stage.attached_at:
             stage.compute_root()  # the caller gets all of it
     return Compilation(
@@ -75,6 +76,21 @@ def _specialise(stage: te.Stage, target: Target) -> None:
         op.definition = apply_rules(op.definition, target)
     elif isinstance(op, ExternOp):
         op.body = apply_rules(op.body, target)
+
+
+def _own_predicate(stage: te.Stage, schedule: te.Schedule) -> ir.Expr:
+    """Without a test that picks the first of threads that the stage isn't spread over.
+
+    TVM needs such a test, where tensorc lets only the first of them store anyway.
+    """
+    around = [stage]
+    while (place := around[-1].attached_at) and place[0] not in around:
+        around.append(place[0])
+    own = {thread.tag for one in around for thread in one.bindings.values()}
+    threads = [thread for one in schedule.stages for thread in one.bindings.values()]
+    firsts = {thread.index: ir.ZERO for thread in threads if thread.tag not in own}
+    rest = ir.substitute(stage.store_predicate, firsts)
+    return stage.store_predicate if rest is ir.FALSE else rest
 
 
 def _unless_unstored(arg: Any, schedule: te.Schedule) -> Any:

@@ -17,6 +17,7 @@ from .ndarray import NDArray, empty, from_dlpack
 from .ndarray import NDArray as Tensor
 from .ndarray import array as tensor
 
+load = load_module  # as `tvm.module.load`, before 0.7
 num_threads = get_num_threads
 
 

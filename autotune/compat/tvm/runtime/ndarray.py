@@ -100,7 +100,7 @@ def empty(
     ctx: Any = None,
 ) -> NDArray:
     lengths = shape if isinstance(shape, list | tuple) else [shape]
-    plain = [getattr(length, "value", length) for length in lengths]
+    plain = [unwrapped(length) for length in lengths]
     return NDArray(tensorc.empty(plain, dtype, _native(device or ctx)))
 
 

@@ -15,11 +15,11 @@ from ...missing import CompatError, not_supported
 from ...names import module_getattr
 from ..ir import Range
 from ..target import Target as target
+from ..tir import function as _function
 from ..tir import op
 from ..tir.expr import *
-from ..tir.function import PrimFunc  # type: ignore[assignment]
 from ..tir.intrinsics import call_extern, call_intrin, call_pure_extern
-from ..tir.op import *  # type: ignore[assignment]
+from ..tir.op import *
 
 sblock = script.block
 block_attr = sblock_attr = hint
@@ -33,8 +33,8 @@ inline = script.macro
 def prim_func(function: Callable[..., Any] | None = None, **_options: Any) -> Any:  # type: ignore[no-redef]
     caller = sys._getframe(1)
     if function is None:
-        return lambda function: PrimFunc.of(parse(function, caller))
-    return PrimFunc.of(parse(function, caller))
+        return lambda function: _function.PrimFunc.of(parse(function, caller))
+    return _function.PrimFunc.of(parse(function, caller))
 
 
 def allocate(extents: Any, dtype: Any, scope: str = "global", annotations: Any = None) -> Any:
@@ -68,8 +68,4 @@ globals().update(
     {name: _with_dtype(getattr(op, name)) for name in (*functions.__all__, "pow", "fabs")}
 )
 min_value, max_value = op.min_value, op.max_value
-_others = module_getattr(__name__)
-
-
-def __getattr__(name: str) -> Any:
-    return getattr(script, name) if name == "ptx" else _others(name)
+__getattr__ = module_getattr(__name__)

@@ -7,8 +7,9 @@ from typing import Any
 
 from tensorc import DefinitionError, te
 from tensorc.te.axis import Range
-from tensorc.te.intrinsic import TensorIntrinsic
+from tensorc.te.intrinsic import TensorIntrinsic, Tile
 
+from ...missing import CompatError, not_supported
 from ..tir.expr import whole
 from ..tir.function import PrimFunc
 from .schedule import create_schedule
@@ -69,7 +70,16 @@ def decl_tensor_intrin(
     op: Any, fcompute: Callable[..., Any], name: str = "tensor_intrin", binds: Any = None
 ) -> TensorIntrinsic:
     """`binds` isn't needed: `fcompute` gets tensorc's tiles, which know their strides."""
-    return te.decl_tensor_intrin(op, fcompute, name)
+
+    def emit(ins: list[Tile], outs: list[Tile]) -> Any:
+        try:
+            return fcompute(ins, outs)
+        except AttributeError as error:
+            if isinstance(error.obj, Tile):
+                raise CompatError(not_supported(f"Buffer.{error.name} in an intrinsic")) from error
+            raise
+
+    return te.decl_tensor_intrin(op, emit, name)
 
 
 def create_prim_func(ops: Sequence[Any], index_dtype_override: Any = None) -> PrimFunc:

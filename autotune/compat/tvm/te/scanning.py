@@ -136,7 +136,13 @@ def _compute(
     """The elements whose first indices are `given`."""
     at = (*given, *_loops(builder, [axis.length for axis in op.axis[len(given) :]]))
     point = {axis.index: index for axis, index in zip(op.axis, at, strict=True)}
-    definition = ir.replace_buffers(ir.substitute(op.definition, point), places)
+
+    def moved(load: ir.Node) -> ir.Load | None:
+        if isinstance(load, ir.Load) and load.buffer in places:
+            return ir.Load(places[load.buffer], load.indices)
+        return None
+
+    definition = ir.rewrite(ir.substitute(op.definition, point), moved, ir.Load)
     results = [ir.Load(places[tensor.buffer], at) for tensor in op.outputs]
     if definition.reducer is None:
         builder.emit(ir.assign(results, definition.values))

@@ -10,8 +10,8 @@ from ...names import module_getattr
 from .scanning import ScanOp
 from .tensors import dressed
 
-# Whether shared memory is dynamic is the back end's choice.
-_SCOPES = {"shared.dyn": "shared"}
+# Whether shared memory is dynamic is the back end's choice, and it can hold a warp's data too.
+_SCOPES = {"shared.dyn": "shared", "warp": "shared"}
 
 
 class Schedule(te.Schedule):

@@ -37,14 +37,14 @@ class IterVar(te.IterVar):
         return self is other
 
 
+_SUBCLASSES = {te.Tensor: Tensor, te.IterVar: IterVar}
+
+
 def dressed(made: _Made) -> _Made:
     """The same objects, since the IR refers to them, as our subclasses."""
-    if isinstance(made, list | tuple):
-        for one in made:
-            dressed(one)
-    elif type(made) is te.IterVar:
-        made.__class__ = IterVar
-    elif type(made) is te.Tensor:
-        made.__class__ = Tensor
-        dressed([*made.op.axis, *made.op.reduce_axis])
+    parts: Any = made if isinstance(made, list | tuple) else [made]
+    for one in parts:
+        if one.__class__ is te.Tensor:
+            dressed([*one.op.axis, *one.op.reduce_axis])
+        one.__class__ = _SUBCLASSES.get(type(one), type(one))
     return made

@@ -50,7 +50,7 @@ def decl_buffer(
 
 def broadcast_sizes(binds: Mapping[Any, Buffer] | None) -> bool | tuple[str, ...]:
     """What `binds=` asks of the compiler: the sizes that an input may have as 1, or all."""
-    lengths = []
+    lengths: list[ir.Index] = []
     for tensor, buffer in (binds or {}).items():
         buffer.check_dense()
         lengths += tensor.buffer.shape if buffer.broadcasts else ()

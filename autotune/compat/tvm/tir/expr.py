@@ -9,7 +9,6 @@ from typing import Any
 from tensorc import dtypes, ir, te
 from tensorc.te import axis
 from tensorc.te.expr import Expr, binary, compare, to_node
-from tensorc.te.expr import Var as NativeVar
 
 from . import op
 
@@ -46,9 +45,10 @@ class _Recognising(type):
     def __instancecheck__(cls, value: object) -> bool:
         if isinstance(value, Length):
             return cls is IntImm
-        if cls in (Var, SizeVar):
-            return isinstance(value, NativeVar)
         node = value.as_node() if isinstance(value, Expr) else None
+        if cls in (Var, SizeVar):
+            named = node.index if isinstance(node, ir.FromIndex) else node
+            return isinstance(named, ir.Var | ir.Scalar)
         return isinstance(node, ir.Const) and (node.dtype in dtypes.FLOATS) == (cls is FloatImm)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tensorc import dtypes, ir, te
+from tensorc import dtypes, ir, script, te
 from tensorc.script import ceildiv, reinterpret
 from tensorc.te import functions
 from tensorc.te.expr import Expr, binary, promote, to_node
@@ -63,4 +63,4 @@ def popcount(x: Any) -> Expr:
 
 
 def call_packed(name: str, *args: Any) -> ir.Stmt:
-    return te.call_packed(host_name(name), *[getattr(arg, "storage", arg) for arg in args])
+    return script.call_packed(host_name(name), *args)

@@ -19,7 +19,7 @@ def conv2d_nchw_python(a_np: Array, w_np: Array, stride: Any, padding: Any) -> A
     top, left, bottom, right = np.resize(padding, 4)
     down, across = np.resize(stride, 2)
     padded = np.pad(a_np.astype(np.float64), [(0, 0), (0, 0), (top, bottom), (left, right)])
-    windows = sliding_window_view(padded, (height, width), (2, 3))  # type: ignore[call-overload]
+    windows = sliding_window_view(padded, (height, width), (2, 3))
     result: Array = np.einsum(
         "nchwyx,fcyx->nfhw", windows[:, :, ::down, ::across], w_np, optimize=True
     )
