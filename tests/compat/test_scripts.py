@@ -22,7 +22,7 @@ def test_a_module_of_scripts():
                     B[at] = T.pow(T.Cast("float32", A[at]), T.float32(3))
 
         @T.prim_func(private=True)
-        def reverse(A: T.Buffer[(4,), "float32"]):
+        def reverse(A: T.Buffer[(4,), "float32"]):  # noqa: F821
             memory = T.allocate([T.int64(2) * 2], "float32", "local")
             copy = T.Buffer((4,), data=memory)
             for i in range(4):
