@@ -13,9 +13,7 @@ from .connection import add_connection_options
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("address", metavar="ADDRESS", help="the tracker's HOST:PORT")
     parser.add_argument("--key", required=True, help="the name that tuners ask for")
-    parser.add_argument(
-        "--target", choices=("cpu", *GPU_KINDS), default="cpu", help="default: cpu"
-    )
+    parser.add_argument("--target", choices=("cpu", *GPU_KINDS), default="cpu", help="default: cpu")
     parser.add_argument("--device", type=int, metavar="N", help="one GPU (default: each)")
     parser.add_argument(
         "--host", help="where the tracker reaches this worker (default: the interface facing it)"

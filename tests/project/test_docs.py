@@ -21,7 +21,10 @@ def run(script, folder):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{name}.md" for name in ("operators", "script", "search", "tuning"))],
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("operators", "script", "search", "tuning", "tvm")),
+    ],
 )
 def test_a_pages_python_runs_as_one_script(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
