@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from .. import ir
 from ..errors import ScheduleError
+from .divergence import Divergence
 
 
 class _Uses(NamedTuple):
@@ -21,9 +22,7 @@ class _Uses(NamedTuple):
 
 
 def insert_barriers(name: str, body: ir.Stmt, threads: frozenset[ir.Var]) -> ir.Stmt:
-    def differs(part: ir.Node) -> bool:
-        private = any(load.buffer.scope != "global" for load in ir.find(part, ir.Load))
-        return private or not part.vars.isdisjoint(threads)
+    differs = Divergence(body, threads).differs
 
     def visit(stmt: ir.Stmt, before: _Uses) -> tuple[ir.Stmt, _Uses]:
         own = [part for part in stmt.children if not isinstance(part, ir.Stmt)]
@@ -49,7 +48,7 @@ def insert_barriers(name: str, body: ir.Stmt, threads: frozenset[ir.Var]) -> ir.
             inner, after = visit(inner, after)  # again, as the next step
             return ir.block(*first, stmt.with_body(inner)), before.joined(after)
         if not ir.contains(stmt, ir.Barrier):
-            _check_without_barriers(name, stmt)
+            _check_without_barriers(name, stmt, threads)
         if before.conflicts(uses):
             return ir.block(ir.BARRIER, stmt), uses
         return stmt, before.joined(uses)
@@ -64,19 +63,26 @@ def _only_fills(uses: _Uses) -> bool:
     )
 
 
-def _check_without_barriers(name: str, stmt: ir.Stmt) -> None:
+def _check_without_barriers(name: str, stmt: ir.Stmt, threads: frozenset[ir.Var]) -> None:
     """Where threads take different paths, no barrier can go."""
     for block in ir.find(stmt, ir.Block):
-        written = _Uses()
+        written, by_some = _Uses(), set[ir.Load]()
         for inner in block.stmts:
             uses = _uses(inner)
             for write, read in written.conflicts(_Uses(uses.reads)):
-                if write is not read:
+                if write is not read or write in by_some:
                     raise ScheduleError(
                         f"can't launch {name!r}: `{read}` needs a barrier after `{write}` is "
                         "written, but threads take different paths there"
                     )
             written = written.joined(_Uses(writes=uses.writes))
+            if isinstance(inner, ir.If) and inner.condition.vars & threads:
+                # One element for all threads, which only some of them write.
+                by_some |= {
+                    write
+                    for write in uses.writes
+                    if not write.vars & threads and not ir.contains(write, ir.FromValue)
+                }
 
 
 def _uses(stmt: ir.Stmt) -> _Uses:

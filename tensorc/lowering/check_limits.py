@@ -4,6 +4,7 @@ from .. import ir
 from ..errors import ScheduleError
 from ..gpu import Gpu
 from ..runtime.launch_plan import ALIGNMENT
+from .divergence import Divergence
 
 MAX_LOCAL_BYTES = 64 << 10  # for each thread, which is far beyond its registers
 
@@ -49,7 +50,7 @@ def _problem(launch: ir.Launch, gpu: Gpu) -> str | None:
         )
     if gpu.lacks and (lacking := gpu.lacks & _dtypes(launch)):
         return f"this {gpu.kind} target has no {' and no '.join(sorted(lacking))}"
-    return _divergence(launch.body, frozenset(launch.threads[3:]))
+    return _divergence(launch.body, launch)
 
 
 def _dtypes(launch: ir.Launch) -> set[str]:
@@ -62,17 +63,21 @@ def _dtypes(launch: ir.Launch) -> set[str]:
     return computed | read | {store.buffer.dtype for store in ir.find(launch, ir.Store)}
 
 
-def _divergence(stmt: ir.Stmt, threads: frozenset[ir.Var]) -> str | None:
+def _differs(part: ir.Node, launch: ir.Launch) -> bool:
+    threads = frozenset(launch.threads[3:])
+    if not ir.contains(part, ir.Load):  # the usual case, which needs no look at the stores
+        return not part.vars.isdisjoint(threads)
+    return Divergence(launch.body, threads).differs(part)
+
+
+def _divergence(stmt: ir.Stmt, launch: ir.Launch) -> str | None:
     """Threads that wait for each other must all take the same path."""
     if not ir.contains(stmt, ir.Barrier, ir.Shuffle):
         return None
     for part in stmt.children:
         if isinstance(part, ir.Stmt):
-            if problem := _divergence(part, threads):
+            if problem := _divergence(part, launch):
                 return problem
-        elif isinstance(stmt, ir.For | ir.If) and (
-            not part.vars.isdisjoint(threads)
-            or any(load.buffer.scope != "global" for load in ir.find(part, ir.Load))
-        ):
+        elif isinstance(stmt, ir.For | ir.If) and _differs(part, launch):
             return f"threads wait for each other under `{part}`, which differs between them"
     return None

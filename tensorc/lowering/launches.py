@@ -62,6 +62,9 @@ class _Kernel:
         # The global buffers that only the first thread writes, and those that any thread reads.
         self._written_once: set[ir.Buffer] = set()
         self._read_by_all: set[ir.Buffer] = set()
+        # The bound loops that are round some write of a local buffer, and round all of its reads.
+        self._written_in: dict[ir.Buffer, frozenset[str]] = {}
+        self._read_in: dict[ir.Buffer, frozenset[str]] = {}
 
     def launch(self) -> ir.Launch:
         lengths = tuple(self._lengths.get(tag, ir.ONE) for tag in ir.THREAD_TAGS)
@@ -70,6 +73,13 @@ class _Kernel:
             raise self._error(
                 f"{buffer.name!r} is written outside the loops over the threads that read it"
             )
+        for buffer, tags in self._written_in.items():
+            for tag in sorted(tags - self._read_in.get(buffer, tags)):
+                if self._lengths[tag] is not ir.ONE:
+                    raise self._error(
+                        f"each {tag} has its own {buffer.name!r}, so what they write to it "
+                        "can't be read outside their loop; use a shared buffer"
+                    )
         threads = frozenset(self._vars[tag] for tag in _THREAD_TAGS)
         body = insert_barriers(self._name, body, threads)
         return ir.Launch(self._name, tuple(self._vars.values()), lengths, body)
@@ -82,6 +92,9 @@ class _Kernel:
                 body if stmt.stop is self._lengths[tag] else ir.when(ir.less(var, stmt.stop), body)
             )
         loads = [x for part in stmt.children if not isinstance(part, ir.Stmt) for x in _loads(part)]
+        self._read_in |= {buffer: bound & self._read_in.get(buffer, bound) for buffer in loads}
+        if isinstance(stmt, ir.Store) and stmt.buffer.scope == "local":
+            self._written_in[stmt.buffer] = bound | self._written_in.get(stmt.buffer, bound)
         spare = self._spare(stmt, bound) if isinstance(stmt, ir.Store) else []
         if isinstance(stmt, ir.Store) and spare:
             # Outside a bound loop a statement runs once, so the first of those threads runs it.

@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import dtypes, ir
 from ..errors import DefinitionError
-from ..te.expr import Expr, Operand, const, var
+from ..te.expr import Expr, Operand, as_index, const, from_index, var
 from ..te.tensor import Tensor, as_shape, placeholder
 from . import buffers
 from .builder import Builder
@@ -78,7 +78,9 @@ def match_buffer(source: Any, shape: Any, dtype: Any = None, **layout: Any) -> A
     _check_layout(layout)
     if isinstance(source, buffers.Region):
         _check_dtype(source.buffer, dtype)
-        return source.as_buffer(as_shape(shape, source.buffer.name))
+        held = Builder.current().frozen  # so that a later store doesn't move the region
+        spans = tuple((as_index(held(from_index(at), "start")), n) for at, n in source.spans)
+        return buffers.Region(source.buffer, spans).as_buffer(as_shape(shape, source.buffer.name))
     if not isinstance(source, Handle) or source.tensor:
         raise DefinitionError("match_buffer takes a region, or a handle that has no buffer yet")
 

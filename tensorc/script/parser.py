@@ -44,9 +44,7 @@ def macro(function: Callable[..., Any] | None = None, **_options: Any) -> Any:
         given.apply_defaults()
         builder = Builder.current()
         with builder.scope():
-            Statements(source, _names(function) | given.arguments, builder).run(
-                source.function.body
-            )
+            Statements(source, _names(function) | given.arguments, builder).run_function()
 
     return expand
 
@@ -71,7 +69,7 @@ def parse(function: Callable[..., Any], caller: FrameType) -> PrimFunc:
 
     statements = Statements(source, names, builder)
     with builder.active():
-        statements.run(definition.body)
+        statements.run_function()
     args = []
     for arg, param in params.items():
         with source.at(arg):

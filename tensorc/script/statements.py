@@ -38,6 +38,15 @@ class Statements:
         # The names that the script assigns to again: each is a scalar in memory.
         self._variables: dict[str, ir.Load] = {}
         self._later: Sequence[ast.stmt] = ()  # the rest of the present suite
+        # The names that the script has given, and those of them from before the present scope.
+        self._given = {a.arg for a in ast.walk(source.function.args) if isinstance(a, ast.arg)}
+        self._outer: frozenset[str] = frozenset()
+
+    def run_function(self) -> None:
+        body = self._source.function.body
+        for name in sorted(self._given):
+            self._introduce(name, self.names[name], body)
+        self.run(body)
 
     def run(self, suite: Sequence[ast.stmt]) -> None:
         for at, node in enumerate(suite):
@@ -54,6 +63,7 @@ class Statements:
                 if len(targets) > 1 or isinstance(targets[0], ast.Tuple | ast.List):
                     result = self._frozen(result)  # as in `A[i], A[j] = A[j], A[i]`
                 for target in targets:
+                    self._check_rebinding(node, target)
                     self._assign(target, result)
             case ast.AnnAssign(target, annotation, value) if value:
                 kind, result = self._value(annotation), self._value(value)
@@ -95,6 +105,18 @@ class Statements:
             return [self._frozen(one) for one in value]
         return self._builder.frozen(value, "held")
 
+    def _check_rebinding(self, node: ast.Assign, target: ast.expr) -> None:
+        """Only a number can carry a new value out of a loop or a branch."""
+        # A call may declare a new buffer, which hides an outer one.
+        fixed = (Sequence,) if isinstance(node.value, ast.Call) else (Sequence, Buffer)
+        for name in _stored_names(target):
+            if _declares_axes(node):
+                self._variables.pop(name, None)
+            elif name in self._outer and isinstance(self.names[name], fixed):
+                raise DefinitionError(
+                    f"{name} isn't a number, so a loop, a branch or a block can't change it"
+                )
+
     def _assign(self, target: ast.expr, value: Any) -> None:
         match target:
             case ast.Name(name):
@@ -115,6 +137,7 @@ class Statements:
                 raise DefinitionError("a script can assign to names and to a buffer's elements")
 
     def _bind(self, name: str, value: Any) -> None:
+        self._given.add(name)
         is_number = isinstance(value, Operand | Real) and not isinstance(value, EnvThread)
         if variable := self._variables.get(name):
             given = to_node(value, variable.dtype).dtype
@@ -152,15 +175,25 @@ class Statements:
     @contextmanager
     def _scope(self) -> Iterator[None]:
         """Names that are first given inside end with it."""
-        saved = self.names, self._variables
+        saved = self.names, self._variables, self._given, self._outer
+        self._given, self._outer = set(self._given), frozenset(self._given)
         self.names, self._variables = dict(self.names), dict(self._variables)
         with self._builder.scope():
             yield
-        self.names, self._variables = saved
+        ended = self._given - self._outer
+        self.names, self._variables, self._given, self._outer = saved
+        for name in ended:
+            self.names.pop(name, None)  # or a global of that name would stand in for it
 
-    def _introduce(self, name: str, value: Any) -> None:
+    def _introduce(self, name: str, value: Any, body: Sequence[ast.stmt]) -> None:
         self._variables.pop(name, None)
+        self._given.add(name)
         self.names[name] = value
+        if isinstance(value, Operand | Real) and any(
+            self._is_assigned_inside(name, stmt) for stmt in body
+        ):
+            self._later = body
+            self._bind(name, value)
 
     def _for(self, node: ast.For) -> None:
         loops = self._value(node.iter)
@@ -172,7 +205,7 @@ class Statements:
             raise DefinitionError(f"there are {len(loops.starts)} loops, and each needs a name")
         with self._scope():
             for name, start in zip(names, loops.starts, strict=True):
-                self._introduce(name, start(name))
+                self._introduce(name, start(name), node.body)
             self.run(node.body)
 
     def _if(self, node: ast.If) -> None:
@@ -198,7 +231,7 @@ class Statements:
                 if isinstance(value, AbstractContextManager):
                     value = stack.enter_context(value)
                 if name:
-                    self._introduce(name, value)
+                    self._introduce(name, value, node.body)
             self.run(node.body)
 
 
@@ -210,11 +243,20 @@ def _assigns(stmt: ast.stmt, name: str) -> bool:
     targets = [
         target
         for node in ast.walk(stmt)
-        if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign)
+        if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign) and not _declares_axes(node)
         for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
     ]
-    return any(
-        isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store)
-        for target in targets
-        for node in ast.walk(target)
-    )
+    return any(name in _stored_names(target) for target in targets)
+
+
+def _stored_names(target: ast.expr) -> list[str]:
+    names = [node for node in ast.walk(target) if isinstance(node, ast.Name)]
+    return [name.id for name in names if isinstance(name.ctx, ast.Store)]
+
+
+def _declares_axes(node: ast.stmt) -> bool:
+    """A block's axis is a new name, which hides an outer one and doesn't assign to it."""
+    match node:
+        case ast.Assign(value=ast.Call(func=ast.Attribute(value=owner))):
+            return ast.unparse(owner).rpartition(".")[2] == "axis"
+    return False

@@ -122,3 +122,41 @@ def test_what_cannot_be_launched_is_refused():
             tensorc.lower(function, target="cuda -arch=sm_90")
     with pytest.raises(ScheduleError, match="the target is a CPU"):
         tensorc.lower(divergent)
+
+
+def test_a_loop_whose_length_is_read_from_memory_gets_its_barriers(target):
+    @T.prim_func
+    def rotate(steps: T.Buffer((1,), "int32"), A: T.Buffer((8,))):
+        ring = T.alloc_buffer((8,), scope="shared")
+        for t in T.thread_binding(8, thread="threadIdx.x"):
+            ring[t] = A[t]
+            for _ in range(steps[0]):
+                following = ring[(t + 1) % 8]
+                ring[t] = following
+            A[t] = ring[t]
+
+    rotated = run(rotate, target, np.array([3], "int32"), counting(8))
+    np.testing.assert_array_equal(rotated, np.roll(counting(8), -3))
+
+
+def test_a_value_that_cannot_reach_other_threads_is_refused():
+    @T.prim_func
+    def private(A: T.Buffer((4,)), S: T.Buffer((1,))):
+        with T.launch_thread("blockIdx.x", 1):
+            total = 0.0
+            for t in T.thread_binding(4, thread="threadIdx.x"):
+                total += A[t]
+            S[0] = total
+
+    @T.prim_func
+    def flag(A: T.Buffer((4,))):
+        shared = T.alloc_buffer((1,), scope="shared")
+        for t in T.thread_binding(4, thread="threadIdx.x"):
+            if t < 3:
+                if t == 2:
+                    shared[0] = 1
+                A[t] = shared[0]
+
+    for function, reason in ((private, "its own 'total'"), (flag, "different paths")):
+        with pytest.raises(ScheduleError, match=reason):
+            tensorc.lower(function, target="cuda -arch=sm_90")
