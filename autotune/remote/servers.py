@@ -1,6 +1,7 @@
 """The tracker and the worker: Dask's scheduler and worker, with one listening port each."""
 
 import asyncio
+import logging
 import os
 import signal
 import socket
@@ -116,6 +117,9 @@ def serve_workers(
 async def _serve(servers: Sequence[Any], purpose: str, on_start: Callable[[], None]) -> bool:
     """Runs the servers until a signal, and then returns True, or until one of them ends."""
     stop = asyncio.Event()
+    # Shutting down leaves errors that nothing waits for. They are as quiet as Dask's own logs.
+    log = logging.getLogger("distributed")
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: log.error("%s", context))
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     try:

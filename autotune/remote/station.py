@@ -84,8 +84,6 @@ class Station(WorkerPlugin):  # type: ignore[misc]
     async def _in_turn(self, job: partial[list[Outcome]]) -> tuple[list[Outcome], bool]:
         """The job's result, and whether this process stood still meanwhile."""
         done = asyncio.wrap_future(self._turns.submit(job))
-        # A worker that shuts down stops waiting, and asyncio would log the job's error as unread.
-        done.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
         was_paused = False
         while not done.done():
             started = time.monotonic()

@@ -51,7 +51,7 @@ class BaseKernel(ABC):
             raise ArgumentError(f"this kernel's function is {self.entry_name!r}, not {name!r}")
 
     def _failure(self, status: int, sizes: Mapping[str, int]) -> BaseException:
-        if status == HOST_CALL_FAILED:
+        if status == HOST_CALL_FAILED and self.artifact.calls_host:
             from .host_calls import take_failure
 
             return take_failure()
