@@ -31,6 +31,7 @@ def defop(
     `options={"suits": lambda values: ...}` makes it the default for the sizes and axes that it
     suits, and leaves it out for all others.
     `options={"fast_math": True}` lets a GPU use its quicker and less exact float32 functions.
+    `options={"prepare": lambda inputs, out, attrs: (inputs, attrs)}` rewrites a call first.
     """
     if not isinstance(name, str) or not name.strip():
         raise OperatorError(f'defop needs a name, as in @defop(name="relu"), not {name!r}')
@@ -49,10 +50,11 @@ def defop(
     options = dict(options or {})
     broadcast = bool(auto_broadcast) or _names(options.pop("broadcast", ()))
     requires, suits = options.pop("requires", None), options.pop("suits", None)
+    prepare = options.pop("prepare", None)
     fast_math = options.pop("fast_math", False)
     target = "cpu" if target == "llvm" else target
     check(target in TARGETS, f"the target {target!r} isn't one of {', '.join(TARGETS)}")
-    known = "'broadcast', 'fast_math', 'requires' or 'suits'"
+    known = "'broadcast', 'fast_math', 'prepare', 'requires' or 'suits'"
     check(not options, f"unknown options {list(options)}; try {known}")
     check(isinstance(fast_math, bool), f"fast_math must be True or False, not {fast_math!r}")
     for axis, listed in values.items():
@@ -62,6 +64,7 @@ def defop(
         check(attr in values, f"attrs names {attr!r}, which isn't an axis")
     functions = {
         "attrs_valid": attrs_valid,
+        "prepare": prepare,
         "reference": reference,
         "requires": requires,
         "suits": suits,
@@ -94,6 +97,7 @@ def defop(
                 requires,
                 suits,
                 fast_math,
+                prepare,
             )
         )
 

@@ -94,7 +94,9 @@ class Operator:
         axes = {name for template in self.templates for name in template.axes}
         sizes = {name: value for name, value in values.items() if name not in axes}
         variants = self._called_with({n: values[n] for n in values if n in axes}, target)
-        variant = max(variants, key=lambda one: list(one.params.values()).count("float32"))
+        variant = _likeliest(variants, sizes)
+        if prepare := self.templates[0].prepare:
+            variant = self._called_with(prepare((), None, variant.params)[1], target)[0]
         for name, value in sizes.items():
             if name in variant.signature.sizes and not (
                 isinstance(value, Integral)
@@ -163,7 +165,10 @@ class Operator:
             count = len(self._called_with(attrs, target or self._target_of(inputs, out))[0].inputs)
             named = dict(zip(names, inputs[count:], strict=False))
             if count + len(named) == len(inputs) and named.keys().isdisjoint(attrs):
-                return inputs[:count], outputs, named | attrs
+                inputs, attrs = inputs[:count], named | attrs
+        if prepare := self.templates[0].prepare:
+            prepared, settled = prepare(inputs, out, attrs)
+            return tuple(prepared), outputs, dict(settled)
         return inputs, outputs, attrs
 
     def _plan(self, inputs: Sequence[Any], outputs: Sequence[Any] | None, attrs: Params) -> _Plan:
@@ -255,6 +260,14 @@ class Operator:
 def _default_attrs(templates: Sequence[Template]) -> Params:
     """Where algorithms list an attr differently, the first one's default holds for all."""
     return {n: value for t in reversed(templates) for n, value in t.default_attrs.items()}
+
+
+def _likeliest(variants: Sequence[Variant], sizes: Params) -> Variant:
+    """Of those that are most float32, the first that has just these sizes, and so their rank."""
+    counts = [list(one.params.values()).count("float32") for one in variants]
+    likely = [one for one, count in zip(variants, counts, strict=True) if count == max(counts)]
+    fitting = (v for v in likely if set(v.main_sizes) <= sizes.keys() <= set(v.signature.sizes))
+    return next(fitting, likely[0])
 
 
 def _choose(variant: Variant, sizes: Mapping[str, int]) -> Choice:

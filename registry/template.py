@@ -45,6 +45,8 @@ class Template:
     requires: Callable[[Target], object] | None
     suits: Callable[[Params], object] | None
     fast_math: bool = False
+    # From a call's inputs, `out` and attrs to the inputs and attrs that it stands for.
+    prepare: Callable[[Sequence[Any], Any, Params], tuple[Sequence[Any], Params]] | None = None
 
     def is_for(self, kind: str) -> bool:
         return self.target == kind or (self.target == "gpu" and kind != "cpu")

@@ -35,9 +35,9 @@ class Blocking:
 def schedule_blocked(product: Product, plan: Blocking) -> tuple[te.Schedule, list[te.Tensor]]:
     mr, nr = plan.tile
     operands = Operands(product, plan.tile, plan.pack_a, plan.pack_b != "no")
-    apart = plan.buffer_c or product.out_dtype != product.accumulator
+    apart = plan.buffer_c or product.has_epilogue
     sums, C = product.compute(operands.term, operands.depth, apart)
-    s = te.create_schedule(C.op)
+    s, args = product.schedule(C)
 
     *batch, i, j = C.op.axis
     j_tiles, j_lane = s[C].split(j, nr)
@@ -81,7 +81,7 @@ def schedule_blocked(product: Product, plan: Blocking) -> tuple[te.Schedule, lis
         outermost = operands.schedule_b(packing)
         if plan.pack_b == "block" and plan.threads == "rows":
             packing.parallel(outermost)
-    return s, [product.A, product.B, C]
+    return s, args
 
 
 def _depth_of_block(operands: Operands, plan: Blocking) -> int:

@@ -10,7 +10,8 @@ from typing import Any
 from registry import get_config
 from tensorc import Target, te
 
-from .problem import Product, batched, item_bytes
+from ..scheduling import lanes_of
+from .problem import Product, batched
 
 FEW = 4
 LEAST_DEPTH = 32
@@ -30,7 +31,7 @@ def schedule_dots(product: Product) -> tuple[te.Schedule, list[te.Tensor]]:
     registers = Target.current().vector_registers
     cfg.multi_filter(lambda c: c["tile"].val[0] * c["tile"].val[1] * c["vectors"].val < registers)
     cfg.add_flop(product.flop)
-    lanes = Target.current().vector_bits // 8 // item_bytes(product.accumulator)
+    lanes = lanes_of(product.accumulator)
 
     b = product.b
     if not product.trans_b:
@@ -44,7 +45,7 @@ def schedule_dots(product: Product) -> tuple[te.Schedule, list[te.Tensor]]:
     sums, C = product.compute(
         lambda n, i, k, j: product.a(n, i, k) * b(n, k, j), product.K, apart=True
     )
-    s = te.create_schedule(C.op)
+    s, args = product.schedule(C)
     *batch, i, j = C.op.axis
     i_tile, j_tile, _, _ = s[C].tile(i, j, *cfg["tile"].val)
     tile = s[C].fuse(*batch, i_tile, j_tile)
@@ -68,4 +69,4 @@ def schedule_dots(product: Product) -> tuple[te.Schedule, list[te.Tensor]]:
     s[partial].unroll(i)
     s[partial].unroll(j)
     s[partial].vectorize(lane)
-    return s, [product.A, product.B, C]
+    return s, args

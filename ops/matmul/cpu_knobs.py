@@ -9,6 +9,7 @@ from typing import Any
 from registry import get_config
 from tensorc import Target
 
+from ..scheduling import lanes_of
 from .cpu_blocked import Blocking
 from .cpu_packing import group_size
 from .problem import Product, item_bytes
@@ -42,6 +43,22 @@ def packed(product: Product) -> Blocking:
         unroll=[4, 2, 1] if group_size(product) == 1 else [2, 1, 4],
         prefetch_c=[True, False],
         threads=["outer", "rows"] if product.batch else ["rows", "outer"],
+    )
+
+
+def in_place(product: Product) -> Blocking:
+    """For a tall A, which is read once and where it lies, beside a B that is packed whole."""
+    return _choose(
+        product,
+        tile=_register_tiles(product),
+        kc=_lengths([256, 384, 768, 1024], 768, "K"),
+        mc=[48, 12, 24, 96],
+        nc=[WHOLE],
+        pack_a=[product.A.dtype != product.accumulator],
+        pack_b=["block"],
+        inner=["columns", "rows"],
+        unroll=[4, 2],
+        threads=["rows"],
     )
 
 
@@ -127,20 +144,24 @@ def _choose(product: Product, **candidates: list[Any]) -> Blocking:
 
 
 def _lanes(product: Product) -> int:
-    return Target.current().vector_bits // 8 // item_bytes(product.accumulator)
+    return lanes_of(product.accumulator)
 
 
 def _register_tiles(product: Product) -> list[tuple[int, int]]:
+    # A product of pairs needs more before it is added.
+    return register_tiles(product.accumulator, spare=3 if group_size(product) == 2 else 1)
+
+
+def register_tiles(dtype: str, spare: int = 1) -> list[tuple[int, int]]:
     """Tiles that leave registers for a row of B and an element of A, the most efficient first."""
     registers, shapes = Target.current().vector_registers, []
-    spare = 3 if group_size(product) == 2 else 1  # a product of pairs needs more before it is added
     for vectors in (1, 2, 3, 4):
         tallest = min(14, (registers - vectors - spare) // vectors)
         even = [rows for rows in (4, 8, 12) if rows < tallest and rows * vectors >= registers // 2]
         shapes += [(rows, vectors) for rows in (tallest, *even)]
     # Most multiplications for each load, among those whose width is a power of two.
     shapes.sort(key=lambda s: (s[1] != 3, s[0] * s[1] / (s[0] + s[1])), reverse=True)
-    return [(rows, vectors * _lanes(product)) for rows, vectors in shapes]
+    return [(rows, vectors * lanes_of(dtype)) for rows, vectors in shapes]
 
 
 def _lengths(values: list[int], default: int, size: str) -> list[int]:

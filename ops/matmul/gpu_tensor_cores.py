@@ -50,17 +50,14 @@ def schedule_tensor_cores(product: Product) -> tuple[te.Schedule, list[te.Tensor
         )
 
     sums = batched((*product.batch, parts, padded[0], padded[2]), partial_sum, "sums")
-    shape = (*product.batch, product.M, product.N)
     if parts == 1:
-        C = stored = batched(
-            shape, lambda n, i, j: sums(*n, 0, i, j).astype(product.out_dtype), "C"
-        )
-        s = te.create_schedule(C.op)
+        stored = product.output(lambda n, i, j: sums(*n, 0, i, j))
+        s, args = product.schedule(stored)
     else:
         stored = batched(
             (*product.batch, parts, product.M, product.N), lambda n, i, j: sums(*n, i, j), "parts"
         )
-        s, C = _add_parts(stored, shape, product.out_dtype)
+        s, args = _add_parts(product, stored)
 
     warp = _schedule_stores(s[stored], (down, across), (rows, columns))
     s[sums].set_scope("mma.accumulator")
@@ -80,7 +77,7 @@ def schedule_tensor_cores(product: Product) -> tuple[te.Schedule, list[te.Tensor
         schedule_fetch(s, operand, (s[sums], k_block), threads, knobs["stages"], row_length)
         s[operand.shared].swizzle()
         _schedule_fragment(s[fragment], operand, scope, (s[sums], k_step), step)
-    return s, [product.A, product.B, C]
+    return s, args
 
 
 def _define_knobs(product: Product) -> dict[str, Any]:
@@ -137,16 +134,15 @@ def _schedule_fragment(
     stage.tensorize(i, te.mma.load(scope, operand.shared.dtype, not operand.depth_is_last))
 
 
-def _add_parts(
-    parts: te.Tensor, shape: tuple[Any, ...], dtype: str
-) -> tuple[te.Schedule, te.Tensor]:
+def _add_parts(product: Product, parts: te.Tensor) -> tuple[te.Schedule, list[te.Tensor]]:
+    shape = (*product.batch, product.M, product.N)
     part = te.reduce_axis((0, parts.shape[-3]), "part")
     total = batched(shape, lambda n, i, j: te.sum(parts(*n, part, i, j), axis=part), "total")
-    C = batched(shape, lambda n, i, j: total(*n, i, j).astype(dtype), "C")
-    s = te.create_schedule(C.op)
+    C = product.output(lambda n, i, j: total(*n, i, j))
+    s, args = product.schedule(C)
     block, thread = s[C].split(s[C].fuse(*C.op.axis), 256)
     s[C].bind(block, te.thread_axis("blockIdx.x"))
     s[C].bind(thread, te.thread_axis("threadIdx.x"))
     s[total].compute_at(s[C], thread)
     s[total].unroll(part)
-    return s, C
+    return s, args

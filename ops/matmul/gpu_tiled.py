@@ -40,9 +40,8 @@ def schedule_tiled(product: Product) -> tuple[te.Schedule, list[te.Tensor]]:
         lambda n, i, j: te.sum(a_local(n, i, k) * b_local(n, j, k), axis=k),
         "sums",
     )
-    shape = (*product.batch, product.M, product.N)
-    C = batched(shape, lambda n, i, j: sums(*n, i, j).astype(product.out_dtype), "C")
-    s = te.create_schedule(C.op)
+    C = product.output(lambda n, i, j: sums(*n, i, j))
+    s, args = product.schedule(C)
 
     *batch, i, j = C.op.axis
     i_block, i_square, i_thread, i_row = _spread(s[C], i, down, rows)
@@ -76,7 +75,7 @@ def schedule_tiled(product: Product) -> tuple[te.Schedule, list[te.Tensor]]:
         stage.compute_at(s[sums], k_group if operand.depth_is_last else k_step)
         stage.unroll(stage.op.axis[-2])
         stage.vectorize(stage.op.axis[-1])
-    return s, [product.A, product.B, C]
+    return s, args
 
 
 def _define_knobs(product: Product) -> dict[str, Any]:

@@ -56,7 +56,23 @@ class Product:
         sums = batched(shape, lambda n, i, j: te.sum(term(n, i, k, j), axis=k), name)
         if not apart:
             return sums, sums
-        return sums, batched(shape, lambda n, i, j: sums(*n, i, j).astype(self.out_dtype), "C")
+        return sums, self.output(lambda n, i, j: sums(*n, i, j))
+
+    @property
+    def has_epilogue(self) -> bool:
+        return self.out_dtype != self.accumulator
+
+    def epilogue(self, total: Any, j: Any) -> Any:
+        """What becomes of a sum in column j."""
+        return total.astype(self.out_dtype)
+
+    def output(self, total: Callable[[Sequence[te.Expr], Any, Any], Any]) -> te.Tensor:
+        shape = (*self.batch, self.M, self.N)
+        return batched(shape, lambda n, i, j: self.epilogue(total(n, i, j), j), "C")
+
+    def schedule(self, C: te.Tensor) -> tuple[te.Schedule, list[te.Tensor]]:
+        """A new schedule, and the arguments. An operator built on a product adds its stages."""
+        return te.create_schedule(C.op), [self.A, self.B, C]
 
 
 def round_up(length: te.Expr, step: Any) -> Any:
@@ -64,7 +80,7 @@ def round_up(length: te.Expr, step: Any) -> Any:
 
 
 def item_bytes(dtype: str) -> int:
-    return int("".join(filter(str.isdigit, dtype))) // 8
+    return int("".join(filter(str.isdigit, dtype)) or 8) // 8
 
 
 def batched(shape: Sequence[Any], element: Callable[..., Any], name: str) -> te.Tensor:

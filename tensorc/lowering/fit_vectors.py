@@ -1,19 +1,29 @@
 """Cuts each vectorized loop into vectors of the target's width, and gives lanes private memory."""
 
 from .. import dtypes, ir
+from .expand_math import EXPANDED
 from .walking import indexes_accumulator, widen
 
 MAX_UNROLLED_VECTORS = 8
+CHAINS_AT_ONCE = (4, 2)
 
 
 def fit_vectors(body: ir.Stmt, vector_bits: int) -> ir.Stmt:
     def rule(node: ir.Node) -> ir.Node | None:
         if isinstance(node, ir.For) and node.kind is ir.LoopKind.VECTORIZED:
             widest = max(dtypes.bits(value.dtype) for value in _values(node.body))
-            return _cut(node, vector_bits // widest)
+            return _cut(node, _lanes(node, vector_bits // widest))
         return None
 
     return ir.rewrite(body, rule, ir.For)
+
+
+def _lanes(loop: ir.For, native: int) -> int:
+    """A math function is one long chain of steps, so several registers go through it together."""
+    if any(call.name in EXPANDED for call in ir.find(loop.body, ir.Call)):
+        widths = (native * count for count in CHAINS_AT_ONCE)
+        return next((lanes for lanes in widths if (loop.length or 1) % lanes == 0), native)
+    return native
 
 
 def _values(body: ir.Stmt) -> list[ir.Expr]:

@@ -16,6 +16,7 @@ from .assign_threads import assign_threads
 from .check_limits import check_limits
 from .check_reads import check_reads
 from .expand_halves import expand_halves
+from .expand_math import expand_math
 from .fit_vectors import fit_vectors
 from .flatten import flatten
 from .fold_guards import fold_guards, shorten_vectors
@@ -81,6 +82,7 @@ def prepare_for_cpu(function: ir.Function, target: Target) -> ir.Function:
         body = simplify(body, facts)  # an offset can undo the division that a fused loop made
     body = expand_halves(body, not target.features.isdisjoint({"f16c", "neon"}))
     body = unroll(body)
+    body = expand_math(body)
     body = shorten_vectors(body)
     return replace(function, body=body)
 

@@ -2,6 +2,7 @@
 
 from .. import ir
 from ..errors import ScheduleError
+from .expand_math import EXPANDED
 
 MAX_UNROLLED_STORES = 4096
 
@@ -22,7 +23,8 @@ def settle_kinds(body: ir.Stmt, notes: list[str], on_gpu: bool) -> ir.Stmt:
             kind = ir.LoopKind.UNROLLED if can_unroll else ir.LoopKind.SERIAL
         if kind is ir.LoopKind.VECTORIZED and not on_gpu:
             calls = [call.name for call in ir.find(inner, ir.Call) if not call.is_instruction]
-            notes.extend(f"in {stmt.var.name}, {name} runs one lane at a time" for name in calls)
+            slow = [name for name in calls if name not in EXPANDED]
+            notes.extend(f"in {stmt.var.name}, {name} runs one lane at a time" for name in slow)
         return ir.For(stmt.var, stmt.start, stmt.stop, kind, inner)
 
     settled = visit(body, in_parallel=False)

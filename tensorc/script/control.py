@@ -21,6 +21,9 @@ class Loops:
 
     starts: Sequence[Callable[[str], Expr]]
 
+    def __iter__(self) -> Iterator[Any]:
+        raise DefinitionError("only a prim_func or a macro can run this loop")
+
 
 def _loop(kind: ir.LoopKind) -> Callable[..., Loops]:
     def make(start: Any, stop: Any = None, step: Any = 1, *, annotations: Any = None) -> Loops:

@@ -179,6 +179,17 @@ def size_var(name: str = "size", dtype: Any = "int32") -> Var:
     return var(name, dtype)
 
 
+def derived_size(formula: Any, name: str) -> Any:
+    """A size that follows from others. Of its formula, bound inference knows only the least value.
+
+    So its products aren't multiplied out, which keeps a kernel for any shape quick to compile.
+    """
+    index = as_index(formula, f"the size {name!r}")
+    if ir.contains(index, AxisVar, ir.FromValue):
+        raise DefinitionError(f"the size {name!r} must be made of sizes: `{index}`")
+    return from_index(ir.Named.rebuild(str(name), index))
+
+
 def const(value: float, dtype: Any = None) -> Expr:
     if isinstance(value, Operand) or not isinstance(value, numbers.Real | np.generic):
         raise DefinitionError(f"te.const takes a number, not {value!r}")

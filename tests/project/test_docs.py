@@ -23,7 +23,10 @@ def run(script, folder):
     "page",
     [
         "README.md",
-        *(f"docs/{name}.md" for name in ("operators", "script", "search", "tuning", "tvm")),
+        *(
+            f"docs/{name}.md"
+            for name in ("built_in", "operators", "script", "search", "tuning", "tvm")
+        ),
     ],
 )
 def test_a_pages_python_runs_as_one_script(page, tmp_path):

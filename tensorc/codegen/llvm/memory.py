@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ... import dtypes, ir
-from .builder import VOID, Value, constant, i32, i64, memory_type, vector_type
+from .builder import VOID, Value, constant, constant_vector, i32, i64, memory_type, vector_type
 
 if TYPE_CHECKING:
     from .values import ValueEmitter
@@ -30,6 +30,12 @@ def load(values: ValueEmitter, node: ir.Load) -> Value:
         result = code.call(f"{name}.{zeros.suffix}.{pointer.suffix}", args, zeros)
     elif len(lanes) == 1:
         result = plain(lanes[0], values.lanes)
+    elif lanes[1] - lanes[0] is ir.as_index(2):
+        # Every second element: two vectors, which overlap so as to end at the last one.
+        count = values.lanes
+        low, high = plain(lanes[0], count), plain(lanes[-1] - (count - 1), count)
+        picks = constant_vector([2 * at + (2 * at >= count) for at in range(count)], "i32")
+        result = code.emit(f"shufflevector {low}, {high}, {picks}", element, count)
     else:
         result = code.pack([plain(at) for at in lanes])
     return code.binary("icmp ne", result, constant(0, "i8")) if buffer.dtype == "bool" else result

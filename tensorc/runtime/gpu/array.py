@@ -39,6 +39,14 @@ class DeviceArray:
         # Where a kernel last used it. Work anywhere else must wait for that queue.
         self.last_queue: Queue | None = None
 
+    def reshape(self, shape: tuple[int, ...]) -> "DeviceArray":
+        """The same memory, in another shape."""
+        if math.prod(shape) != math.prod(self.shape) or min(shape, default=0) < 0:
+            raise ArgumentError(f"an array of shape {self.shape} can't take the shape {shape}")
+        reshaped = DeviceArray(tuple(shape), self.dtype, self.device, self.view.memory)
+        reshaped.last_queue = self.last_queue
+        return reshaped
+
     def numpy(self) -> Array:
         """A copy on the host, once all work on the device is done."""
         host = np.empty(self.shape, self.dtype)

@@ -1,0 +1,48 @@
+"""Fits the polynomials of tensorc/lowering/expand_math.py, and prints its tables. Needs mpmath."""
+
+from collections.abc import Callable
+
+import mpmath as mp
+import numpy as np
+
+mp.mp.dps = 60
+POINTS, ROUNDS = 160, 12
+
+
+def fit(function: Callable, weight: Callable, low: float, high: float, count: int, dtype) -> list:
+    """Nearly minimax for the weighted error, by Lawson's reweighted least squares."""
+    xs = [
+        low + (high - low) * (1 - mp.cos(mp.pi * (at + 0.5) / POINTS)) / 2 for at in range(POINTS)
+    ]
+    rows = [[weight(x) * x**power for power in range(count)] for x in xs]
+    wanted = [weight(x) * function(x) for x in xs]
+    emphasis = [mp.mpf(1)] * POINTS
+    for _ in range(ROUNDS):
+        scaled = mp.matrix([[e * v for v in row] for e, row in zip(emphasis, rows, strict=True)])
+        right = mp.matrix([e * v for e, v in zip(emphasis, wanted, strict=True)])
+        found = mp.lu_solve(scaled.T * scaled, scaled.T * right)
+        errors = [abs(mp.fdot(row, found) - v) for row, v in zip(rows, wanted, strict=True)]
+        emphasis = [e * mp.sqrt(v / max(errors)) for e, v in zip(emphasis, errors, strict=True)]
+    return [float(str(dtype(float(value)))) for value in found]
+
+
+def main() -> None:
+    half = float(mp.log(2)) / 2 * 1.001
+    for dtype, counts, erf_end in ((np.float32, (5, 3, 9), 4), (np.float64, (11, 7, 24), 6)):
+        # expm1(r) = r + r² P(r)
+        expm1 = fit(lambda r: (mp.expm1(r) - r) / r**2, abs, -half, half, counts[0], dtype)
+        # atanh(s) = s + s³ P(s²)
+        atanh = fit(
+            lambda z: (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, abs, 0, 0.0295, counts[1], dtype
+        )
+        # erfc(x) = exp(-x - x P(x))
+        erf = fit(
+            lambda x: -mp.log(mp.erfc(x)) / x - 1,
+            lambda x: x * mp.erfc(x) / mp.erf(x),
+            *(0, erf_end, counts[2], dtype),
+        )
+        print(dtype.__name__, f"expm1={tuple(expm1)}, atanh={tuple(atanh)}, erf={tuple(erf)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""`conv2d`'s algorithms. Those that suit a shape go before those that take any."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..arguments import HALVES
+from ..matmul.gpu_tensor_cores import has_tensor_cores, schedule_tensor_cores
+from ..matmul.gpu_tiled import schedule_tiled
+from . import cpu_winograd
+from .cpu_interleaved import schedule_across_groups, schedule_interleaved
+from .cpu_planar import schedule_by_channel, schedule_planar
+from .gpu import as_product, schedule_direct
+from .problem import add_algorithm
+
+FEW_FILTERS = 2
+
+
+def _is_planar(axes: Mapping[str, Any]) -> bool:
+    return bool(axes["layout"] == "NCHW")
+
+
+def _is_interleaved(axes: Mapping[str, Any]) -> bool:
+    return not _is_planar(axes)
+
+
+def _is_depthwise(values: Mapping[str, Any]) -> bool:
+    return bool(values["F"] <= FEW_FILTERS and values["groups"] > 1)
+
+
+conv2d = add_algorithm("planar", "cpu", schedule_planar, _is_planar)
+add_algorithm("by_channel", "cpu", schedule_by_channel, _is_planar, suits=_is_depthwise)
+add_algorithm(
+    "winograd",
+    "cpu",
+    cpu_winograd.schedule_winograd,
+    cpu_winograd.takes_axes,
+    suits=cpu_winograd.suits_sizes,
+)
+add_algorithm("interleaved", "cpu", schedule_interleaved, _is_interleaved)
+add_algorithm("across_groups", "cpu", schedule_across_groups, _is_interleaved, suits=_is_depthwise)
+add_algorithm("tiled", "gpu", as_product(schedule_tiled))
+add_algorithm("direct", "gpu", schedule_direct, suits=_is_depthwise)
+add_algorithm(
+    "tensor_cores",
+    "cuda",
+    as_product(schedule_tensor_cores),
+    lambda axes: axes["dtype"] in HALVES,
+    requires=has_tensor_cores,
+)

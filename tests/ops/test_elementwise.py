@@ -1,0 +1,86 @@
+"""Elementwise operators and reductions, against NumPy's."""
+
+import numpy as np
+import pytest
+from ops_support import check_configs, normal
+
+import ops
+from tensorc import ArgumentError, TensorcError
+
+NAMES = """add subtract multiply divide maximum minimum
+equal not_equal less less_equal greater greater_equal"""
+
+
+@pytest.mark.parametrize("name", NAMES.split())
+def test_each_operator_on_every_pair_of_special_values(name):
+    values = np.array([-np.inf, -2, 0, 0.5, 3, np.inf, np.nan] * 3, np.float32)
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(values[:, None], values)
+    np.testing.assert_array_equal(
+        getattr(ops, name)(values[:, None], values), expected, strict=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((), ()), ((40_000,), ()), ((2, 1, 5), (3, 1)), ((0, 3), (1, 3))]
+)
+def test_shapes_broadcast_and_integers_wrap(left, right):
+    a, b = ((normal(*shape) * 50).astype(np.int8) for shape in (left, right))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(ops.multiply(a, b), np.multiply(a, b), strict=True)
+
+
+def test_a_python_number_takes_the_arrays_dtype():
+    x = np.arange(5, dtype=np.uint8)
+    np.testing.assert_array_equal(ops.subtract(3, x), 3 - x, strict=True)
+    for number in (0.5, 256):
+        with pytest.raises(TensorcError, match=r"whole number|doesn't fit"):
+            ops.add(x, number)
+    with pytest.raises(ArgumentError, match="can't take"):
+        ops.add(x, x.astype(np.int8))
+    with pytest.raises(ArgumentError, match="expected"):
+        ops.add(x, x[:2])
+
+
+def test_a_result_is_written_or_added_to_its_output():
+    a, out = np.arange(6.0).reshape(2, 3), np.ones((2, 3))
+    for _ in range(2):
+        ops.multiply(a, a[0], out=out, accumulate=True)
+    np.testing.assert_array_equal(out, 1 + 2 * a * a[0])
+    totals = np.ones(3)
+    ops.sum(a, axis=0, out=totals, accumulate=True)
+    assert totals.tolist() == [4, 6, 8]
+    with pytest.raises(ArgumentError, match="give one"):
+        ops.sum(a, accumulate=True)
+
+
+@pytest.mark.parametrize("name", ["sum", "max"])
+@pytest.mark.parametrize(
+    ("axis", "keepdims"), [(None, False), (1, True), (-1, False), ((0, 2), True), ((1, 0), False)]
+)
+def test_reductions(name, axis, keepdims):
+    x = np.rint(normal(3, 5, 70) * 9)
+    x[1, 2, 69] = np.nan if axis else 0
+    expected = getattr(np, name)(x, axis, keepdims=keepdims)
+    np.testing.assert_array_equal(getattr(ops, name)(x, axis, keepdims), expected, strict=True)
+
+
+def test_halves_are_summed_in_float32_and_a_wrong_axis_is_refused():
+    assert ops.sum(np.ones(10_000, np.float16)) == 10_000
+    for axis in (2, (0, -2), 0.5, ()):
+        with pytest.raises(ArgumentError, match=r"no (variant|axis)"):
+            ops.sum(np.ones((2, 2)), axis=axis)
+
+
+@pytest.mark.parametrize(
+    ("op", "values"),
+    [
+        (ops.add, {"M": 19, "N": 77, "M_rhs": 1, "accumulate": True}),
+        (ops.less, {"N": 5000, "dtype": "int8"}),
+        (ops.sum, {"C": 3, "M": 5, "N": 37, "axis": 1, "dtype": "uint8"}),
+        (ops.max, {"M": 19, "N": 77, "axis": 1, "keepdims": True}),
+    ],
+    ids=str,
+)
+def test_random_configs_pass_the_tuners_checks(op, values):
+    check_configs(op, values, "cpu", count=2)

@@ -1,0 +1,30 @@
+"""Runs some of an operator's configs through the tuner's own checks, in this process."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from autotune.measure.harness import Harness
+from autotune.measure.oracle import make_cases
+from autotune.search import make_strategy
+from autotune.task import Task
+from tensorc import Target
+
+
+def normal(*shape, dtype="float32"):
+    return np.asarray(np.random.default_rng(shape).standard_normal(shape)).astype(dtype)
+
+
+def check_configs(op, values, target, count, generic=False, seed=0):
+    """Each algorithm's default, and `count` random configs."""
+    task = Task(*op.resolve_sizes(values, Target(target)), 2)
+    harness, default = Harness(str(target)), task.variant.default
+    harness.load(make_cases(task.problem), task.threads)
+    candidates = [replace(default, template=one) for one in task.variant.templates.values()]
+    candidates += map(task.candidate, make_strategy("random", task.space, seed).ask(count))
+    for candidate in candidates:
+        artifact = candidate.instantiate().compile(None if generic else task.sizes).artifact()
+        verdict = harness.measure(artifact, best_seconds=1e-9)
+        assert isinstance(verdict, float), (
+            f"{candidate.template.name} {candidate.values}: {verdict}"
+        )
