@@ -74,10 +74,11 @@ def _with_rank(value: Any, beside: Any, ndim: int) -> Any:
         dtype = str(beside.dtype).removeprefix("torch.")
         if dtype not in _DTYPES:
             return value  # matching will say what it takes
-        if dtype not in FLOATS and not isinstance(value, Integral):
-            raise ArgumentError(f"{value!r} isn't a whole number, and the array is {dtype}")
-        if dtype not in FLOATS and not np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max:
-            raise ArgumentError(f"{value!r} doesn't fit in {dtype}")
+        if dtype not in FLOATS:
+            if not isinstance(value, Integral):
+                raise ArgumentError(f"{value!r} isn't a whole number, and the array is {dtype}")
+            if not np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max:
+                raise ArgumentError(f"{value!r} doesn't fit in {dtype}")
         value = np.full((), value, tensorc.empty((), dtype).dtype)
     if hasattr(value, "reshape") and len(value.shape) < ndim:
         return value.reshape((1,) * (ndim - len(value.shape)) + tuple(value.shape))

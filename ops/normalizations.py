@@ -72,7 +72,7 @@ def softmax(dtype: str, ndim: int, axis: int) -> Any:
     return _schedule(X, Y, at, [peak, total], [scale], kept=weight), [X, Y]
 
 
-_ALONG_ROWS = {
+_ALONG_ROWS: dict[str, Any] = {
     "attrs_valid": lambda ndim, axis, **_: ndim > 1 and axis == -1,
     "options": {"prepare": _prepare_softmax, "suits": suits_rows},
     "dtype": ["float32", "float64"],

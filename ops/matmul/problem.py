@@ -22,7 +22,7 @@ class Product:
 
     A: te.Tensor
     B: te.Tensor
-    batch: tuple[te.Expr, ...]
+    batch: tuple[Any, ...]
     M: te.Expr
     K: te.Expr
     N: te.Expr
