@@ -13,6 +13,7 @@ COMMANDS = {
     "show": "print the code that a call would run",
     "bench": "time a call's kernel beside the default and NumPy",
     "export": "write a shared library with its header, manifest and loader",
+    "report": "write an HTML page of what tuning gained, and how",
     "run": "run a TVM or tvmop program: a script, or -m MODULE",
     "db": "export, import or merge stored trials",
     "tracker": "run the tracker that remote workers and tuners meet at",

@@ -11,6 +11,7 @@ from registry.variant import Candidate
 from ..search import Point, Strategy
 from ..search.knowledge import Loops
 from ..task import Task
+from .weights import weight_of
 
 # Keys of a trial's `extra`.
 IN_SPACE = "in_space"  # the default makes the same code as its knob values do when tuned
@@ -42,6 +43,19 @@ def loops_of(trial: Trial) -> Loops:
     return {name: value for name, value in items if type(value) is float and abs(value) < 1e3}
 
 
+def failures_by_cause(trials: Iterable[Trial]) -> list[tuple[int, Trial]]:
+    """How often each cause occurred, the commonest first, with an example."""
+    counts: Counter[object] = Counter()
+    examples: dict[object, Trial] = {}
+    for trial in trials:
+        if trial.status != Status.OK:
+            first_line = (trial.error or "").partition("\n")[0]
+            cause = trial.status, re.sub(r"-?\d[\d.e+-]*| \(on worker .*", "", first_line)
+            counts[cause] += 1
+            examples.setdefault(cause, trial)
+    return [(count, examples[cause]) for cause, count in counts.most_common()]
+
+
 class History:
     def __init__(self, task: Task, stored: Iterable[Trial]) -> None:
         self._task = task
@@ -51,6 +65,7 @@ class History:
         self.is_settled = False  # nothing has changed since the last final round
 
         stored = list(stored)
+        self.earlier_weight = weight_of(stored)
         entries = [entry for trial in stored if (entry := self._entry(trial))]
         # Nothing but failures means a mistake, in the reference say, that may be mended by now.
         if any(_works(entry.trial) for entry in entries):
@@ -110,16 +125,7 @@ class History:
         return [entry for entry in (self.default, self.winner, *close) if entry]
 
     def failures(self) -> list[tuple[int, Trial]]:
-        """How often each cause occurred, the commonest first, with an example."""
-        counts: Counter[object] = Counter()
-        examples: dict[object, Trial] = {}
-        for trial, _, _ in self.searched:
-            if trial.status != Status.OK:
-                first_line = (trial.error or "").partition("\n")[0]
-                cause = trial.status, re.sub(r"-?\d[\d.e+-]*| \(on worker .*", "", first_line)
-                counts[cause] += 1
-                examples.setdefault(cause, trial)
-        return [(count, examples[cause]) for cause, count in counts.most_common()]
+        return failures_by_cause(entry.trial for entry in self.searched)
 
     def _entry(self, trial: Trial) -> Entry | None:
         task = self._task

@@ -23,6 +23,7 @@ from ..task import Task
 from .history import Entry, History
 from .loop import Loop
 from .session import Session
+from .weights import WEIGHT, reweigh
 from .workbench import Workbench
 
 
@@ -64,6 +65,10 @@ def run_tuning(tasks: Sequence[Task], settings: Settings) -> list[Result | Tunin
                 session.add(task, histories[task], strategy, task in settled)
             session.run()
             loops, errors = session.loops, session.errors
+        for task in tasks:
+            # Tuning one of a model's workloads further, by itself, says nothing about its weight.
+            if len(tasks) > 1 or task.weight != 1:
+                _store_weight(task, histories[task], store)
     return [errors.get(task) or _result(task, histories[task], loops.get(task)) for task in tasks]
 
 
@@ -76,6 +81,14 @@ def _workbench(tasks: list[Task], store: Store, settings: Settings, stack: ExitS
     return Workbench(
         store, builders, settings.remote or stack.enter_context(closing(LocalRunner(target)))
     )
+
+
+def _store_weight(task: Task, history: History, store: Store) -> None:
+    """Unless the last final round has it already, or it is the same as before."""
+    last_round = [entry.trial for entry in history.last_round]
+    is_new = task.weight != history.earlier_weight
+    if is_new and history.is_settled and last_round[-1].extra.get(WEIGHT) != task.weight:
+        reweigh(store, task.workload, last_round, task.weight)
 
 
 def _is_settled(task: Task, history: History) -> bool:

@@ -14,6 +14,7 @@ from ..measure.outcomes import Build, Outcome
 from ..task import Task
 from .history import BUILD_SECONDS, LOOPS, SAME_CODE_AS, Entry, History
 from .stopwatch import Stopwatch
+from .weights import WEIGHT
 from .workbench import Workbench
 
 
@@ -83,6 +84,8 @@ class Trials:
 
     def trial(self, candidate: Candidate, build: Build, outcome: Outcome, **more: Any) -> Trial:
         task, template = self.task, candidate.template.name
+        if task.weight != 1:
+            more["extra"] = {**more.get("extra", {}), WEIGHT: task.weight}
         return Trial(
             template,
             task.variant.compute_hashes[template],

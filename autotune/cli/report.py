@@ -1,0 +1,52 @@
+"""`autotune report`."""
+
+from argparse import ArgumentParser, Namespace
+from functools import partial
+from pathlib import Path
+
+from registry.loading import load_operators
+from registry.store import Store
+from tensorc import ArgumentError
+
+from ..report.findings import findings_of
+from ..report.loops import loops_of
+from ..report.page import page
+from ..sharing.writing import replacing
+from .best import _selected
+from .options import add_options, prints_to_stderr, target_of
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("op", nargs="?", metavar="OP", help="only this operator")
+    parser.add_argument(
+        "-o", "--output", default="report.html", metavar="FILE", help="default: report.html"
+    )
+    add_options(parser, "from", "db")
+    parser.add_argument("--target", help="only this CPU, or this GPU back end")
+    parser.add_argument("--threads", type=int, metavar="N", help="only this thread count")
+
+
+def run(args: Namespace) -> None:
+    path = Path(args.output)
+    with Store(args.db) as store, prints_to_stderr():
+        _check_output(path, store)
+        if not store.exists():
+            raise ArgumentError(f"there is no database at {store.name}: tune first, or pass --db")
+        operators = load_operators(args.sources)
+        workloads = _selected(store, operators, args)
+        if not workloads:
+            are_filtered = bool(store.workloads())
+            raise ArgumentError(f"{store.name} has no trials{' that match' * are_filtered}")
+        with replacing(path) as file:
+            findings = [findings_of(workload, store.trials(workload)) for workload in workloads]
+            file.write(
+                page(findings, partial(loops_of, operators=operators, target=target_of(args)))
+            )
+    print(path)
+
+
+def _check_output(path: Path, store: Store) -> None:
+    if path.exists() and not path.is_file():
+        raise ArgumentError(f"can't write {path}: it is not a plain file")
+    if path.resolve() == Path(store.location).resolve():
+        raise ArgumentError(f"can't write {path}: it is the database")

@@ -1,0 +1,75 @@
+"""What a workload's trials come to. It is small, so the trials needn't stay in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from registry.store import Status, Trial, Workload
+from registry.store.ranking import rank_in_memory
+
+from ..tuning.history import failures_by_cause
+from ..tuning.weights import weight_of
+from .curve import Curve, curve_of
+from .influence import Algorithm, algorithms_of
+
+
+@dataclass(frozen=True)
+class Findings:
+    workload: Workload
+    weight: float
+    winner: Trial | None
+    default: Trial | None  # it may have failed
+    trials: int
+    outdated: int  # trials of an earlier compute, which are left out
+    curve: Curve | None
+    algorithms: list[Algorithm]
+    failures: list[tuple[int, Trial]]
+
+    @property
+    def seconds(self) -> float | None:
+        return self.winner.seconds if self.winner else None
+
+    @property
+    def default_seconds(self) -> float | None:
+        return self.default.seconds if self.default and self.default.status == Status.OK else None
+
+    @property
+    def speedup(self) -> float | None:
+        before, after = self.default_seconds, self.seconds
+        return before / after if before and after else None
+
+    @property
+    def cost(self) -> float:
+        return self.weight * (self.seconds or 0.0)
+
+    @property
+    def is_side_by_side(self) -> bool:
+        if not (self.winner and self.default and self.winner.final_round):
+            return False
+        return self.winner.final_round == self.default.final_round
+
+
+def findings_of(workload: Workload, stored: Sequence[Trial]) -> Findings:
+    """`stored` is oldest first."""
+    latest = {trial.template: trial.compute_hash for trial in stored}
+    trials = [trial for trial in stored if trial.compute_hash == latest[trial.template]]
+    searched = [trial for trial in trials if trial.final_round is None]
+    winner = next(rank_in_memory(trials), None)
+    return Findings(
+        workload,
+        weight_of(stored),
+        winner,
+        _default(trials, winner),
+        len(searched),
+        len(stored) - len(trials),
+        curve_of(searched),
+        algorithms_of(searched),
+        failures_by_cause(trials),
+    )
+
+
+def _default(trials: Sequence[Trial], winner: Trial | None) -> Trial | None:
+    """From the winner's final round, or else the latest."""
+    defaults = [trial for trial in trials if trial.is_default]
+    final_round = winner.final_round if winner else None
+    beside = [trial for trial in defaults if final_round and trial.final_round == final_round]
+    return next(reversed(beside or defaults), None)
