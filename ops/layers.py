@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from registry import defop
+from registry import defop, get_config
 from tensorc import te
 
 from .arguments import FLOATS, HALVES
 from .matmul.cpu_blocked import schedule_blocked
 from .matmul.cpu_dots import FEW, LEAST_DEPTH, schedule_dots
-from .matmul.cpu_knobs import in_place, packed
+from .matmul.cpu_knobs import packed, register_tiles
+from .matmul.cpu_packing import Operands, spread_rows
 from .matmul.gpu_tensor_cores import has_tensor_cores, schedule_tensor_cores
 from .matmul.gpu_tiled import schedule_tiled
 from .matmul.problem import Product
@@ -43,33 +44,43 @@ class Layer(Product):
         return te.create_schedule(C.op), [self.A, self.B, *filter(None, [self.bias]), C]
 
 
-@dataclass(frozen=True)
-class Turned(Product):
-    """The layer's transpose, W Xᵀ. The weights are read where they lie, and only X is packed."""
-
-    layer: Any = None
-
-    def schedule(self, C: te.Tensor) -> tuple[te.Schedule, list[te.Tensor]]:
-        layer = self.layer
-        Y = te.compute((layer.M, layer.N), lambda i, j: layer.epilogue(C[j, i], j), "Y")
-        s, args = layer.schedule(Y)
-        # Tall strips, so that each cache line of C is used up while it is close.
-        lanes = lanes_of(self.accumulator)
-        block, column = s[Y].split(Y.op.axis[1], lanes * knob("strip", [8, 2, 32]))
-        s[Y].reorder(block, Y.op.axis[0], column)
-        s[Y].vectorize(s[Y].split(column, 2 * lanes)[1])
-        s[Y].parallel(block)
-        return s, args
-
-
 def _turned(layer: Layer) -> Any:
-    sizes = layer.N, layer.K, layer.M
-    product = Turned(layer.B, layer.A, (), *sizes, layer.accumulator, trans_b=True, layer=layer)
-    return schedule_blocked(product, in_place(product))
+    """The transpose, W Xᵀ: the weights are read where they lie, and only X is packed."""
+    rows, columns = knob("tile", [t for t in register_tiles(layer.accumulator) if 2 < t[0] <= 8])
+    get_config().add_flop(layer.flop)
+    product = Product(
+        layer.B, layer.A, (), layer.N, layer.K, layer.M, layer.accumulator, trans_b=True
+    )
+    converts = layer.B.dtype != layer.accumulator
+    operands = Operands(product, (rows, columns), pack_a=converts, pack_b=True)
+    sums, _ = product.compute(operands.term, layer.K, apart=False)
+    Y = layer.output(lambda _, i, j: sums[j, i])
+    s, args = layer.schedule(Y)
 
+    # A strip of outputs is turned back, and activated, while it is in the cache.
+    width = lanes_of(layer.accumulator) * 6
+    strip, j = s[Y].split(Y.op.axis[1], width * knob("strip", [1, 2, 4]))
+    s[Y].reorder(strip, Y.op.axis[0], j)
+    s[Y].vectorize(s[Y].split(j, width)[1])
+    s[Y].parallel(strip)
+    assert operands.packed_b
+    s[operands.packed_b].parallel(operands.schedule_b(s[operands.packed_b]))
+    if operands.packed_a:
+        s[operands.packed_a].compute_at(s[Y], strip)
+        operands.schedule_a(s[operands.packed_a])
 
-def _packed(layer: Layer) -> Any:
-    return schedule_blocked(layer, replace(packed(layer), buffer_c=False))
+    stage = s[sums]
+    stage.compute_at(s[Y], strip)
+    spread_rows(stage, sums.op.axis[0])
+    *tiles, row, lane = stage.tile(*sums.op.axis, rows, columns)
+    k_block, k_inner = stage.split(sums.op.reduce_axis[0], knob("depth", [768, 256, 384, 1024]))
+    k_group, k_step = stage.split(k_inner, knob("unroll", [4, 2]))
+    order = tiles if knob("inner", ["inputs", "outputs"]) == "inputs" else tiles[::-1]
+    stage.reorder(k_block, *order, k_group, k_step, row, lane)
+    stage.unroll(k_step)
+    stage.unroll(row)
+    stage.vectorize(lane)
+    return s, args
 
 
 def _reference(x: np.ndarray, w: np.ndarray, *bias: np.ndarray, activation: str | None) -> Any:
@@ -109,7 +120,7 @@ def _add_algorithm(
     )(template)
 
 
-dense = _add_algorithm("packed", "cpu", _packed)
+dense = _add_algorithm("packed", "cpu", lambda layer: schedule_blocked(layer, packed(layer)))
 _add_algorithm(
     "dots", "cpu", schedule_dots, suits=lambda v: v["M"] <= FEW and v["K"] >= LEAST_DEPTH
 )

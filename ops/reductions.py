@@ -29,6 +29,7 @@ from .scheduling import (
     reduce_in_columns,
     reduce_in_lanes,
     share_out,
+    spread_over_gpu,
 )
 
 _AXES: dict[str, Any] = {
@@ -82,10 +83,7 @@ def _schedule(s: te.Schedule, Y: te.Tensor, reduced: te.Tensor, along_last: bool
         stage.bind(block, te.thread_axis("blockIdx.x"))
         reduce_in_block(s, reduced, block_threads(), (stage, block))
     elif Target.current().gpu:
-        block, thread = stage.split(stage.fuse(*loops), block_threads())
-        stage.bind(block, te.thread_axis("blockIdx.x"))
-        stage.bind(thread, te.thread_axis("threadIdx.x"))
-        s[reduced].compute_at(stage, thread)
+        s[reduced].compute_at(stage, spread_over_gpu(stage, block_threads()))
     else:
         width = lanes_of(reduced.dtype) * knob("vectors", [4, 1, 2, 8])
         if along_last:

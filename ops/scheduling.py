@@ -41,12 +41,13 @@ def share_out(stage: te.Stage, axes: Sequence[te.IterVar], work: Any, elements: 
 
 def spread_over_gpu(stage: te.Stage, threads: int, each: int = 1) -> te.IterVar:
     """One thread for every `each` elements, neighbours taking neighbours. Gives the thread loop."""
-    rest, thread = stage.split(stage.fuse(*stage.op.axis), threads)
-    block, step = stage.split(rest, each)
-    stage.reorder(block, thread, step)
+    block, thread = stage.split(stage.fuse(*stage.leaf_iter_vars), threads)
+    if each > 1:
+        block, step = stage.split(block, each)
+        stage.reorder(block, thread, step)
+        stage.unroll(step)
     stage.bind(block, te.thread_axis("blockIdx.x"))
     stage.bind(thread, te.thread_axis("threadIdx.x"))
-    stage.unroll(step)
     return thread
 
 

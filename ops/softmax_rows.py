@@ -29,7 +29,7 @@ def larger(a: Any, b: Any) -> Any:
 
 def overlapped(dtype: str, ndim: int, axis: int) -> Any:
     *leading, N = shape = sizes_of_rank(ndim)
-    lanes, vectors = lanes_of(dtype), knob("vectors", [4, 2])
+    lanes, vectors = lanes_of(dtype), knob("vectors", [6, 4, 5, 7, 2])
     width, count = lanes * vectors, te.derived_size(math.prod(leading), "rows")
     share = te.derived_size(4 * grain() // te.max(N, 1) + 1, "share")
     whole = N // width
@@ -48,7 +48,7 @@ def overlapped(dtype: str, ndim: int, axis: int) -> Any:
         """Of the vectors from `first` on, as a tree."""
         parts = [buffer[(*at, first + vector * lanes)] for vector in range(vectors)]
         while len(parts) > 1:
-            parts = [combine(*parts[i : i + 2]) for i in range(0, len(parts), 2)]
+            parts = [*parts[2:], combine(*parts[:2])]
         return parts[0]
 
     @T.prim_func

@@ -66,7 +66,7 @@ def _schedule(
     at_tile, lane = stage.split(sums.op.axis[3], tile[1])
     c_block, c_inner = stage.split(c, channels or c.extent)
     # Taps can be unrolled only where the kernel is made for one shape.
-    innermost = knob("innermost", ["channels", "tap row", "taps"])
+    innermost = knob("innermost", ["channels", "taps", "tap row"])
     if innermost == "channels":
         c_group, c_step = stage.split(c_inner, 2)
         steps, unrolled = [r, q, c_group, c_step], [c_step]

@@ -46,22 +46,6 @@ def packed(product: Product) -> Blocking:
     )
 
 
-def in_place(product: Product) -> Blocking:
-    """For a tall A, which is read once and where it lies, beside a B that is packed whole."""
-    return _choose(
-        product,
-        tile=_register_tiles(product),
-        kc=_lengths([256, 384, 768, 1024], 768, "K"),
-        mc=[48, 12, 24, 96],
-        nc=[WHOLE],
-        pack_a=[product.A.dtype != product.accumulator],
-        pack_b=["block"],
-        inner=["columns", "rows"],
-        unroll=[4, 2],
-        threads=["rows"],
-    )
-
-
 def is_small(values: Mapping[str, Any]) -> bool:
     return _is_plain(values) and max(values["M"], values["K"], values["N"]) <= SMALL_SIDE
 

@@ -5,7 +5,7 @@ from .expand_math import EXPANDED
 from .walking import indexes_accumulator, widen
 
 MAX_UNROLLED_VECTORS = 8
-CHAINS_AT_ONCE = (4, 2)
+CHAINS_AT_ONCE = (7, 6, 5, 4, 3, 2)
 
 
 def fit_vectors(body: ir.Stmt, vector_bits: int) -> ir.Stmt:

@@ -22,7 +22,7 @@ CASES = [
 
 @pytest.mark.parametrize(("op", "values"), CASES, ids=lambda one: getattr(one, "name", ""))
 def test_the_defaults_pass_the_tuners_checks(cuda, op, values):
-    check_configs(op, values, cuda, count=0)
+    check_configs(op, values, cuda, count=0, generic=True)
 
 
 def test_a_shape_generic_softmax_on_opencl(opencl):
