@@ -19,8 +19,8 @@ def chart(curve: Curve, default_seconds: float | None) -> Element:
         plot.append(tag("path", d=f"M0 {y}H{SIDE}", class_="grid"))
         labels.append(tag("text", format_seconds(seconds), x=-6, y=f"{y / SIDE:.1%}", class_="y"))
     for number in _trial_ticks(curve.trials):
-        x = f"{curve.x(number) / SIDE:.1%}"
-        labels.append(tag("text", f"{number:,}", x=x, y="100%", dy=16, class_="x"))
+        across = f"{curve.x(number) / SIDE:.1%}"
+        labels.append(tag("text", f"{number:,}", x=across, y="100%", dy=16, class_="x"))
     plot.append(tag("path", d=f"M0 0V{SIDE}H{SIDE}", class_="axis"))
 
     (x, y), *steps = curve.best.items()

@@ -1,6 +1,7 @@
 """The curve of a search, on a grid that bounds its size however many trials there are."""
 
 import math
+import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -48,7 +49,8 @@ def curve_of(trials: Sequence[Trial]) -> Curve | None:
 
 def _thinned(dots: list[tuple[int, int]]) -> list[tuple[int, int]]:
     """One dot for each cell of a grid, which keeps the outliers that a sample would lose."""
-    cell = 4
+    # In order, each cell would keep its rightmost dot, and those would line up as stripes.
+    dots, cell = random.Random(0).sample(dots, len(dots)), 4
     while len(dots) > MAX_DOTS:
         dots = list({(x // cell, y // cell): (x, y) for x, y in dots}.values())
         cell += 4

@@ -1,5 +1,6 @@
 """`autotune report`, read back through an HTML parser."""
 
+import json
 import random
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -171,3 +172,18 @@ def test_a_real_run_keeps_its_latest_weight_and_shows_its_loops(store, report, c
     capsys.readouterr()
     assert main(["show", "dot", "M=4", "K=4", "N=4", "--threads", "1"]) == 0
     assert capsys.readouterr().out.strip() in found.text
+
+
+def test_an_imported_autotvm_log(store, report, tmp_path):
+    entry = {
+        "input": ["llvm -mcpu=skylake", "matmul", [8, "float32"], {}],
+        "config": {"index": 0, "code_hash": None, "entity": [["tile", "sp", [-1, 4]]]},
+        "result": [[0.002], 0, 1.0, 1.6e9],
+        "version": 0.2,
+        "tvm_version": "0.8",
+    }
+    (tmp_path / "tvm.log").write_text(json.dumps(entry) + "\n")
+    assert main(["db", "import", str(tmp_path / "tvm.log")]) == 0
+    text = report().text
+    assert "tile=[-1,4]" in text
+    assert "An AutoTVM log has no loops" in text
