@@ -20,6 +20,9 @@ def configure(parser: ArgumentParser) -> None:
     add_options(parser, "from", "db", "target", "json")
     parser.add_argument("--threads", type=int, metavar="N", help="prefer records of this count")
     parser.add_argument(
+        "--tuned", action="store_true", help="only the variants that have a record in the database"
+    )
+    parser.add_argument(
         "--tvmop", action="store_true", help="add the symbols and the knob file of MXNet's tvmop"
     )
 
@@ -35,7 +38,7 @@ def run(args: Namespace) -> None:
         operators = named or [op for op in unnamed if any(t.serves(target) for t in op.templates)]
         with step_counter("exporting") as count:
             exported = registry.export(
-                operators, args.output, args.name, target, args.db, count, args.tvmop
+                operators, args.output, args.name, target, args.db, count, args.tvmop, args.tuned
             )
     if args.json:
         print_json([str(path) for path in exported.files])

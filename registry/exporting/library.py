@@ -11,9 +11,11 @@ from ..errors import OperatorError
 from ..operator import Operator
 from ..params import Params, describe, params_key
 from ..selection import Choice
+from ..store import Store
 from ..variant import Variant
 from .c_text import RESERVED
 from .symbols import check_library_name, symbol
+from .variants import exported_variants
 
 
 @dataclass(frozen=True)
@@ -88,9 +90,26 @@ class Library:
         return [*entries, f"{self.name}_last_error", f"{self.name}_set_num_threads"]
 
 
-def plan_library(operators: Sequence[Operator], name: str, target: Target) -> Library:
+def plan_library(
+    operators: Sequence[Operator],
+    name: str,
+    target: Target,
+    stores: Sequence[Store] = (),
+    only_tuned: bool = False,
+) -> Library:
     check_library_name(name)
-    library = Library(name, target, [_entries(name, operator, target) for operator in operators])
+    planned = []
+    for operator in operators:
+        if variants := exported_variants(operator, target, stores, only_tuned):
+            planned.append(_entries(name, operator, variants))
+        elif not only_tuned:
+            raise OperatorError(
+                f"{operator.name} has nothing to export: attrs_valid rejects it all"
+            )
+    if not planned:
+        where = " or ".join(store.name for store in stores)
+        raise OperatorError(f"nothing to export: {where} has no record of these operators")
+    library = Library(name, target, planned)
     _check_collisions(library)
     return library
 
@@ -103,10 +122,10 @@ def solving_steps(
     return [step for step in steps if isinstance(step, Solve | Broadcast)]
 
 
-def _entries(library: str, operator: Operator, target: Target) -> OperatorEntries:
-    typed = [_typed_entry(library, axes, variant) for axes, variant in operator.variants(target)]
-    if not typed:
-        raise OperatorError(f"{operator.name} has nothing to export: attrs_valid rejects it all")
+def _entries(
+    library: str, operator: Operator, variants: Sequence[tuple[Params, Variant]]
+) -> OperatorEntries:
+    typed = [_typed_entry(library, axes, variant) for axes, variant in variants]
     groups: dict[str, list[TypedEntry]] = {}
     for entry in typed:
         groups.setdefault(params_key(entry.attrs), []).append(entry)

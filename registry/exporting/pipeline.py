@@ -14,6 +14,7 @@ from .. import databases
 from ..operator import Operator
 from ..selection import Choice, sources_from
 from ..store import Store
+from ..store.cached_store import CachedStore
 from ..variant import Variant
 from .checking import check_library
 from .errors import ExportError
@@ -41,20 +42,23 @@ def export(
     db: str | os.PathLike[str] | None = None,
     progress: Callable[[int, int], object] | None = None,
     tvmop: bool = False,
+    tuned: bool = False,
 ) -> Exported:
     """Write `libNAME.so`, `NAME.h`, `NAME.json` and `NAME.py` into `directory`.
 
     Configs come from `db`, or else from where calls take them. `progress(done, total)` counts one
     step for each kernel, and a last one for linking and checking. `tvmop` adds the symbols that
-    MXNet's tvmop would have, and its `tvmop.conf`.
+    MXNet's tvmop would have, and its `tvmop.conf`. `tuned` leaves out the variants that have no
+    record in the database.
     """
     target = Target(target)
     if target.gpu:
         raise TargetError(f"exporting for {target.kind} isn't supported; a library is for a CPU")
-    library = plan_library(_distinct(operators), name, target)
+    stores = databases.stores() if db is None else [CachedStore(db)]
+    library = plan_library(_distinct(operators), name, target, stores, tuned)
     library = with_tvmop_entries(library) if tvmop else library
     compiler = find_compiler(library.target)
-    choices = _choose(library, db)
+    choices = _choose(library, stores)
     tuned_shapes = sum(len(chosen) - 1 for chosen in choices.values())
     choices |= {entry.symbol: [entry.pinned] for entry in library.tvmop if entry.pinned}
     done, total = 0, len(choices) + tuned_shapes + 1
@@ -86,10 +90,8 @@ def _distinct(operators: Operator | Iterable[Operator]) -> list[Operator]:
     return list(dict.fromkeys(listed))
 
 
-def _choose(
-    library: Library, db: str | os.PathLike[str] | None
-) -> dict[Variant | str, list[Choice]]:
-    sources = sources_from(databases.stores() if db is None else [Store(db)])
+def _choose(library: Library, stores: list[Store]) -> dict[Variant | str, list[Choice]]:
+    sources = sources_from(stores)
     threads = get_num_threads()
     return {variant: choose_kernels(variant, threads, sources) for variant in library.variants}
 
