@@ -51,7 +51,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     with Store(args.db) as store, prints_to_stderr():
         operators = load_operators(args.sources)
-        workloads = _selected(store, operators, args)
+        workloads = selected(store, operators, args)
         found = (_result(store, one, operators, target_of(args)) for one in workloads)
         results = [result for result in found if result]
     if args.json:
@@ -63,7 +63,7 @@ def run(args: Namespace) -> None:
         print(f"no tuned {args.op or 'workload'} in {store.name}", file=sys.stderr)
 
 
-def _selected(store: Store, operators: Sequence[Operator], args: Namespace) -> list[Workload]:
+def selected(store: Store, operators: Sequence[Operator], args: Namespace) -> list[Workload]:
     target = None if args.target is None else target_of(args)
     workloads = store.workloads()
     if args.op is not None:

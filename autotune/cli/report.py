@@ -12,7 +12,7 @@ from ..report.findings import findings_of
 from ..report.loops import loops_of
 from ..report.page import page
 from ..sharing.writing import replacing
-from .best import _selected
+from .best import selected
 from .options import add_options, prints_to_stderr, target_of
 
 
@@ -33,7 +33,7 @@ def run(args: Namespace) -> None:
         if not store.exists():
             raise ArgumentError(f"there is no database at {store.name}: tune first, or pass --db")
         operators = load_operators(args.sources)
-        workloads = _selected(store, operators, args)
+        workloads = selected(store, operators, args)
         if not workloads:
             are_filtered = bool(store.workloads())
             raise ArgumentError(f"{store.name} has no trials{' that match' * are_filtered}")
