@@ -18,7 +18,7 @@ test: $(READY)
 
 # The Python packages without which some tests skip. pycuda takes minutes, the first time.
 backends: $(READY)
-	$(BIN)/pip install --quiet --editable ".[nvptx,nvrtc,opencl,postgres,remote,rocm,webgpu]"
+	$(BIN)/pip install --quiet --editable ".[nvptx,nvrtc,onnx,opencl,postgres,remote,rocm,torch,webgpu]"
 	$(BIN)/pip install --quiet --no-deps "nvidia-cuda-nvcc==13.0.*" nvmath-python rocm-bindings-libraries
 	$(BIN)/python .ci/install_pycuda.py
 
@@ -30,6 +30,8 @@ lint: $(READY)
 # ARGS goes to matmul.py, as in: make bench ARGS="--time 15 --rows 1 2".
 bench: $(VENV)/.bench-installed
 	$(BIN)/python benchmarks/matmul.py $(ARGS)
+	$(BIN)/python benchmarks/layers.py
+	$(BIN)/python benchmarks/bert_layer.py
 	$(BIN)/python benchmarks/exported.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/build_time.py

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from . import compat
     from .api import tune, tune_all
     from .black_box import minimize
+    from .torch_ops import torch_op as torch_op
+    from .workloads.recording import record
 else:
     __getattr__ = lazy_names(
         __name__,
@@ -23,9 +25,12 @@ else:
             "ConfigSpace": "registry.space",
             "compat": ".compat",
             "minimize": ".black_box",
+            "record": ".workloads.recording",
+            "torch_op": ".torch_ops",
             "tune": ".api",
             "tune_all": ".api",
         },
     )
 
-__all__ = ["ConfigSpace", "TuningError", "compat", "minimize", "tune", "tune_all"]
+# Not torch_op, so that `import *` works without PyTorch.
+__all__ = ["ConfigSpace", "TuningError", "compat", "minimize", "record", "tune", "tune_all"]

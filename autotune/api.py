@@ -60,6 +60,7 @@ def tune_all(
     workloads: Path | Iterable[Sequence[Any]],
     /,
     *,
+    dims: Mapping[str, int] | None = None,
     trials: int | None = None,
     time: float | None = None,
     patience: int | None = None,
@@ -76,13 +77,15 @@ def tune_all(
 ) -> list[Result]:
     """Tune several workloads, which share `time` by how much each could still save.
 
-    Give a file, or items `(op, sizes_and_axes)` or `(op, sizes_and_axes, weight)`, where the weight
-    is how often it runs. Equal workloads merge. `trials` is for each. If some can't be tuned, the
-    others are finished and stored before TuningError is raised.
+    Give a CSV file, an ONNX model with `dims` for its free dimensions, what `record` collected, or
+    items `(op, sizes_and_axes)` or `(op, sizes_and_axes, weight)`, where the weight is how often it
+    runs. Equal workloads merge. `trials` is for each. If some can't be tuned, the others are
+    finished and stored before TuningError is raised.
     """
     budget = Budget(trials, time, patience)
     with open_site(target, threads, remote, key, certs, insecure) as site:
-        tasks = tasks_from(workloads, site.target or Target(), site.threads)
+        tell = console(stderr=True).print if progress else None
+        tasks = tasks_from(workloads, site.target, site.threads, dims=dims, tell=tell)
         return _run(tasks, budget, tuner, seed, db, site, progress)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ from tensorc.runtime.threads import get_num_threads
 
 from . import databases
 from .explanation import explain
-from .matching import match_variant
+from .matching import _Array, match_variant
 from .params import Params, describe, params_key
 from .placement import device_of
 from .selection import Choice, choose, sources_from
@@ -32,12 +33,16 @@ from .variant import Variant
 MAX_REMEMBERED_CALLS = 4096
 MAX_KNOWN_SETTINGS = 64
 
+Observer = Callable[["Operator", Variant, Mapping[str, int]], None]
+_observers: list[Observer] = []
+
 
 class _Plan(NamedTuple):
     variant: Variant
     kernel: BaseKernel
     outputs: list[tuple[list[int], np.dtype[Any]]]
     empty: Callable[[Any, Any], Any]  # allocates an output where the inputs are
+    sizes: Mapping[str, int]
 
 
 class Operator:
@@ -60,13 +65,16 @@ class Operator:
             return out
 
         inputs, outputs, attrs = self._sort_arguments(inputs, out, attrs)
-        variant, kernel, shapes, empty = self._plan(inputs, outputs, attrs)
+        variant, kernel, shapes, empty, sizes = self._plan(inputs, outputs, attrs)
         if outputs is None:
             outputs = [empty(shape, dtype) for shape, dtype in shapes]
             out = outputs[0] if len(outputs) == 1 else tuple(outputs)
         args = tuple(variant.in_order(inputs, outputs))
         call = kernel.call_and_describe(args)
-        if call and _is_as_given(given, variant):
+        if _observers:
+            for observe in tuple(_observers):
+                observe(self, variant, sizes)
+        elif call and _is_as_given(given, variant):
             self._remember(setting, call)
         return out
 
@@ -107,6 +115,18 @@ class Operator:
         whole = {name: int(n) if isinstance(n, Integral) else 0 for name, n in sizes.items()}
         complete = variant.complete(whole)
         return self._simplest_form(variant).at(complete), complete
+
+    def output_types(
+        self, inputs: Sequence[Any], attrs: Params, target: Target
+    ) -> list[tuple[str, list[Any]]]:
+        """Each output's dtype and shape. No data is read, and the lengths may be symbols."""
+        inputs, _, attrs = self._sort_arguments(tuple(inputs), None, dict(attrs), target)
+        described = [
+            _Array(str(one.dtype).rpartition(".")[2], tuple(one.shape)) if is_array(one) else one
+            for one in inputs
+        ]
+        variant, sizes = match_variant(self._called_with(attrs, target), described, None)
+        return [(p.dtype, [evaluate(dim, sizes) for dim in p.shape or ()]) for p in variant.outputs]
 
     def variants(self, target: Target) -> Iterator[tuple[Params, Variant]]:
         """Every listed combination of axes, with the variant that computes it."""
@@ -195,7 +215,7 @@ class Operator:
             kernel = variant.compiled(choice.candidate, choice.fixed).kernel()
             if len(self._plans) >= MAX_REMEMBERED_CALLS:
                 del self._plans[next(iter(self._plans))]
-            plan = self._plans[key] = _Plan(variant, kernel, shapes, empty)
+            plan = self._plans[key] = _Plan(variant, kernel, shapes, empty, sizes)
         return plan
 
     def _templates_for(self, target: Target) -> list[Template]:
@@ -255,6 +275,17 @@ class Operator:
                 if variant.compute_hashes.items() <= other.compute_hashes.items():
                     variant = other
         return variant
+
+
+@contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    """Tells it of every call. None is remembered meanwhile, so the fast path needs no check."""
+    _observers.append(observer)
+    databases.forget_resolved_calls()
+    try:
+        yield
+    finally:
+        _observers.remove(observer)
 
 
 def _default_attrs(templates: Sequence[Template]) -> Params:

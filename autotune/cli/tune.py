@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
 from registry.store import database_location
-from tensorc import ArgumentError, Target
+from tensorc import ArgumentError
 
 from ..budget import DEFAULT_PATIENCE, DEFAULT_TRIALS, Budget
 from ..progress import Progress, visible_progress
@@ -19,12 +19,22 @@ from ..workloads.tasks import tasks_from
 from .connection import add_connection_options
 from .items import result_item
 from .options import add_options, add_workload, print_json, prints_to_stderr, task_of
+from .words import parse_words
 
 
 def configure(parser: ArgumentParser) -> None:
     add_workload(parser, optional=True)
     add_options(parser, "json")
-    parser.add_argument("--workloads", metavar="FILE", help="a CSV of workloads, in place of OP")
+    parser.add_argument(
+        "--workloads", metavar="FILE", help="a CSV or an ONNX model, in place of OP"
+    )
+    parser.add_argument(
+        "--dim",
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help="fix a free dimension of the model; can be repeated",
+    )
     parser.add_argument(
         "--trials",
         type=int,
@@ -49,6 +59,8 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     if (args.op is None) == (args.workloads is None):
         raise ArgumentError("give either OP with its sizes, or --workloads FILE")
+    if args.dim and args.workloads is None:
+        raise ArgumentError("--dim goes with --workloads MODEL.onnx")
     budget = Budget(args.trials, args.time, args.patience)
     location = database_location(args.db)
     progress = Progress() if args.quiet else visible_progress()
@@ -69,4 +81,5 @@ def run(args: Namespace) -> None:
 def _tasks(args: Namespace, site: Site) -> list[Task]:
     if args.workloads is None:
         return [task_of(args, site.target, site.threads)]
-    return tasks_from(args.workloads, site.target or Target(), site.threads, args.sources)
+    dims, tell = parse_words(args.dim), console(stderr=True).print
+    return tasks_from(args.workloads, site.target, site.threads, args.sources, dims, tell)

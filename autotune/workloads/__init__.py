@@ -1,1 +1,1 @@
-"""Workloads as users write them: values in text, and tables of shapes."""
+"""Workloads as users write them: values in text, tables, ONNX models and recorded calls."""

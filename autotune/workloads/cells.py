@@ -1,6 +1,8 @@
 """The value of a table's cell, with numbers as spreadsheets write them."""
 
+import ast
 import re
+from contextlib import suppress
 from typing import Any
 
 from tensorc import ArgumentError
@@ -14,8 +16,19 @@ _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
 _SCIENTIFIC = re.compile(r"[+-]?\d\.(\d+)E\+(\d+)")
 
 
+def unquoted(text: str) -> Any:
+    """What a Python string in single quotes, or a tuple with one, means. Else the text itself."""
+    if text.startswith(("'", "(")):
+        with suppress(SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+            if isinstance(value := ast.literal_eval(text), str | tuple):
+                return value
+    return text
+
+
 def parse_cell(text: str, decimal_comma: bool) -> Any:
     """Without `decimal_comma`, `3,5` is a tuple, as it is on the command line."""
+    if re.fullmatch(r"'.*'|\(.*'.*\)", text) and (literal := unquoted(text)) != text:
+        return literal
     if _AMBIGUOUS.fullmatch(text):
         raise ArgumentError(
             f"{text} is ambiguous: write {re.sub('[.,]', '', text)} for a whole number, "

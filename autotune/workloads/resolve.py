@@ -44,6 +44,8 @@ def _values(row: Row, operator: Operator, target: Target) -> dict[str, Any]:
 
 def _axis_value(name: str, value: Any, listed: list[Any]) -> Any:
     """The value as a call would give it, since an attr may take one that isn't listed."""
+    if value in ("inf", "-inf", "nan") and any(isinstance(one, float) for one in listed):
+        return float(value)
     if isinstance(value, str):
         spelled = _spelled(value, [one for one in listed if isinstance(one, str)])
         return spelled if spelled in listed else _spelled(value, dtypes.ALL)

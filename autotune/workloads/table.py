@@ -11,11 +11,11 @@ from typing import Any
 
 from tensorc import ArgumentError
 
-from .cells import parse_cell
+from .cells import parse_cell, unquoted
 
 _DELIMITERS = ",;\t|"
 _OP, _WEIGHT = "op", "weight"
-_SPECIAL_COLUMNS = {"op": _OP, "operator": _OP, "weight": _WEIGHT, "count": _WEIGHT}
+SPECIAL_COLUMNS = {"op": _OP, "operator": _OP, "weight": _WEIGHT, "count": _WEIGHT}
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def _find_header(lines: list[str], path: str | os.PathLike[str]) -> tuple[int, s
     for at, line in enumerate(lines):
         for delimiter in _DELIMITERS:
             titles = [cell.strip().strip('"').strip().lower() for cell in line.split(delimiter)]
-            if _OP in map(_SPECIAL_COLUMNS.get, titles):
+            if _OP in map(SPECIAL_COLUMNS.get, titles):
                 return at, delimiter
     raise ArgumentError(
         f"{path} has no header with an op column; it must be CSV text that starts like op,M,K,N"
@@ -86,7 +86,7 @@ def _cells(
 
 def _column_names(titles: list[str], place: str) -> list[str]:
     # Other titles keep their case, since an operator may have both an n and an N.
-    names = [_SPECIAL_COLUMNS.get(title.lower(), title) for title in titles]
+    names = [SPECIAL_COLUMNS.get(title.lower(), title) for title in titles]
     for at, name in enumerate(names):
         if name and name in names[:at]:
             first = titles[names.index(name)]
@@ -111,4 +111,5 @@ def _row(names: list[str], cells: list[str], place: str, decimal_comma: bool) ->
     weight = values.pop(_WEIGHT, 1)
     if type(weight) not in (int, float) or not 0 < weight < 1e300:
         raise ArgumentError(f"{place}: the weight must be a number above 0, not {texts[_WEIGHT]!r}")
-    return Row(op, values, float(weight), place)
+    values = {str(unquoted(name)): value for name, value in values.items()}
+    return Row(str(unquoted(op)), values, float(weight), place)

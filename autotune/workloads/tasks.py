@@ -1,9 +1,10 @@
-"""Turns a list of workloads, or a file of them, into tasks."""
+"""Turns a list of workloads, a table, a model or a recording into tasks."""
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from numbers import Real
 from typing import Any
 
@@ -13,21 +14,35 @@ from registry.store import Workload
 from tensorc import ArgumentError, Target
 
 from ..task import Task
+from .recording import Recording
 from .resolve import resolve_row
 from .table import read_table
 
 
 def tasks_from(
     workloads: str | os.PathLike[str] | Iterable[Sequence[Any]],
-    target: Target,
+    target: Target | None,
     threads: int,
     sources: Sequence[str] = (),
+    dims: Mapping[str, int] | None = None,
+    tell: Callable[[str], object] | None = None,
 ) -> list[Task]:
-    """Equal workloads become one, with the sum of their weights. `sources` define operators."""
-    if isinstance(workloads, str | os.PathLike):
-        tasks = _from_file(workloads, target, threads, sources)
+    """Equal workloads become one, with the sum of their weights. `sources` define operators.
+
+    `dims` fixes a model's free dimensions, and `tell` hears what is skipped in it. With no target,
+    recorded calls keep their own.
+    """
+    where = target or Target()
+    if isinstance(workloads, str | os.PathLike) and os.fspath(workloads).lower().endswith(".onnx"):
+        tasks = _from_model(workloads, dims or {}, where, threads, tell)
+    elif dims:
+        raise ArgumentError("--dim and dims= are for a model, whose name ends in .onnx")
+    elif isinstance(workloads, str | os.PathLike):
+        tasks = _from_file(workloads, where, threads, sources)
+    elif isinstance(workloads, Recording) and target is None:
+        tasks = (Task(one, sizes, threads, weight=n) for _, one, sizes, n in workloads.calls())
     elif isinstance(workloads, Iterable):
-        tasks = (_from_item(item, target, threads) for item in workloads)
+        tasks = (_from_item(item, where, threads) for item in workloads)
     else:
         raise ArgumentError(f"expected a file or a list of workloads, not {workloads!r}")
     merged: dict[Workload, Task] = {}
@@ -47,6 +62,25 @@ def _from_file(
     operators = load_operators(sources)
     for row in read_table(path):
         yield Task(*resolve_row(row, operators, target), threads, weight=row.weight)
+
+
+def _from_model(
+    path: str | os.PathLike[str],
+    dims: Mapping[str, int],
+    target: Target,
+    threads: int,
+    tell: Callable[[str], object] | None,
+) -> Iterator[Task]:
+    if not find_spec("onnx"):
+        raise ArgumentError(f"to read {path}, pip install 'op-autotune[onnx]'")
+    from .onnx_model import read_model
+
+    model = read_model(path, dims, target)
+    if not model.workloads:
+        raise ArgumentError(f"{path} has no workload to tune\n{model.describe_skipped()}".strip())
+    if tell and model.skipped:
+        tell(model.describe_skipped())
+    return (Task(variant, sizes, threads) for variant, sizes in model.workloads)
 
 
 def _from_item(item: object, target: Target, threads: int) -> Task:

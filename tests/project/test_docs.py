@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from framework_needs import framework
 from needs import require
 
 ROOT = Path(__file__).parents[2]
@@ -13,6 +14,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def run(script, folder):
+    if re.search(r"^import torch", (folder / script).read_text(), re.MULTILINE):
+        framework("torch")
     is_for_tvm = re.search(r"^(import|from) tvm", (folder / script).read_text(), re.MULTILINE)
     command = [sys.executable, *(["-m", "autotune", "run"] if is_for_tvm else []), script]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
@@ -25,7 +28,16 @@ def run(script, folder):
         "README.md",
         *(
             f"docs/{name}.md"
-            for name in ("built_in", "operators", "script", "search", "tuning", "tvm")
+            for name in (
+                "built_in",
+                "operators",
+                "pytorch",
+                "script",
+                "search",
+                "tuning",
+                "tvm",
+                "workloads",
+            )
         ),
     ],
 )

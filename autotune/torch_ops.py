@@ -1,0 +1,127 @@
+"""`autotune.torch_op`: an operator as a PyTorch custom op."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+
+from registry.loading import qualified_name
+from registry.operator import MAX_REMEMBERED_CALLS, Operator
+from tensorc import ArgumentError, Target, dtypes
+
+from .torch_schema import Schema
+
+_taken_names: set[str] = set()
+
+
+def torch_op(op: Operator) -> torch.library.CustomOpDef:
+    """Register `op` with PyTorch, once. The result takes tensors, and attrs by name."""
+    if not isinstance(op, Operator):
+        raise ArgumentError(f"torch_op takes an operator that @defop made, not {op!r}")
+    return _register(op)
+
+
+@cache
+def _register(op: Operator) -> torch.library.CustomOpDef:
+    name = re.sub(r"\W|^(?=\d)", "_", qualified_name(op), flags=re.ASCII)
+    while name in _taken_names:
+        name += "_"
+    _taken_names.add(name)
+    binding = _Binding(op)
+    custom = torch.library.custom_op(
+        f"autotune::{name}", binding.run, mutates_args=(), schema=binding.schema.text
+    )
+    custom.register_fake(binding.fake)
+    custom.register_autograd(binding.backward, setup_context=_note_inputs)
+    return custom
+
+
+class _Binding:
+    def __init__(self, op: Operator) -> None:
+        self.op = op
+        has_cpu = any(template.is_for("cpu") for template in op.templates)
+        # Only shapes and dtypes are asked of it, which no device changes.
+        self.target = Target("cpu" if has_cpu else op.templates[0].target.replace("gpu", "cuda"))
+        self.schema = Schema(op, [variant for _, variant in op.variants(self.target)])
+        self._types: dict[object, list[tuple[str, list[Any]]]] = {}
+
+    def run(self, *args: Any, **given: Any) -> Any:
+        inputs, attrs = [arg for arg in args if arg is not None], self.schema.attrs(given)
+        key = (*map(_kind, inputs), repr(attrs))
+        if (types := self._types.get(key)) is None:
+            if len(self._types) >= MAX_REMEMBERED_CALLS:
+                self._types.clear()
+            types = self._types[key] = self.op.output_types(inputs, attrs, self.target)
+        outputs = _allocate(types, inputs)
+        out = [_shared(tensor) for tensor in outputs]
+        self.op(*map(_shared, inputs), out=out if len(out) > 1 else out[0], **attrs)
+        return self._result(outputs)
+
+    def fake(self, *args: Any, **given: Any) -> Any:
+        inputs = [arg for arg in args if arg is not None]
+        # An attr chooses the kernel, so a symbolic one is pinned to today's value.
+        attrs = self.schema.attrs({name: _concrete(value) for name, value in given.items()})
+        return self._result(_allocate(self.op.output_types(inputs, attrs, self.target), inputs))
+
+    def backward(self, ctx: Any, *grads: Any) -> tuple[torch.Tensor | None, ...]:
+        given = grads[0] if self.schema.gives_list else grads
+        grad = next(one for one in given if one is not None)
+        return tuple(
+            _no_gradient(grad, *kind, self.op.name) if is_needed else None
+            for is_needed, kind in zip(ctx.needs_input_grad, ctx.kinds, strict=False)
+        )
+
+    def _result(self, outputs: list[torch.Tensor]) -> Any:
+        if self.schema.gives_list:
+            return outputs
+        return outputs[0] if self.schema.has_one_output else tuple(outputs)
+
+
+def _kind(arg: Any) -> Any:
+    if isinstance(arg, torch.Tensor):
+        return arg.shape, arg.dtype
+    return arg if type(arg) is int else type(arg)  # an integer may be a size
+
+
+def _concrete(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_concrete(part) for part in value]
+    if isinstance(value, torch.SymInt | torch.SymFloat):
+        return int(value) if isinstance(value, torch.SymInt) else float(value)
+    return value
+
+
+def _allocate(types: Sequence[tuple[str, list[Any]]], inputs: Sequence[Any]) -> list[torch.Tensor]:
+    device = next((one.device for one in inputs if isinstance(one, torch.Tensor)), None)
+    return [torch.empty(shape, dtype=getattr(torch, name), device=device) for name, shape in types]
+
+
+def _shared(arg: Any) -> Any:
+    """The same memory. On the CPU it is a NumPy array, which takes the operator's fast path."""
+    if not isinstance(arg, torch.Tensor):
+        return arg
+    tensor = arg.detach()
+    if not tensor.is_cpu:
+        return tensor
+    if tensor.dtype == torch.bfloat16:  # which `numpy()` refuses
+        return tensor.view(torch.int16).numpy().view(dtypes.to_numpy("bfloat16"))
+    return tensor.numpy()
+
+
+def _note_inputs(ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
+    ctx.kinds = [(one.shape, one.dtype) if torch.is_tensor(one) else None for one in inputs]
+
+
+def _refuse(
+    grad: torch.Tensor, shape: Sequence[int], dtype: torch.dtype, name: str
+) -> torch.Tensor:
+    raise NotImplementedError(
+        f"{name} has no gradient: detach its inputs, or give it one with register_autograd"
+    )
+
+
+# An op of its own, since `torch.compile` traces the backward pass of a model that may never run it.
+_no_gradient = torch.library.custom_op("autotune::_no_gradient", _refuse, mutates_args=())
+_no_gradient.register_fake(lambda grad, shape, dtype, name: grad.new_empty(shape, dtype=dtype))
