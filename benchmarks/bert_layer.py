@@ -11,6 +11,7 @@ import statistics
 import tempfile
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ import autotune
 import registry
 import tensorc
 
+FAST_PATH = "_transformer_encoder_layer_fwd"
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "bert_layer.py"))
 
 
@@ -51,9 +53,9 @@ def measure(threads: int, args: argparse.Namespace) -> list[str]:
         "fused attention": partial(plain, layer, x, fused=True),
         "fast path": partial(layer, x),
     }
-    with torch.profiler.profile() as profile:
+    with mock.patch.object(torch, FAST_PATH, wraps=getattr(torch, FAST_PATH)) as fast_path:
         expected = layer(x).numpy().ravel()
-    assert any("_transformer_encoder_layer_fwd" in event.name for event in profile.events())
+    fast_path.assert_called_once()
     for name, call in (ours | theirs).items():
         np.testing.assert_allclose(np.asarray(call()).ravel(), expected, 1e-4, 1e-4, err_msg=name)
 

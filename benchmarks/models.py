@@ -78,7 +78,8 @@ def arguments(variant: Variant, sizes: Sizes) -> list[np.ndarray]:
         arrays.append(np.asarray(values * scale).astype(dtypes.to_numpy(param.dtype)))
     reference = variant.default.template.reference
     assert reference
-    names = inspect.signature(reference).parameters
+    spec = inspect.getfullargspec(reference)
+    names = {*spec.args, *spec.kwonlyargs}
     result = reference(*arrays, **{n: value for n, value in variant.params.items() if n in names})
     return [*arrays, np.asarray(result).astype(dtypes.to_numpy(variant.outputs[0].dtype))]
 
