@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 
 from .errors import TargetError
 from .target import Cpu, llvm, target_machine
@@ -56,6 +57,32 @@ def probe_features(cpu: Cpu) -> frozenset[str]:
     return frozenset(
         name for name, signs in _SIGNS.items() if any(s in child.stdout for s in signs)
     )
+
+
+def implied_features(cpu: Cpu, names: Sequence[str]) -> frozenset[str]:
+    """Those of LLVM's x86 features that it may use on a CPU that `probe_features` has accepted.
+
+    It inlines a function only into a caller that has all of that function's features.
+    """
+
+    def on_cpu(*more: str) -> str:
+        features = ",".join(filter(None, [cpu.attributes, *more]))
+        return f'"target-cpu"="{cpu.name}" "target-features"="{features}"'
+
+    text = "".join(
+        f"define i32 @needs{at}(i32 %x) {on_cpu('+' + name)} {{\n"
+        f"  %r = mul i32 %x, %x\n  ret i32 %r\n}}\n"
+        f"define i32 @calls{at}(i32 %x) {on_cpu()} {{\n"
+        f"  %r = call i32 @needs{at}(i32 %x)\n  ret i32 %r\n}}\n"
+        for at, name in enumerate(names)
+    )
+    module = llvm().parse_assembly(text, llvm().create_context())
+    module.triple = cpu.triple
+    machine = target_machine(cpu)
+    passes = llvm().create_pass_builder(machine, llvm().create_pipeline_tuning_options(2))
+    passes.getModulePassManager().run(module, passes)
+    callers = {name: str(module.get_function(f"calls{at}")) for at, name in enumerate(names)}
+    return frozenset(name for name, caller in callers.items() if "@needs" not in caller)
 
 
 if __name__ == "__main__":

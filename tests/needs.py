@@ -42,6 +42,7 @@ _MISSING = {
         "install qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross",
     ),
     "cblas": lambda: _unless(find_library("openblas"), "install libopenblas-dev"),
+    "cmake": lambda: _unless(shutil.which("cmake"), "install cmake"),
     "cuda": lambda: _absent(cuda.find),
     "cuda.h": _package("nvidia-cuda-runtime"),
     "nvmath-python": _package("nvmath-python"),
@@ -54,6 +55,7 @@ _MISSING = {
         _absent(opencl.find) or _unless(shutil.which("oclgrind"), "install oclgrind")
     ),
     "opencl": lambda: _absent(opencl.find),
+    "pkg-config": lambda: _unless(shutil.which("pkg-config"), "install pkg-config"),
     "postgres": lambda: _unless(
         find_spec("psycopg") and os.environ.get("AUTOTUNE_TEST_POSTGRES"),
         "pip install 'op-autotune[postgres]', and run the tests under .ci/with-postgres",
@@ -61,6 +63,7 @@ _MISSING = {
     # Importing its driver would need libcuda, which a test may bring itself.
     "pycuda": lambda: _unless(find_spec("pycuda"), "pip install 'op-autotune[cuda]'"),
     "ptxas": lambda: _unless(ptxas(), "make backends"),
+    "qemu-x86_64": lambda: _unless(shutil.which("qemu-x86_64"), "install qemu-user"),
     "rocm-bindings": lambda: _unless(find_spec("hip"), "pip install 'op-autotune[rocm]'"),
     "vulkan": lambda: _absent(lambda index: Device("vulkan", index).backend()),
 }

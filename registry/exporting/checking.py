@@ -9,27 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from tensorc import Target, TargetError, dtypes
+from tensorc import Target, dtypes
 from tensorc.runtime.signature import Param
 
 from .errors import ExportError
 from .kernels import Kernels
 from .library import Library
-from .samples import generic_sample
 
 TIMEOUT_SECONDS = 300
 
 
 def check_library(library: Library, kernels: Kernels, folder: Path) -> None:
     """Loads it, finds every symbol and calls each typed entry, as far as this machine can."""
-    if library.target.cpu.arch != Target().cpu.arch:
+    if library.host.cpu.arch != Target().cpu.arch:
         return
     job = {
         "numpy": str(Path(np.__file__).parents[1]),
         "loader": str(folder / f"{library.name}.py"),
         "library": str(folder / library.file_name),
         "symbols": library.symbols,
-        "calls": _calls(library, kernels) if _runs_here(library.target) else [],
+        "calls": _calls(library, kernels),
     }
     command = [sys.executable, "-I", "-B", str(Path(__file__).with_name("checking_main.py"))]
     failed = f"{library.file_name} failed its check in a new process"
@@ -45,19 +44,10 @@ def check_library(library: Library, kernels: Kernels, folder: Path) -> None:
         raise ExportError(f"{failed}: {lines[-1]}{cause}")
 
 
-def _runs_here(target: Target) -> bool:
-    try:
-        target.check_runs_here()
-    except TargetError:
-        return False
-    return True
-
-
 def _calls(library: Library, kernels: Kernels) -> list[Any]:
-    samples = {variant: generic_sample(variant, kernels[variant]) for variant in library.variants}
     calls = []
     for entry in library.typed:
-        if sample := samples[entry.variant]:
+        for sample in filter(None, (kernel.sample for kernel in kernels[entry.symbol])):
             pairs = zip(entry.variant.signature.params, sample.args, strict=True)
             calls.append((entry.symbol, [_portable(*pair) for pair in pairs], sample.sizes))
     return calls

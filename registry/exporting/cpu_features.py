@@ -1,8 +1,10 @@
 """The x86 features that a library checks for before it runs a kernel."""
 
+from functools import cache
 from typing import NamedTuple
 
 from tensorc import Target
+from tensorc.cpu_probe import implied_features
 
 _EAX, _EBX, _ECX, _EDX = range(4)
 # The register files that the operating system must save, as bits of XCR0.
@@ -59,10 +61,24 @@ class Feature(NamedTuple):
     xcr0: int
 
 
+@cache
 def required_features(target: Target) -> list[Feature]:
-    return [
+    if target.gpu or target.cpu.arch != "x86_64":
+        return []
+    every = [
         Feature(name, leaf, subleaf, register, bit, xcr0)
         for (leaf, subleaf, register, xcr0), bits in _BITS.items()
         for name, bit in bits.items()
-        if target.cpu.arch == "x86_64" and name in target.features
     ]
+    used = target.features
+    if not target.cpu.is_host:  # A named CPU's `features` are only the main ones.
+        used |= implied_features(target.cpu, [feature.name for feature in every])
+    return [feature for feature in every if feature.name in used]
+
+
+def runs_here(target: Target) -> bool:
+    """Whether a library would find that this CPU can run the target's code."""
+    host = Target()
+    if target.gpu or target.cpu.arch != host.cpu.arch:
+        return False
+    return all(feature.name in host.features for feature in required_features(target))

@@ -2,41 +2,56 @@
 
 from collections.abc import Mapping
 
+from tensorc import Target
+
+from .c_tables import array, braces
 from .c_text import string
 from .cpu_features import required_features
 from .header import dlpack_prototype, typed_prototype
 from .kernels import Kernels
+from .launch_tables import image_definition, image_name
 from .library import DLPackEntry, Library, TypedEntry
 from .tables import variant_table
 
 
 def entries_text(library: Library, kernels: Kernels) -> str:
-    tables = {entry.symbol: f"tensorc_variant_{at}" for at, entry in enumerate(library.typed)}
-    code = dict.fromkeys(kernel.artifact.symbol for built in kernels.values() for kernel in built)
-    features = "".join(
-        f"{{{string(name)}, {', '.join(map(str, numbers))}}}, "
-        for name, *numbers in required_features(library.target)
-    )
+    typed, targets = library.typed + library.cuda, library.targets
+    tables = {entry.symbol: f"tensorc_variant_{at}" for at, entry in enumerate(typed)}
     # With the public header, the compiler proves that it declares what is defined here.
     lines = ['#include "tables.h"', f'#include "../{library.name}.h"']
-    lines += [f"int32_t {symbol}(const uint64_t *words);" for symbol in code]
+    lines += dict.fromkeys(
+        image_definition(image_name(kernel))
+        if kernel.artifact.plan
+        else f"int32_t {kernel.artifact.symbol}(const uint64_t *words);"
+        for built in kernels.values()
+        for kernel in built
+    )
     lines += [
-        f"const struct tensorc_feature tensorc_features[] = {{{features}{{0}}}};",
+        f"struct tensorc_target tensorc_targets[] = {braces(*map(_target, targets), '{0}')};",
         f"const char *{library.name}_last_error(void) {{ return tensorc_last_error(); }}",
         f"void {library.name}_set_num_threads(int n) {{ tensorc_set_num_threads(n); }}",
     ]
-    for entry in library.typed:
-        table = variant_table(entry, kernels[entry.variant])
+    for entry in typed:
+        table = variant_table(entry, kernels[entry.symbol], targets)
         lines.append(f"static const struct tensorc_variant {tables[entry.symbol]} = {table};")
         lines.append(_typed_function(entry, tables[entry.symbol]))
     lines += [_dlpack_function(entry, tables) for entry in library.dlpack]
     for at, alias in enumerate(library.tvmop):
         name = tables[alias.typed.symbol]
         if alias.pinned:
-            name, table = f"tensorc_pinned_{at}", variant_table(alias.typed, kernels[alias.symbol])
+            name = f"tensorc_pinned_{at}"
+            table = variant_table(alias.typed, kernels[alias.symbol], targets)
             lines.append(f"static const struct tensorc_variant {name} = {table};")
         lines.append(_dlpack_function(alias.as_dlpack, {alias.typed.symbol: name}))
     return "\n".join([*lines, ""])
+
+
+def _target(target: Target) -> str:
+    rows = [braces(string(name), *numbers) for name, *numbers in required_features(target)]
+    features = array("struct tensorc_feature", [*rows, "{0}"])
+    if target.gpu:
+        return braces(string(target.gpu.arch), features, target.gpu.capability)
+    return braces(string(target.cpu.name), features)
 
 
 def _typed_function(entry: TypedEntry, table: str) -> str:
@@ -45,11 +60,14 @@ def _typed_function(entry: TypedEntry, table: str) -> str:
     names = {name: f"arg{at}" for at, name in enumerate(passed)}
     args = ["&" * (param.shape is None) + names[param.name] for param in signature.params]
     sizes = [names.get(size, "0") for size in signature.sizes]
+    call = f"tensorc_call_typed(&{table}, args, sizes)"
+    if entry.is_cuda:
+        call = f"tensorc_call_cuda(&{table}, args, sizes, stream)"
     return (
         f"{typed_prototype(entry, list(names.values()))} {{\n"
         f"  const void *args[] = {{{', '.join(args)}}};\n"
         f"  int64_t sizes[] = {{{', '.join(sizes) or 0}}};\n"
-        f"  return tensorc_call_typed(&{table}, args, sizes);\n"
+        f"  return {call};\n"
         "}"
     )
 

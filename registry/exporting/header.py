@@ -18,9 +18,10 @@ def header_text(library: Library) -> str:
             title = f"{entries.operator.name} {describe(dlpack.choices[0].attrs)}".strip()
             lines += [comment(title), f"{dlpack_prototype(dlpack)};"]
             for typed in dlpack.choices:
-                shapes = ", ".join(map(_describe, typed.variant.signature.params))
-                lines += [comment(shapes), f"{typed_prototype(typed)};"]
+                lines += _declaration(typed)
             lines.append("")
+        for typed in entries.cuda:
+            lines += _declaration(typed)
     if library.tvmop:
         lines.append(comment("tvmop's names"))
         lines += [f"{dlpack_prototype(entry.as_dlpack)};" for entry in library.tvmop]
@@ -32,7 +33,10 @@ def header_text(library: Library) -> str:
 def typed_prototype(entry: TypedEntry, names: Sequence[str] | None = None) -> str:
     params = entry.variant.signature.params
     types = [*map(_declared_type, params), *["int64_t "] * len(entry.sizes)]
-    names = names or parameter_names([*(param.name for param in params), *entry.sizes])
+    stream = ["stream"] * entry.is_cuda  # It keeps its name, so it is given one first.
+    wanted = [*stream, *(param.name for param in params), *entry.sizes]
+    names = [*(names or parameter_names(wanted)[len(stream) :]), *stream]
+    types += ["void *"] * entry.is_cuda
     return _prototype(entry.symbol, types, names)
 
 
@@ -43,6 +47,11 @@ def dlpack_prototype(entry: DLPackEntry, names: Sequence[str] | None = None) -> 
     longest = max(lists, key=len)
     types = ["DLTensor *" if at in written else "const DLTensor *" for at in range(len(longest))]
     return _prototype(entry.symbol, types, names or parameter_names(p.name for p in longest))
+
+
+def _declaration(entry: TypedEntry) -> list[str]:
+    shapes = ", ".join(map(_describe, entry.variant.signature.params))
+    return [comment(shapes), f"{typed_prototype(entry)};"]
 
 
 def _prototype(symbol: str, types: Sequence[str], names: Sequence[str]) -> str:

@@ -1,50 +1,74 @@
-"""Which kernels a variant gets: the ones that calls in Python would run."""
+"""One kernel of a library: the one that a call in Python would run."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from tensorc import ArgumentError
 from tensorc.runtime.artifact import Artifact
 
-from ..errors import OperatorError, RecordWarning
+from ..errors import OperatorError
 from ..params import describe
-from ..selection import Choice, Source, choose, tuned_workloads
-from ..variant import Variant
+from ..selection import Choice, Source, choose
+from ..store import Record
+from ..variant import Sizes, Variant
+from .samples import Sample, generic_sample
 
 
 @dataclass(frozen=True)
 class BuiltKernel:
-    choice: Choice
+    """Plain data, since it comes from another process."""
+
+    target: int  # an index into the library's targets
+    fixed: Sizes | None
+    template: str
+    config: Mapping[str, Any] | None
+    record: Record | None
     artifact: Artifact
     code_hash: str
+    sample: Sample | None
 
 
-# A variant's are in the order of `choose_kernels`. An entry with a pinned config has its own.
-Kernels: TypeAlias = Mapping[Variant | str, Sequence[BuiltKernel]]
+# By an entry's symbol. Target follows target, and each has its tuned shapes and then a generic one.
+Kernels: TypeAlias = Mapping[str, Sequence[BuiltKernel]]
 
 
-def choose_kernels(variant: Variant, threads: int, sources: list[Source]) -> list[Choice]:
-    """One for each tuned shape, and then the generic one."""
-    shapes = {}
-    for source in sources:
-        for workload in tuned_workloads(variant, source.records):
-            try:
-                sizes = variant.complete(workload.sizes)
-            except ArgumentError as error:
-                skipped = f"skipped a record for {describe(workload.sizes)} in {source.name}"
-                warnings.warn(f"{skipped}: {error}", RecordWarning, stacklevel=2)
-            else:
-                shapes[tuple(sizes.values())] = sizes
-    # A shape whose records all failed, or no longer fit, isn't fixed.
-    tuned = [choose(variant, shapes[key], threads, sources) for key in sorted(shapes)]
-    return [*(choice for choice in tuned if choice.fixed), choose(variant, None, threads, sources)]
+@dataclass(frozen=True)
+class KernelJob:
+    variant: Variant
+    target: int
+    sizes: Sizes | None  # None for the generic kernel
+    threads: int
+    sources: list[Source]
+    pinned: Choice | None = None
+    # If a sample call is wanted: the shapes that wouldn't reach this kernel.
+    sample_avoids: Sequence[Sizes] | None = None
 
+    def __str__(self) -> str:
+        what = f"{self.variant} {describe(self.sizes or {})}".strip()
+        return f"compiling {what} for '{self.variant.target}'"
 
-def build_kernel(choice: Choice) -> BuiltKernel:
-    compilation = choice.candidate.instantiate().compile(choice.fixed)
-    artifact = compilation.artifact()
-    if artifact.calls_host:
-        raise OperatorError(f"{artifact.name} calls a Python function, so it can't be exported")
-    return BuiltKernel(choice, artifact, compilation.code_hash)
+    def run(self) -> BuiltKernel | None:
+        """None for a shape whose records all failed, or no longer fit."""
+        variant = self.variant
+        choice = self.pinned or choose(variant, self.sizes, self.threads, self.sources)
+        if self.sizes and not choice.fixed:
+            return None
+        candidate = choice.candidate
+        if choice.record:  # Choosing has lowered it.
+            compilation = variant.compiled(candidate, choice.fixed)
+        else:
+            compilation = candidate.instantiate().compile(choice.fixed)
+        artifact = compilation.artifact()
+        if artifact.calls_host:
+            raise OperatorError(f"{artifact.name} calls a Python function, so it can't be exported")
+        avoids = self.sample_avoids
+        return BuiltKernel(
+            self.target,
+            choice.fixed,
+            candidate.template.name,
+            candidate.values,
+            choice.record,
+            artifact,
+            compilation.code_hash,
+            None if avoids is None else generic_sample(variant, artifact, avoids),
+        )

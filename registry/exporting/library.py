@@ -1,7 +1,7 @@
 """Which entries a library has, and what each one takes."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensorc import Target
 from tensorc.runtime.signature import Signature
@@ -23,7 +23,15 @@ class TypedEntry:
     symbol: str
     axes: Params  # as listed, which the variant's own may simplify
     attrs: Params  # those of the axes that are attrs and off their default
-    variant: Variant
+    variants: tuple[Variant, ...]  # one for each target that has it, in the library's order
+
+    @property
+    def variant(self) -> Variant:
+        return self.variants[0]
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.variant.target.gpu is not None
 
     @property
     def sizes(self) -> list[str]:
@@ -58,18 +66,32 @@ class OperatorEntries:
     operator: Operator
     typed: Sequence[TypedEntry]
     dlpack: Sequence[DLPackEntry]
+    cuda: Sequence[TypedEntry]
 
 
 @dataclass(frozen=True)
 class Library:
     name: str
-    target: Target
+    targets: Sequence[Target]
     operators: Sequence[OperatorEntries]
     tvmop: Sequence[TvmopEntry] = ()
 
     @property
     def file_name(self) -> str:
         return f"lib{self.name}.so"
+
+    @property
+    def archive_name(self) -> str:
+        return f"lib{self.name}.a"
+
+    @property
+    def host(self) -> Target:
+        """A target for the CPU that loads it."""
+        return Target() if self.targets[0].gpu else self.targets[0]
+
+    @property
+    def system_libraries(self) -> list[str]:
+        return ["-lm", "-lpthread", *["-ldl"] * bool(self.cuda)]
 
     @property
     def typed(self) -> list[TypedEntry]:
@@ -80,27 +102,33 @@ class Library:
         return [entry for entries in self.operators for entry in entries.dlpack]
 
     @property
-    def variants(self) -> list[Variant]:
-        return list(dict.fromkeys(entry.variant for entry in self.typed))
+    def cuda(self) -> list[TypedEntry]:
+        return [entry for entries in self.operators for entry in entries.cuda]
 
     @property
     def symbols(self) -> list[str]:
         entries = [entry.symbol for entry in self.typed] + [entry.symbol for entry in self.dlpack]
-        entries += [entry.symbol for entry in self.tvmop]
+        entries += [entry.symbol for entry in self.tvmop] + [entry.symbol for entry in self.cuda]
         return [*entries, f"{self.name}_last_error", f"{self.name}_set_num_threads"]
 
 
 def plan_library(
     operators: Sequence[Operator],
     name: str,
-    target: Target,
+    targets: Sequence[Target],
     stores: Sequence[Store] = (),
     only_tuned: bool = False,
 ) -> Library:
     check_library_name(name)
     planned = []
     for operator in operators:
-        if variants := exported_variants(operator, target, stores, only_tuned):
+        served = [one for one in targets if any(t.serves(one) for t in operator.templates)]
+        variants = [
+            pair
+            for target in served or targets  # With none, the first one says what is wrong.
+            for pair in exported_variants(operator, target, stores, only_tuned)
+        ]
+        if variants:
             planned.append(_entries(name, operator, variants))
         elif not only_tuned:
             raise OperatorError(
@@ -109,7 +137,7 @@ def plan_library(
     if not planned:
         where = " or ".join(store.name for store in stores)
         raise OperatorError(f"nothing to export: {where} has no record of these operators")
-    library = Library(name, target, planned)
+    library = Library(name, targets, planned)
     _check_collisions(library)
     return library
 
@@ -125,7 +153,14 @@ def solving_steps(
 def _entries(
     library: str, operator: Operator, variants: Sequence[tuple[Params, Variant]]
 ) -> OperatorEntries:
-    typed = [_typed_entry(library, axes, variant) for axes, variant in variants]
+    merged: dict[tuple[str, str], TypedEntry] = {}
+    for axes, variant in variants:
+        key = variant.target.kind, params_key(axes)
+        if earlier := merged.get(key):
+            merged[key] = replace(earlier, variants=(*earlier.variants, variant))
+        else:
+            merged[key] = _typed_entry(library, axes, variant)
+    typed = [entry for entry in merged.values() if not entry.is_cuda]
     groups: dict[str, list[TypedEntry]] = {}
     for entry in typed:
         groups.setdefault(params_key(entry.attrs), []).append(entry)
@@ -133,7 +168,7 @@ def _entries(
         DLPackEntry(symbol(library, operator.name, [], group[0].attrs), group)
         for group in groups.values()
     ]
-    return OperatorEntries(operator, typed, dlpack)
+    return OperatorEntries(operator, typed, dlpack, [one for one in merged.values() if one.is_cuda])
 
 
 def _typed_entry(library: str, axes: Params, variant: Variant) -> TypedEntry:
@@ -142,7 +177,8 @@ def _typed_entry(library: str, axes: Params, variant: Variant) -> TypedEntry:
     values = [value for name, value in axes.items() if name not in defaults]
     if not values:  # The symbol would be the DLPack entry's.
         values = [next(p.dtype for p in variant.signature.params if p.shape is not None)]
-    return TypedEntry(symbol(library, variant.op, values, attrs), axes, attrs, variant)
+    suffix = "_cuda" if variant.target.gpu else ""
+    return TypedEntry(symbol(library, variant.op, values, attrs) + suffix, axes, attrs, (variant,))
 
 
 def _check_collisions(library: Library) -> None:
@@ -168,6 +204,8 @@ def _check_collisions(library: Library) -> None:
         namespaces[op] = namespace
         for typed in entries.typed:
             claim(typed.symbol, f"the typed entry of {op!r} {describe(typed.axes)}".strip())
+        for typed in entries.cuda:
+            claim(typed.symbol, f"the CUDA entry of {op!r} {describe(typed.axes)}".strip())
         for dlpack in entries.dlpack:
             attrs = describe(dlpack.choices[0].attrs)
             claim(dlpack.symbol, f"the DLPack entry of {op!r} {attrs}".strip())

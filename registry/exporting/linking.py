@@ -1,4 +1,4 @@
-"""Links the entries, the kernels and the thread pool into a shared library."""
+"""Links the entries, the kernels and the thread pool into a shared library and an archive."""
 
 import os
 import shlex
@@ -13,14 +13,19 @@ from tensorc.runtime.support import support_object
 from .entries import entries_text
 from .errors import ExportError
 from .kernels import Kernels
+from .launch_tables import image_name
 from .library import Library
+
+_MACHINES = {"x86_64": 62, "aarch64": 183}  # in an ELF header
 
 
 def find_compiler(target: Target) -> list[str]:
     if "linux" not in target.cpu.triple:
         raise TargetError(f"export writes libraries for Linux, not for {target.cpu.triple}")
+    arch = target.cpu.arch
+    usual = "cc" if arch == Target().cpu.arch else f"{arch}-linux-gnu-gcc"
     try:
-        program, *options = shlex.split(os.environ.get("CC", "")) or ["cc"]
+        program, *options = shlex.split(os.environ.get("CC", "")) or [usual]
     except ValueError as error:
         raise ExportError(f"can't read CC: {error}") from None
     if (path := shutil.which(program)) is None:
@@ -29,33 +34,65 @@ def find_compiler(target: Target) -> list[str]:
 
 
 def link(library: Library, kernels: Kernels, compiler: list[str], folder: Path) -> None:
-    """Writes the library into `folder`, which already holds its header."""
-    native = resources.files(__package__) / "native"
-    files = {file.name: file.read_bytes() for file in native.iterdir() if file.is_file()}
-    files["entries.c"] = entries_text(library, kernels).encode()
-    visible = "".join(f"    {symbol};\n" for symbol in library.symbols)
-    files["symbols.map"] = f"{{\n  global:\n{visible}  local: *;\n}};\n".encode()
-    # Equal symbols are equal code.
-    objects = {f"{k.artifact.symbol}.o": k.artifact.code for ks in kernels.values() for k in ks}
-    objects["support.o"] = support_object(library.target)
-    files["objects.txt"] = "\n".join(objects).encode()
-
+    """Writes both into `folder`, which already holds the header."""
     sources = folder / "sources"
     sources.mkdir()
-    for name, content in (files | objects).items():
+    for name, content in _sources(library, kernels).items():
         (sources / name).write_bytes(content)
+
     # Paths are relative, so that the bytes don't depend on the folder.
-    command = [
+    def run(*command: str) -> str:
+        failed = f"{command[0]} couldn't link {library.file_name}"
+        if not shutil.which(command[0]):
+            raise ExportError(f"{failed}: it wasn't found; install binutils")
+        done = subprocess.run(
+            command, cwd=sources, capture_output=True, text=True, errors="replace"
+        )
+        if done.returncode:
+            output = "\n".join(done.stderr.splitlines()[:12]) or f"exit status {done.returncode}"
+            raise ExportError(f"{failed}:\n{output}")
+        return done.stdout.strip()
+
+    def tool(name: str) -> str:
+        return run(*compiler, f"-print-prog-name={name}")
+
+    arch = library.host.cpu.arch
+    flags = ["-c", "-std=gnu11", "-fPIC", "-pthread", f"-ffile-prefix-map={sources}=."]
+    flags += ["-DTENSORC_CUDA"] * bool(library.cuda)
+    # This code runs before the CPU is known, whatever the compiler's own default is.
+    flags += ["-march=x86-64"] * (arch == "x86_64")
+    run(*compiler, *flags, "-O2", "runtime.c")
+    if (sources / "runtime.o").read_bytes()[18:19] != bytes([_MACHINES[arch]]):
+        raise ExportError(f"{compiler[0]} doesn't compile for {arch}; set CC to one that does")
+    # Entries only pass their arguments on, and optimizing thousands of them takes long.
+    run(*compiler, *flags, "-O0", "entries.c")
+    # One object with only its entries global, so that a program can link several archives.
+    run(*compiler, "-r", "-nostdlib", "-Wl,-z,noexecstack", "@objects.txt", "-o", "library.o")
+    run(tool("objcopy"), "--keep-global-symbols=symbols.txt", "library.o")
+    run(tool("ar"), "rcsD", f"../{library.archive_name}", "library.o")
+    run(
         *compiler,
-        *("-std=gnu11", "-O2", "-fPIC", "-shared", "-pthread"),
-        *("entries.c", "runtime.c", "@objects.txt", "-lm"),
+        *("-shared", "library.o", *library.system_libraries),
         *("-o", f"../{library.file_name}", f"-Wl,-soname,{library.file_name}"),
         "-Wl,--version-script=symbols.map",
         "-Wl,-z,defs",
         "-Wl,-z,noexecstack",
         "-Wl,-z,nodelete",  # The pool's threads outlive dlclose, so their code must too.
-    ]
-    done = subprocess.run(command, cwd=sources, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        output = "\n".join(done.stderr.splitlines()[:12]) or f"exit status {done.returncode}"
-        raise ExportError(f"{compiler[0]} couldn't link {library.file_name}:\n{output}")
+    )
+
+
+def _sources(library: Library, kernels: Kernels) -> dict[str, bytes]:
+    native = resources.files(__package__) / "native"
+    files = {file.name: file.read_bytes() for file in native.iterdir() if file.is_file()}
+    files["entries.c"] = entries_text(library, kernels).encode()
+    visible = "".join(f"    {symbol};\n" for symbol in library.symbols)
+    files["symbols.map"] = f"{{\n  global:\n{visible}  local: *;\n}};\n".encode()
+    files["symbols.txt"] = "".join(f"{symbol}\n" for symbol in library.symbols).encode()
+    files["support.o"] = support_object(library.host)
+    for kernel in (kernel for built in kernels.values() for kernel in built):
+        artifact = kernel.artifact  # Equal names are equal code.
+        name = f"{image_name(kernel)}.cubin" if artifact.plan else f"{artifact.symbol}.o"
+        files[name] = artifact.code
+    objects = ["entries.o", "runtime.o", *(name for name in files if name.endswith(".o"))]
+    files["objects.txt"] = "\n".join(objects).encode()
+    return files

@@ -5,6 +5,8 @@ import math
 from dataclasses import asdict
 from typing import Any
 
+from tensorc import Target
+
 from .cpu_features import required_features
 from .header import dlpack_prototype, typed_prototype
 from .kernels import BuiltKernel, Kernels
@@ -14,26 +16,20 @@ FORMAT = 1
 
 
 def manifest_text(library: Library, kernels: Kernels) -> str:
-    target = library.target
+    targets = [_target(target) for target in library.targets]
+    devices = [target["device"] for target in targets]
     manifest: dict[str, Any] = {
         "format": FORMAT,
         "name": library.name,
         "library": library.file_name,
-        "targets": [
-            {
-                "kind": target.kind,
-                "device": target.device_name,
-                "triple": target.cpu.triple,
-                "cpu": target.cpu.name,
-                "requires": [feature.name for feature in required_features(target)],
-            }
-        ],
+        "targets": targets,
         "operators": [
             {
                 "name": entries.operator.name,
                 "namespace": entries.operator.namespace,
                 "dlpack": [_dlpack(entry) for entry in entries.dlpack],
-                "typed": [_typed(entry, kernels) for entry in entries.typed],
+                "typed": [_typed(entry, kernels, devices) for entry in entries.typed],
+                "cuda": [_typed(entry, kernels, devices) for entry in entries.cuda],
             }
             for entries in library.operators
         ],
@@ -41,6 +37,14 @@ def manifest_text(library: Library, kernels: Kernels) -> str:
     if library.tvmop:
         manifest["tvmop"] = [_tvmop(entry) for entry in library.tvmop]
     return json.dumps(_finite(manifest), indent=1) + "\n"
+
+
+def _target(target: Target) -> dict[str, Any]:
+    named = {"kind": target.kind, "device": target.device_name}
+    if target.gpu:
+        return named | {"arch": target.gpu.arch}
+    requires = [feature.name for feature in required_features(target)]
+    return {**named, "triple": target.cpu.triple, "cpu": target.cpu.name, "requires": requires}
 
 
 def _dlpack(entry: DLPackEntry) -> dict[str, Any]:
@@ -61,7 +65,7 @@ def _tvmop(entry: TvmopEntry) -> dict[str, Any]:
     }
 
 
-def _typed(entry: TypedEntry, kernels: Kernels) -> dict[str, Any]:
+def _typed(entry: TypedEntry, kernels: Kernels, devices: list[str]) -> dict[str, Any]:
     signature = entry.variant.signature
     return {
         "symbol": entry.symbol,
@@ -71,21 +75,22 @@ def _typed(entry: TypedEntry, kernels: Kernels) -> dict[str, Any]:
         "sizes": entry.sizes,
         "broadcasts": dict(signature.broadcasts),
         "kernels": [
-            {"device": entry.variant.target.device_name, **_kernel(kernel)}
-            for kernel in kernels[entry.variant]
+            {"device": devices[kernel.target], **_kernel(kernel)}
+            for kernel in kernels[entry.symbol]
         ],
     }
 
 
 def _kernel(kernel: BuiltKernel) -> dict[str, Any]:
-    choice, record = kernel.choice, kernel.choice.record
+    record = kernel.record
     return {
-        "sizes": choice.fixed,
-        "template": choice.candidate.template.name,
-        "config": choice.candidate.values,
+        "sizes": kernel.fixed,
+        "template": kernel.template,
+        "config": kernel.config,
         "code_hash": kernel.code_hash,
         "tuned": record
         and {
+            "device": record.workload.device,
             "sizes": record.workload.sizes,
             "threads": record.workload.threads,
             "seconds": record.trial.seconds,

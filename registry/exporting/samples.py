@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorc import ArgumentError, dtypes
+from tensorc import ArgumentError, TargetError, dtypes
+from tensorc.runtime.artifact import Artifact
 from tensorc.runtime.kernel import Kernel
 from tensorc.runtime.signature import Param
 from tensorc.runtime.sizes import evaluate
 
-from ..variant import Variant
-from .kernels import BuiltKernel
+from ..variant import Sizes, Variant
 
 MAX_ELEMENTS = 1 << 22
 
@@ -24,13 +24,13 @@ class Sample(NamedTuple):
     sizes: dict[str, int]
 
 
-def generic_sample(variant: Variant, kernels: Sequence[BuiltKernel]) -> Sample | None:
+def generic_sample(variant: Variant, artifact: Artifact, avoid: Sequence[Sizes]) -> Sample | None:
     """None if the generic kernel takes none of the small shapes that are tried."""
-    artifact, params = kernels[-1].artifact, variant.signature.params
+    params = variant.signature.params
     for sizes in _small_sizes(variant):
         shapes = [[evaluate(dim, sizes) for dim in param.shape or ()] for param in params]
         if (
-            any(kernel.choice.fixed == sizes for kernel in kernels)
+            sizes in avoid
             or min(itertools.chain(*shapes), default=0) < 0
             or sum(map(math.prod, shapes)) > MAX_ELEMENTS
         ):
@@ -43,6 +43,8 @@ def generic_sample(variant: Variant, kernels: Sequence[BuiltKernel]) -> Sample |
             Kernel(replace(artifact, signature=signature))(*args)
         except ArgumentError:
             continue
+        except TargetError:  # Python asks more of the CPU than the library does.
+            return None
         return Sample(args, sizes)
     return None
 

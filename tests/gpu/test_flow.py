@@ -180,9 +180,9 @@ def test_each_algorithms_default_is_tried_first(private_database):
     assert [(t.template, t.config["width"]) for t in trials] == [("first", 1), ("second", 50)]
 
 
-def test_a_gpu_library_is_refused(tmp_path):
-    with pytest.raises(TargetError, match="exporting for cuda isn't supported"):
-        registry.export([double], tmp_path, target="cuda -arch=sm_90")
+def test_a_library_for_opencl_is_refused(tmp_path):
+    with pytest.raises(TargetError, match="exporting for opencl isn't supported"):
+        registry.export([double], tmp_path, target="opencl")
 
 
 @pytest.fixture

@@ -57,12 +57,12 @@ def test_the_symbols_of_built_in_operators():
         "myops_gemm_int8",
         "myops_gemm_trans_a_True_out_dtype_float32",
         "myops_gemm_float16_trans_a_True_out_dtype_float32",
-    } <= set(plan_library([ops.dot, ops.gemm], "myops", Target()).symbols)
+    } <= set(plan_library([ops.dot, ops.gemm], "myops", [Target()]).symbols)
 
 
 def test_adding_an_attr_renames_nothing():
     def symbols(**axes):
-        return set(plan_library([copying("f", n=[1, 2], **axes)], "x", Target()).symbols)
+        return set(plan_library([copying("f", n=[1, 2], **axes)], "x", [Target()]).symbols)
 
     before, after = symbols(), symbols(attrs=["pad"], pad=[0, False])
     assert after == before | {"x_f_pad_False", "x_f_1_pad_False", "x_f_2_pad_False"}

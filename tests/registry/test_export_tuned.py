@@ -18,8 +18,8 @@ def test_unlisted_attr_values_are_exported_once_tuned(private_database):
     add_record(private_database, ops.conv2d, {**sizes, "stride": 2, "padding": 3}, {})
     add_record(private_database, ops.layer_norm, {"M": 2, "N": 8, "eps": 1e-12}, {})
     listed = [ops.conv2d, ops.layer_norm]
-    before = set(plan_library(listed, "x", Target()).symbols)
-    after = set(plan_library(listed, "x", Target(), [Store(private_database)]).symbols)
+    before = set(plan_library(listed, "x", [Target()]).symbols)
+    after = set(plan_library(listed, "x", [Target()], [Store(private_database)]).symbols)
     assert after > before
     assert after - before == {
         "x_conv2d_stride_2_padding_3",

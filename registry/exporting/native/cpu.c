@@ -1,6 +1,4 @@
-/* Turns what would be an illegal instruction into an error. */
-
-static const char *missing_feature;
+/* Finds the targets that this CPU can run, so that no call meets an illegal instruction. */
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -10,23 +8,37 @@ static bool cpuid_bit(unsigned leaf, unsigned subleaf, unsigned reg, unsigned bi
   return __get_cpuid_count(leaf, subleaf, &r[0], &r[1], &r[2], &r[3]) && (r[reg] >> bit & 1);
 }
 
-static void find_missing_feature(void) {
+static void find_missing_features(void) {
   unsigned xcr0 = 0;
   if (cpuid_bit(1, 0, 2, 27)) /* OSXSAVE, without which xgetbv is illegal too */
     __asm__ volatile("xgetbv" : "=a"(xcr0) : "c"(0) : "edx");
-  for (const struct tensorc_feature *f = tensorc_features; f->name && !missing_feature; f++)
-    if (!cpuid_bit(f->leaf, f->subleaf, f->reg, f->bit) || (xcr0 & f->xcr0) != f->xcr0)
-      missing_feature = f->name;
+  for (struct tensorc_target *target = tensorc_targets; target->name; target++)
+    for (const struct tensorc_feature *f = target->features; f->name && !target->missing; f++)
+      if (!cpuid_bit(f->leaf, f->subleaf, f->reg, f->bit) || (xcr0 & f->xcr0) != f->xcr0)
+        target->missing = f->name;
 }
 #else
-static void find_missing_feature(void) {}
+static void find_missing_features(void) {}
 #endif
 
-static int check_cpu(const char *symbol) {
+static bool takes_sizes(const struct tensorc_kernel *kernel, const struct call *call) {
+  size_t bytes = call->variant->sizes_count * sizeof(int64_t);
+  return !kernel->sizes || !memcmp(kernel->sizes, call->sizes, bytes);
+}
+
+/* NULL, with the message set, if no code fits. */
+static const struct tensorc_kernel *find_cpu_kernel(const struct call *call) {
+  /* Not in a constructor, since a static program's own constructors may call first. */
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, find_missing_feature);
-  if (missing_feature)
-    return fail(symbol, "the library was built for a CPU with %s, which this one lacks",
-                missing_feature);
-  return 0;
+  pthread_once(&once, find_missing_features);
+  const char *missing = "";
+  for (int i = 0; i < call->variant->kernels_count; i++) {
+    const struct tensorc_kernel *kernel = &call->variant->kernels[i];
+    if (kernel->target->missing)
+      missing = kernel->target->missing;
+    else if (takes_sizes(kernel, call))
+      return kernel;
+  }
+  fail(call->symbol, "the library was built for a CPU with %s, which this one lacks", missing);
+  return NULL;
 }

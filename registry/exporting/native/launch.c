@@ -35,12 +35,7 @@ static bool needs_copy(const struct tensorc_variant *variant, const struct view 
   return false;
 }
 
-static int run_kernel(const struct call *call, const uint64_t *words) {
-  const struct tensorc_kernel *kernel = call->variant->kernels;
-  size_t bytes = call->variant->sizes_count * sizeof(int64_t);
-  while (kernel->sizes && memcmp(kernel->sizes, call->sizes, bytes)) kernel++;
-
-  int status = kernel->run(words);
+static int check_status(const struct call *call, const struct tensorc_kernel *kernel, int status) {
   if (status == 0) return 0;
   if (status == OUT_OF_MEMORY) return fail_with_sizes(call, "out of memory for scratch buffers");
   if (status >= FIRST_ERROR && status - FIRST_ERROR < kernel->errors_count)
@@ -49,7 +44,8 @@ static int run_kernel(const struct call *call, const uint64_t *words) {
 }
 
 static int launch(const struct call *call, const struct view *views) {
-  if (check_cpu(call->symbol) || check_views(call, views)) return FAILED;
+  const struct tensorc_kernel *kernel = find_cpu_kernel(call);
+  if (!kernel || check_views(call, views)) return FAILED;
 
   const struct tensorc_variant *variant = call->variant;
   int count = variant->params_count, status = 0;
@@ -69,7 +65,7 @@ static int launch(const struct call *call, const struct view *views) {
     if (is_scalar(param)) memcpy(&words[i], views[i].data, views[i].item);
   }
 
-  if (!status) status = run_kernel(call, words);
+  if (!status) status = check_status(call, kernel, kernel->run(words));
   for (int i = 0; i < count; i++) {
     if (!status && copies[i] && variant->params[i].is_output) scatter(&views[i], copies[i]);
     free(copies[i]);

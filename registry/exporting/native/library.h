@@ -4,7 +4,9 @@
  * threads may call at once. An input may overlap an output.
  *
  * Typed entries take contiguous row-major data, and half types as uint16_t. DLPack entries take any
- * strides, and a scalar as a tensor of rank 0. */
+ * strides, and a scalar as a tensor of rank 0.
+ *
+ * Entries that end in _cuda take device pointers, aligned to 16 bytes, and then a CUDA stream. */
 #ifndef OP_AUTOTUNE_${name}_H
 #define OP_AUTOTUNE_${name}_H
 

@@ -11,9 +11,13 @@
 
 /* Each part uses only those above it. */
 #include "errors.c"
-#include "cpu.c"
 #include "sizes.c"
+#include "cpu.c"
 #include "views.c"
 #include "launch.c"
 #include "typed.c"
 #include "dlpack.c"
+#ifdef TENSORC_CUDA
+#include "cuda_driver.c"
+#include "cuda.c"
+#endif

@@ -39,8 +39,55 @@ struct tensorc_broadcast {
   struct tensorc_dim full;
 };
 
+/* An x86 feature: where CPUID reports it, and the XCR0 bits by which the system allows it. */
+struct tensorc_feature {
+  const char *name;
+  unsigned leaf, subleaf, reg, bit, xcr0;
+};
+
+struct tensorc_target {
+  const char *name;
+  const struct tensorc_feature *features; /* that its kernels may use, up to a NULL name */
+  int capability;                         /* of a GPU: 90 for sm_90 */
+  const char *missing;                    /* a feature that this CPU turned out to lack */
+};
+
+/* A NULL name ends the list. */
+extern struct tensorc_target tensorc_targets[];
+
+/* These four mirror tensorc/runtime/launch_plan.py. In their lengths, the indices after the sizes
+ * are those of the parameters. */
+struct tensorc_argument {
+  int slot, bytes;
+};
+
+struct tensorc_launch {
+  const char *symbol;
+  struct tensorc_dim grid[3];
+  unsigned block[3], shared_bytes;
+  int args_count;
+  const struct tensorc_argument *args;
+};
+
+struct tensorc_requirement {
+  struct tensorc_dim margin;
+  int error;
+};
+
+struct tensorc_plan {
+  const char *image;
+  int64_t max_grid[3];
+  int launches_count, temporaries_count, requirements_count;
+  const struct tensorc_launch *launches;
+  const struct tensorc_dim *temporaries;
+  const struct tensorc_requirement *requirements;
+  bool has_status;
+};
+
 struct tensorc_kernel {
-  int32_t (*run)(const uint64_t *words);
+  const struct tensorc_target *target;
+  int32_t (*run)(const uint64_t *words); /* for a CPU */
+  const struct tensorc_plan *plan;       /* for a GPU */
   const int64_t *sizes; /* NULL for the generic kernel */
   int errors_count;
   const char *const *errors;
@@ -53,21 +100,15 @@ struct tensorc_variant {
   const char *const *sizes;
   const struct tensorc_broadcast *broadcasts;
   const struct tensorc_step *typed_steps, *dlpack_steps;
-  const struct tensorc_kernel *kernels; /* the generic one is last */
+  int kernels_count;
+  const struct tensorc_kernel *kernels; /* the first that fits is the best */
 };
-
-/* An x86 feature: where CPUID reports it, and the XCR0 bits by which the system allows it. */
-struct tensorc_feature {
-  const char *name;
-  unsigned leaf, subleaf, reg, bit, xcr0;
-};
-
-/* Those that the kernels may use. A NULL name ends the list. */
-extern const struct tensorc_feature tensorc_features[];
 
 /* `args` points to each tensor's data and to each scalar. Derived `sizes` are filled in. */
 int tensorc_call_typed(const struct tensorc_variant *variant, const void *const *args,
                        int64_t *sizes);
+int tensorc_call_cuda(const struct tensorc_variant *variant, const void *const *args,
+                      int64_t *sizes, void *stream);
 int tensorc_call_dlpack(const char *symbol, const struct tensorc_variant *const *variants,
                         int variants_count, const DLTensor *const *tensors, int tensors_count);
 const char *tensorc_last_error(void);

@@ -1,0 +1,124 @@
+/* The CUDA driver, found on first use, and the kernels that have been loaded into it.
+ * Handles are pointers, a device address is 64 bits, and a result is 0 for success. */
+#include <dlfcn.h>
+
+enum {
+  CAPABILITY_MAJOR = 75,
+  CAPABILITY_MINOR = 76,
+  POINTER_DEVICE = 9,
+  MAX_DYNAMIC_SHARED_BYTES = 8,
+  DEFAULT_SHARED_BYTES = 48 << 10,
+  MAX_DEVICES = 64,
+};
+
+#define DRIVER_FUNCTIONS(X)                                                                    \
+  X(cuInit, unsigned)                                                                          \
+  X(cuGetErrorString, int, const char **)                                                      \
+  X(cuDeviceGet, int *, int)                                                                   \
+  X(cuDeviceGetAttribute, int *, int, int)                                                     \
+  X(cuDevicePrimaryCtxRetain, void **, int)                                                    \
+  X(cuCtxGetCurrent, void **)                                                                  \
+  X(cuCtxGetDevice, int *)                                                                     \
+  X(cuCtxPushCurrent_v2, void *)                                                               \
+  X(cuCtxPopCurrent_v2, void **)                                                               \
+  X(cuPointerGetAttribute, void *, int, uint64_t)                                              \
+  X(cuModuleLoadData, void **, const void *)                                                   \
+  X(cuModuleGetFunction, void **, void *, const char *)                                        \
+  X(cuFuncSetAttribute, void *, int, int)                                                      \
+  X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,        \
+    unsigned, void *, void **, void **)                                                        \
+  X(cuMemAlloc_v2, uint64_t *, size_t)                                                         \
+  X(cuMemFree_v2, uint64_t)                                                                    \
+  X(cuMemsetD8Async, uint64_t, unsigned char, size_t, void *)                                  \
+  X(cuMemcpyDtoDAsync_v2, uint64_t, uint64_t, size_t, void *)                                  \
+  X(cuMemcpyDtoHAsync_v2, void *, uint64_t, size_t, void *)                                    \
+  X(cuStreamSynchronize, void *)
+
+#define DECLARE(name, ...) int (*name)(__VA_ARGS__);
+static struct { DRIVER_FUNCTIONS(DECLARE) } driver;
+static char driver_problem[256];
+static pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void open_driver(void) {
+  void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+#define FIND(name, ...) &&(*(void **)&driver.name = dlsym(library, #name))
+  if (!(library DRIVER_FUNCTIONS(FIND)))
+    snprintf(driver_problem, sizeof driver_problem, "%s", dlerror());
+}
+
+static int check_result(const struct call *call, const char *function, int result) {
+  if (!result) return 0;
+  const char *text = NULL;
+  driver.cuGetErrorString(result, &text);
+  return fail(call->symbol, "%s: %s (CUDA error %d)", function, text ? text : "failed", result);
+}
+
+#define CUDA(call, function, ...) check_result(call, #function, driver.function(__VA_ARGS__))
+
+static int start_driver(const struct call *call) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, open_driver);
+  if (*driver_problem)
+    return fail(call->symbol, "CUDA needs an NVIDIA GPU and its driver: %s", driver_problem);
+  return CUDA(call, cuInit, 0);
+}
+
+/* The context that the CUDA runtime would use for this memory. It is kept for good. */
+static int primary_context(const struct call *call, uint64_t address, void **context) {
+  static void *retained[MAX_DEVICES];
+  int ordinal = 0, device;
+  if (address && driver.cuPointerGetAttribute(&ordinal, POINTER_DEVICE, address))
+    return fail(call->symbol, "expected pointers to device memory");
+  if (ordinal < 0 || ordinal >= MAX_DEVICES)
+    return fail(call->symbol, "make a context of device %d current first", ordinal);
+  pthread_mutex_lock(&driver_lock);
+  int status = !retained[ordinal] &&
+               (CUDA(call, cuDeviceGet, &device, ordinal) ||
+                CUDA(call, cuDevicePrimaryCtxRetain, &retained[ordinal], device));
+  *context = retained[ordinal];
+  pthread_mutex_unlock(&driver_lock);
+  return status;
+}
+
+/* A plan's functions in one context. */
+struct loaded {
+  struct loaded *next;
+  const struct tensorc_plan *plan;
+  void *context, *functions[];
+};
+
+static int load_functions(const struct call *call, struct loaded *loaded) {
+  const struct tensorc_plan *plan = loaded->plan;
+  void *module = NULL;
+  if (plan->launches_count && CUDA(call, cuModuleLoadData, &module, plan->image)) return FAILED;
+  for (int i = 0; i < plan->launches_count; i++) {
+    const struct tensorc_launch *each = &plan->launches[i];
+    void **function = &loaded->functions[i];
+    if (CUDA(call, cuModuleGetFunction, function, module, each->symbol)) return FAILED;
+    if (each->shared_bytes > DEFAULT_SHARED_BYTES &&
+        CUDA(call, cuFuncSetAttribute, *function, MAX_DYNAMIC_SHARED_BYTES, each->shared_bytes))
+      return FAILED;
+  }
+  return 0;
+}
+
+/* NULL, with the message set, if they can't be loaded. */
+static void *const *find_functions(const struct call *call, const struct tensorc_plan *plan,
+                                   void *context) {
+  static struct loaded *first;
+  pthread_mutex_lock(&driver_lock);
+  struct loaded *found = first;
+  while (found && (found->plan != plan || found->context != context)) found = found->next;
+  if (!found) {
+    found = malloc(sizeof *found + plan->launches_count * sizeof(void *));
+    if (found) *found = (struct loaded){first, plan, context};
+    if (found ? load_functions(call, found) : fail(call->symbol, "out of memory")) {
+      free(found);
+      found = NULL;
+    } else {
+      first = found;
+    }
+  }
+  pthread_mutex_unlock(&driver_lock);
+  return found ? found->functions : NULL;
+}

@@ -1,0 +1,107 @@
+"""GPU operators, and checks of their exported entries that any libcuda.so.1 can run."""
+
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from numpy.testing import assert_array_equal
+
+import registry
+import tensorc
+from tensorc import Target, te
+
+from .helpers import CLibrary, add_record
+
+
+def _finish(stages, args):
+    schedule = te.create_schedule(args[-1].op)
+    for tensor in stages if Target.current().gpu else ():
+        block, thread = schedule[tensor].split(tensor.op.axis[0], 4)
+        schedule[tensor].bind(block, te.thread_axis("blockIdx.x"))
+        schedule[tensor].bind(thread, te.thread_axis("threadIdx.x"))
+    return schedule, args
+
+
+def _mirror():
+    """A temporary, a scalar, and a knob that shows in the answer."""
+    config = registry.get_config()
+    config.define_knob("mark", [0, 10, 20])
+    N, scale = te.size_var("N"), te.var("stream", "float32")
+    X = te.placeholder((N,), "float32", "X")
+    T = te.compute((N,), lambda i: X[i] * scale, name="T")
+    Y = te.compute((N,), lambda i: T[N - 1 - i] + config["mark"].val, name="Y")
+    return _finish([T, Y], [X, scale, Y])
+
+
+registry.defop("mirror", "cpu")(_mirror)
+mirror = registry.defop("mirror", "gpu")(_mirror)
+
+
+@registry.defop("take", "gpu")
+def take():
+    """Checks its reads as it runs."""
+    X = te.placeholder((te.size_var("N"),), "int32", "X")
+    at = te.placeholder((te.size_var("M"),), "int32", "at")
+    Y = te.compute(at.shape, lambda i: X[at[i]], name="Y")
+    return _finish([Y], [X, at, Y])
+
+
+@registry.defop("window", "gpu")
+def window():
+    """Has a requirement, which names a scalar."""
+    X, start = te.placeholder((te.size_var("N"),), "int32", "X"), te.var("start", "int32")
+    Y = te.compute((te.size_var("M"),), lambda i: X[start + i], name="Y")
+    return _finish([Y], [X, start, Y])
+
+
+def check_entries(folder):
+    """Returns the handle of the stream that they ran on."""
+    import pycuda.driver as cuda
+
+    target, db = Target("cuda"), folder / "records.db"
+    add_record(db, mirror, {"N": 4}, {"mark": 10}, target=target)
+    add_record(db, mirror, {"N": 8}, {"mark": 20}, target=target)
+    registry.export(
+        [mirror, take, window], folder, target=["cuda -arch=sm_75", "cpu", target], db=db
+    )
+    library = CLibrary(folder)
+
+    with tensorc.cuda().backend():
+        stream = cuda.Stream(1)
+        kept = []
+
+        def put(values, dtype):
+            kept.append(cuda.to_device(np.array(values, dtype)))
+            return ctypes.c_void_p(int(kept[-1]))
+
+        def get(pointer, count, dtype):
+            stream.synchronize()
+            return cuda.from_device(pointer.value, count, dtype)
+
+        def call(entry, *args):
+            return library.typed(f"{entry}_cuda", *args, ctypes.c_void_p(stream.handle))
+
+        two = ctypes.c_float(2)
+        for n, mark in [(4, 10), (8, 20), (9, 20)]:
+            x, y = put(range(n), "f"), put([0] * n, "f")
+            assert not call("mirror_float32", x, two, y, n)
+            assert_array_equal(get(y, n, "f"), 2 * np.arange(n)[::-1] + mark)
+        assert not call("mirror_float32", None, two, None, 0)
+        assert "aligned to 16" in call("mirror_float32", ctypes.c_void_p(x.value + 4), two, y, 4)
+
+        x, y = put([5, 6, 7, 8, 9], "i"), put([0] * 5, "i")
+        assert not call("take_int32", x, put([4, 3, 2, 1, 0], "i"), x, 5, 5)  # in place
+        assert_array_equal(get(x, 5, "i"), [9, 8, 7, 6, 5])
+        assert "outside its shape" in call("take_int32", x, put([0, 5], "i"), y, 5, 2)
+        assert "outside its shape" in call("window_int32", x, ctypes.c_int32(3), y, 5, 3)
+        with ThreadPoolExecutor() as pool:  # whose thread has no current context
+            assert not pool.submit(call, "window_int32", x, ctypes.c_int32(2), y, 5, 3).result()
+        assert_array_equal(get(y, 3, "i"), [7, 6, 5])
+        for memory in kept:
+            memory.free()
+        handle, stream = stream.handle, None
+
+    on_host = np.zeros(3, "f")
+    assert not library.typed("mirror_float32", np.arange(3, dtype="f"), two, on_host, 3)
+    assert_array_equal(on_host, [4, 2, 0])
+    return handle
