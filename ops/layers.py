@@ -72,7 +72,7 @@ def _turned(layer: Layer) -> Any:
     stage = s[sums]
     stage.compute_at(s[Y], strip)
     spread_rows(stage, sums.op.axis[0])
-    *tiles, row, lane = stage.tile(*sums.op.axis, rows, columns)
+    *tiles, row, lane = stage.tile(sums.op.axis[0], sums.op.axis[1], rows, columns)
     k_block, k_inner = stage.split(sums.op.reduce_axis[0], knob("depth", [768, 256, 384, 1024]))
     k_group, k_step = stage.split(k_inner, knob("unroll", [4, 2]))
     order = tiles if knob("inner", ["inputs", "outputs"]) == "inputs" else tiles[::-1]

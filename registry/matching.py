@@ -14,7 +14,7 @@ from .params import describe
 from .variant import Variant
 
 
-class _Array(NamedTuple):
+class ArrayType(NamedTuple):
     """All that matching needs of an array, on whichever device."""
 
     dtype: str
@@ -26,7 +26,7 @@ def match_variant(
 ) -> tuple[Variant, dict[str, int]]:
     """The one variant that takes these arguments, and the sizes that they give it."""
     given = [_read(arg) for arg in (*inputs, *(outputs or ()))]
-    present = {arg.dtype for arg in given if isinstance(arg, _Array)}
+    present = {arg.dtype for arg in given if isinstance(arg, ArrayType)}
 
     def names_other_dtypes(variant: Variant) -> bool:
         return any(
@@ -54,7 +54,7 @@ def match_variant(
 
 def _read(arg: Any) -> Any:
     found = devices.describe(arg)
-    return arg if found is None else _Array(found[1].name, tuple(found[2]))
+    return arg if found is None else ArrayType(found[1].name, tuple(found[2]))
 
 
 def _takes(variant: Variant, given: list[Any], input_count: int) -> bool:
@@ -63,14 +63,14 @@ def _takes(variant: Variant, given: list[Any], input_count: int) -> bool:
         return False
     return all(
         (param.dtype, len(param.shape)) == (arg.dtype, len(arg.shape))
-        if param.shape is not None and isinstance(arg, _Array)
-        else param.shape is None and not (isinstance(arg, _Array) and arg.shape)
+        if param.shape is not None and isinstance(arg, ArrayType)
+        else param.shape is None and not (isinstance(arg, ArrayType) and arg.shape)
         for param, arg in zip(params, given, strict=True)
     )
 
 
 def _shape(arg: Any) -> Shape:
-    if isinstance(arg, _Array):
+    if isinstance(arg, ArrayType):
         return arg.shape
     return int(arg) if isinstance(arg, Integral) else None
 
@@ -92,7 +92,8 @@ def _no_match(variants: Sequence[Variant], given: list[Any], input_count: int) -
         return param.dtype if param.shape is None else f"{len(param.shape)}-d {param.dtype}"
 
     came = [
-        f"{len(a.shape)}-d {a.dtype}" if isinstance(a, _Array) else type(a).__name__ for a in given
+        f"{len(a.shape)}-d {a.dtype}" if isinstance(a, ArrayType) else type(a).__name__
+        for a in given
     ]
     forms = dict.fromkeys(
         call([*map(taken, v.inputs + v.outputs)], len(v.inputs)) for v in variants

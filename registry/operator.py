@@ -23,7 +23,7 @@ from tensorc.runtime.threads import get_num_threads
 
 from . import databases
 from .explanation import explain
-from .matching import _Array, match_variant
+from .matching import ArrayType, match_variant
 from .params import Params, describe, params_key
 from .placement import device_of
 from .selection import Choice, choose, sources_from
@@ -122,7 +122,7 @@ class Operator:
         """Each output's dtype and shape. No data is read, and the lengths may be symbols."""
         inputs, _, attrs = self._sort_arguments(tuple(inputs), None, dict(attrs), target)
         described = [
-            _Array(str(one.dtype).rpartition(".")[2], tuple(one.shape)) if is_array(one) else one
+            ArrayType(str(one.dtype).rpartition(".")[2], tuple(one.shape)) if is_array(one) else one
             for one in inputs
         ]
         variant, sizes = match_variant(self._called_with(attrs, target), described, None)
