@@ -23,6 +23,8 @@ def count_of(operator: Operator) -> int:
 
 
 def filler(count: int) -> Operator:
+    """Variants that differ in their code, so that none is found in the cache."""
+
     @registry.defop(name="offset", by=list(range(count)))
     def offset(by: int) -> tuple[te.Schedule, list[te.Tensor]]:
         X = te.placeholder((te.size_var("N"),), "float32", "X")
@@ -36,13 +38,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--variants", type=int, default=1500)
     parser.add_argument("--target", action="append", help="default: export's own")
+    parser.add_argument("--plain", action="store_true", help="only unscheduled one-loop variants")
     args = parser.parse_args()
 
     chosen, built_in = [], 0
-    for operator in BUILT_IN:
+    for operator in [] if args.plain else BUILT_IN:
         if built_in + count_of(operator) <= args.variants:
             built_in += count_of(operator)
-            chosen.append(Operator(operator.namespace, operator.templates))  # nothing remembered
+            chosen.append(operator)
     if rest := args.variants - built_in:
         chosen.append(filler(rest))
 

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, Protocol, TypeVar
 
+from tensorc.codegen.llvm.compile import LOCK as COMPILER_LOCK
 from tensorc.target import llvm
 
 from .errors import ExportError
@@ -56,8 +57,8 @@ class _Worker:
         self.pipe, theirs = Pipe()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (`stop` closes it)
         self._status: int | None = None
-        # With LLVM's lock held, no other thread is inside it when it is copied.
-        with llvm().ffi.lib._lock, warnings.catch_warnings():
+        # With these held, no other thread is inside LLVM when it is copied.
+        with COMPILER_LOCK, llvm().ffi.lib._lock, warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             self._pid = os.fork()
         if self._pid == 0:
