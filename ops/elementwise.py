@@ -46,12 +46,13 @@ def _schedule(stage: te.Stage) -> None:
     if Target.current().gpu:
         spread_over_gpu(stage, block_threads(), knob("each", [4, 1, 2, 8]))
     elif stage.op.axis:
-        *outer, last = stage.op.axis
-        elements = grain()
-        chunk, lane = stage.split(last, elements)
-        share_out(stage, [*outer, chunk], last.extent, elements)
-        # Its length is the shorter of the two, so a short row doesn't walk a whole chunk.
-        stage.vectorize(stage.split(lane, knob("width", [32, 8, 16, 64]))[1])
+        *rows, last = stage.op.axis
+        if rows:
+            share_out(stage, rows, last.extent, grain())
+        else:
+            task, last = stage.split(last, grain())
+            stage.parallel(task)
+        stage.vectorize(stage.split(last, knob("width", [32, 8, 16, 64]))[1])
 
 
 def _is_valid(accumulate: Any = False, **_: Any) -> bool:

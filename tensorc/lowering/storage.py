@@ -114,10 +114,24 @@ class Storage:
 
         def rule(node: ir.Node) -> ir.Node | None:
             if isinstance(node, ir.Load) and node.buffer in self._homes:
-                return self.element(node.buffer, node.indices)
+                return self._read(node.buffer, node.indices)
             return None
 
         return ir.rewrite(root, rule, ir.Load)
+
+    def _read(self, tensor: ir.Buffer, indices: Sequence[ir.Index]) -> ir.Expr:
+        """Along a last dimension that may broadcast, a choice is cheaper than a clamped index.
+
+        It is the same for a whole vector, which is then either contiguous or one element.
+        """
+        load, broadcast = self.element(tensor, indices), self._program.arguments.broadcast
+        own = broadcast.get((tensor, len(indices) - 1))
+        if own is None or own is tensor.shape[-1]:  # the second has no full length to equal
+            return load
+        first, same = (
+            ir.Load(load.buffer, (*load.indices[:-1], j)) for j in (ir.ZERO, indices[-1])
+        )
+        return ir.select(ir.less(1, load.buffer.shape[-1]), same, first)
 
     def check_fragments(self, nest: Nest, definition: ir.Node) -> None:
         """Without an intrinsic, a thread can only read the accumulator values that it holds."""

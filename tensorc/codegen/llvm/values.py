@@ -156,12 +156,20 @@ class ValueEmitter:
                 test = self.value(condition)
                 for shared in expr.shared:
                     self.value(shared)
+                self._divide_early(expr)
                 sides = self._side(test, then), self._side(self.negated(test), otherwise)
                 return code.select(test, *sides)
             case ir.Trap(message, dtype):
                 self.fail(self.error_code(message))
                 return constant(0, register_type(dtype))
         return self.names[expr]
+
+    def _divide_early(self, select: ir.Select) -> None:
+        """Under a branch, LLVM wouldn't move a division by a size out of its loop."""
+        for atom in ir.find(select, ir.IndexOp):
+            is_division = atom.op in ("//", "%") and atom.b.terms
+            if is_division and not (self.varies(atom) or ir.FromValue in atom.kinds):
+                self.index(atom)
 
     def _side(self, taken: Value, expr: ir.Expr) -> Value:
         """One side of a select, which needs a branch only if it could do harm."""
