@@ -33,7 +33,7 @@ def export_gemm(folder: Path) -> ctypes.CDLL:
         if template.accepts({axis: values[0] for axis, values in AXES.items()})
     ]
     gemm = Operator(ops.gemm.namespace, templates)
-    exported = registry.export(gemm, folder, name="bench", db=folder / "empty.db")
+    exported = registry.export(gemm, folder, name="bench", target="cpu", db=folder / "empty.db")
     return ctypes.CDLL(str(exported.files[0]))
 
 

@@ -18,13 +18,13 @@ import numpy as np
 import torch
 from layer_peers import onnx_way, torch_ways
 from report import on
+from shipping import ship, winners
 from timing import interleaved, speedup
 
 import autotune
 import ops
 import registry
 import tensorc
-from registry.store import Record, Store
 
 
 class Layer(NamedTuple):
@@ -98,18 +98,9 @@ def measure(layer: Layer, threads: int, args: argparse.Namespace) -> dict[str, A
     return {"layer": layer.name, "op": layer.op, "ours": median["ours"], **peers, **ratios, **found}
 
 
-def write_records(db: Path, folder: Path) -> None:
-    """Replaces these workloads' shipped records, and keeps the others."""
-    store, path = Store(db), folder / f"{tensorc.Target().device_name}.jsonl"
-    lines = path.read_text().splitlines() if path.exists() else []
-    records = {record.workload: record for record in map(Record.from_json, lines)}
-    records |= {one: Record(one, next(store.ranked(one))) for one in store.workloads()}
-    path.write_text("".join(f"{record.to_json()}\n" for record in records.values()))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--time", type=float, default=15, help="of tuning, a row; 0 for none")
+    parser.add_argument("--time", type=float, default=18, help="of tuning, a row; 0 for none")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rows", type=int, nargs="+", help="by number, from 1")
     parser.add_argument("--rounds", type=int, default=11)
@@ -141,7 +132,7 @@ def main() -> None:
                 ]
                 print(f"| Convolutions, geometric mean | | | | {' | '.join(means)} |")
         if args.records:
-            write_records(db, args.records)
+            ship(winners(db), args.records)
     if args.json:
         args.json.write_text(json.dumps(results))
 

@@ -15,6 +15,7 @@ import report
 from ceilings import Ceilings, measure_ceilings
 from peers import NUMPY, Peer, best_way, installed_peers, versions
 from report import CONSTANT_B, Measured
+from shipping import ship, winners
 from threadpoolctl import threadpool_limits
 from timing import interleaved, settle, speedup
 from workloads import Call, Data, Row, read_rows
@@ -23,7 +24,7 @@ import autotune
 import ops
 import registry
 import tensorc
-from registry.store import Record, Store
+from registry.store import Record
 
 ROUNDS = 8
 DEFAULT_ROUNDS = 4
@@ -87,12 +88,6 @@ def measure(
     )
 
 
-def winners(database: Path) -> list[Record]:
-    with Store(database) as store:
-        best = [(workload, next(store.ranked(workload), None)) for workload in store.workloads()]
-    return [Record(workload, trial) for workload, trial in best if trial]
-
-
 def write(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
@@ -114,7 +109,7 @@ def run(rows: Sequence[Row], args: argparse.Namespace, folder: Path) -> None:
             everything = about | {"ceilings": limits, "summary": figures, "rows": done}
             write(args.json, json.dumps(everything, indent=1))
         if args.records:
-            write(args.records / f"{device}.jsonl", "".join(f"{r.to_json()}\n" for r in records))
+            ship(records, args.records)
 
     for threads in dict.fromkeys(args.threads or [1, tensorc.get_num_threads()]):
         tensorc.set_num_threads(threads)
@@ -153,7 +148,7 @@ def main() -> None:
     add("--seed", type=int, default=0, help="for the tuner")
     add("--json", type=Path, metavar="FILE", help="save every figure")
     add("--chart", type=Path, metavar="FILE", help="draw the ratios, as PNG or SVG")
-    add("--records", type=Path, metavar="DIR", help="replace DIR/DEVICE.jsonl with the winners")
+    add("--records", type=Path, metavar="DIR", help="put the winners into DIR/DEVICE.jsonl")
     args = parser.parse_args()
 
     rows = read_rows(args.workloads)
