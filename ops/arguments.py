@@ -29,7 +29,7 @@ def rank_of(inputs: Sequence[Any], attrs: Mapping[str, Any]) -> int | None:
 
 def from_the_end(axis: Any, ndim: int | None) -> Any:
     """An axis as a negative number, so that its two spellings share their records."""
-    if not isinstance(axis, int | np.integer) or ndim is None:
+    if isinstance(axis, bool) or not isinstance(axis, int | np.integer) or ndim is None:
         return axis
     if not -ndim <= axis < ndim:
         raise ArgumentError(f"there is no axis {axis} in {ndim} dimensions")

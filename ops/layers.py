@@ -91,6 +91,10 @@ def _reference(x: np.ndarray, w: np.ndarray, *bias: np.ndarray, activation: str 
 
 
 def _prepare(inputs: Sequence[Any], out: Any, attrs: Mapping[str, Any]) -> Any:
+    """`bias=` is the array in a call, and by sizes says whether there is one."""
+    bias = attrs.get("bias", True)
+    if len(inputs) == 2 and (bias is None or len(getattr(bias, "shape", ())) > 0):
+        inputs, attrs = (*inputs, bias), {n: value for n, value in attrs.items() if n != "bias"}
     if len(inputs) == 2 or (len(inputs) == 3 and inputs[2] is None):
         return inputs[:2], {"bias": False, **attrs}
     return inputs, attrs

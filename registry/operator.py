@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from numbers import Integral
+from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +60,7 @@ class Operator:
 
     def __call__(self, *inputs: Any, out: Any = None, **attrs: Any) -> Any:
         # All that the choice of a kernel depends on, apart from the arrays.
-        setting = repr(attrs) if attrs else None, threads.generation, databases.generation
+        setting = _spelling(attrs) if attrs else None, threads.generation, databases.generation
         given = (*inputs, out)
         if out is not None and (known := self._known.get(setting)) and known.run(given):
             return out
@@ -74,7 +75,7 @@ class Operator:
         if _observers:
             for observe in tuple(_observers):
                 observe(self, variant, sizes)
-        elif call and _is_as_given(given, variant):
+        elif call and setting[0] is not False and _is_as_given(given, args, variant):
             self._remember(setting, call)
         return out
 
@@ -114,6 +115,7 @@ class Operator:
                 raise ArgumentError(f"{self.name}: {name} must be a whole number, not {value!r}")
         whole = {name: int(n) if isinstance(n, Integral) else 0 for name, n in sizes.items()}
         complete = variant.complete(whole)
+        _output_shapes(variant, complete)
         return self._simplest_form(variant).at(complete), complete
 
     def output_types(
@@ -182,7 +184,7 @@ class Operator:
         names = self.templates[0].attrs
         if names and inputs and not is_array(inputs[-1]):
             # Attrs may follow the inputs by position: gemm(a, b, True).
-            count = len(self._called_with(attrs, target or self._target_of(inputs, out))[0].inputs)
+            count = self._count_inputs(inputs, attrs, target or self._target_of(inputs, out))
             named = dict(zip(names, inputs[count:], strict=False))
             if count + len(named) == len(inputs) and named.keys().isdisjoint(attrs):
                 inputs, attrs = inputs[:count], named | attrs
@@ -190,6 +192,17 @@ class Operator:
             prepared, settled = prepare(inputs, out, attrs)
             return tuple(prepared), outputs, dict(settled)
         return inputs, outputs, attrs
+
+    def _count_inputs(self, given: Sequence[Any], attrs: Params, target: Target) -> int:
+        """A tensor that an attr adds, as `accumulate` does, may be left for `prepare` to supply."""
+        params = self._called_with(attrs, target)[0].inputs
+        count = len(params)
+        if attrs and self.templates[0].prepare:
+            usual = len(self._called_with({}, target)[0].inputs)
+            for at in range(usual, min(count, len(given))):
+                if params[at].shape is not None and not is_array(given[at]):
+                    return at
+        return count
 
     def _plan(self, inputs: Sequence[Any], outputs: Sequence[Any] | None, attrs: Params) -> _Plan:
         key = (
@@ -203,12 +216,11 @@ class Operator:
             return plan
         with self._lock:
             variant, sizes = self.resolve_call(inputs, outputs, attrs)
+            lengths = _output_shapes(variant, sizes)
             shapes = [
-                ([evaluate(dim, sizes) for dim in param.shape or ()], dtypes.to_numpy(param.dtype))
-                for param in variant.outputs
+                (shape, dtypes.to_numpy(param.dtype))
+                for shape, param in zip(lengths, variant.outputs, strict=True)
             ]
-            if any(length < 0 for shape, _ in shapes for length in shape):
-                raise ArgumentError(f"{self.name}: the inputs are too small: {describe(sizes)}")
             device = device_of(self.name, inputs, outputs)
             empty: Any = partial(tensorc.empty, device=device) if variant.target.gpu else np.empty
             choice = _choose(variant, sizes)
@@ -301,15 +313,28 @@ def _likeliest(variants: Sequence[Variant], sizes: Params) -> Variant:
     return next(fitting, likely[0])
 
 
+def _output_shapes(variant: Variant, sizes: Mapping[str, int]) -> list[list[int]]:
+    shapes = [[evaluate(dim, sizes) for dim in param.shape or ()] for param in variant.outputs]
+    if any(length < 0 for shape in shapes for length in shape):
+        raise ArgumentError(f"{variant.op}: the inputs are too small: {describe(sizes)}")
+    return shapes
+
+
 def _choose(variant: Variant, sizes: Mapping[str, int]) -> Choice:
     return choose(variant, sizes, get_num_threads(), sources_from(databases.stores()))
 
 
-def _is_as_given(given: tuple[Any, ...], variant: Variant) -> bool:
+def _spelling(attrs: Params) -> str | bool:
+    """False where an array is passed by name: no such call is remembered, and printing is slow."""
+    return np.ndarray not in map(type, attrs.values()) and repr(attrs)
+
+
+def _is_as_given(given: tuple[Any, ...], args: tuple[Any, ...], variant: Variant) -> bool:
     """Whether the inputs and then one `out` array are the kernel's own arguments, in order."""
     params = variant.signature.params
     has_one_last_output = len(variant.outputs) == 1 and params[-1].is_output
-    return has_one_last_output and len(given) == len(params) and type(given[-1]) is np.ndarray
+    are_same = len(given) == len(args) and all(map(is_, given, args))
+    return has_one_last_output and are_same and type(given[-1]) is np.ndarray
 
 
 def _kind(arg: Any) -> object:

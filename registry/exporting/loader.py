@@ -230,6 +230,16 @@ def _check_outputs(op: str, outputs: Sequence[Any]) -> None:
         raise Error(f"{op}: two outputs overlap")
 
 
+def _exported_attrs(op: str) -> str:
+    """They must be spelled as in the table, where the operator itself may take other spellings."""
+    spellings = dict.fromkeys(
+        ", ".join(f"{n}={e.axes[n]!r}" for n, usual in e.attrs.items() if e.axes[n] != usual)
+        for e in _entries.values()
+        if e.op == op
+    )
+    return "it has " + "; ".join(one or "the default attrs" for one in spellings)
+
+
 @lru_cache(maxsize=1024)
 def _resolve(
     op: str, inputs: tuple[_Kind, ...], outputs: tuple[_Kind, ...] | None, axes_json: str
@@ -238,7 +248,8 @@ def _resolve(
     axes = json.loads(axes_json)
     entries = [entry for entry in _entries.values() if entry.op == op and entry.has_axes(axes)]
     if not entries:
-        raise Error(f"{op} was exported with no variant that has {axes}")
+        wanted = axes or "the default attrs"
+        raise Error(f"{op} was exported with no variant that has {wanted}; {_exported_attrs(op)}")
     found, wrong_shape = [], None
     for entry in entries:
         if entry.takes(inputs, False) and (outputs is None or entry.takes(outputs, True)):

@@ -54,6 +54,16 @@ def test_a_result_is_written_or_added_to_its_output():
         ops.sum(a, accumulate=True)
 
 
+def test_attrs_by_position_go_with_accumulate_and_leave_no_trace():
+    a, totals, out = np.arange(9.0).reshape(3, 3), np.zeros(3), np.zeros((3, 3))
+    for axis in (0, 1, 0):
+        ops.sum(a, axis, out=totals, accumulate=True)
+    np.testing.assert_array_equal(totals, 2 * a.sum(0) + a.sum(1))
+    ops.add(a, a.copy(), True, out=out)
+    with pytest.raises(ArgumentError, match="can't take"):
+        ops.add(a, a.copy(), out, out=out)
+
+
 @pytest.mark.parametrize("name", ["sum", "max"])
 @pytest.mark.parametrize(
     ("axis", "keepdims"), [(None, False), (1, True), (-1, False), ((0, 2), True), ((1, 0), False)]
@@ -67,7 +77,7 @@ def test_reductions(name, axis, keepdims):
 
 def test_halves_are_summed_in_float32_and_a_wrong_axis_is_refused():
     assert ops.sum(np.ones(10_000, np.float16)) == 10_000
-    for axis in (2, (0, -2), 0.5, ()):
+    for axis in (2, (0, -2), 0.5, (), True):
         with pytest.raises(ArgumentError, match=r"no (variant|axis)"):
             ops.sum(np.ones((2, 2)), axis=axis)
 

@@ -150,3 +150,16 @@ def test_two_spellings_of_a_workload_are_one():
     by_call = ops.softmax.resolve_call((x,), None, {"axis": -3})
     sizes = dict(zip("BCMN", x.shape, strict=True))
     assert by_call == ops.softmax.resolve_sizes(sizes | {"axis": 1}, Target())
+
+
+def test_dense_takes_its_bias_by_name():
+    x, w, out = normal(4, 5), normal(3, 5), normal(4, 3)
+    for bias in (normal(3), None, normal(3) + 1):
+        ops.dense(x, w, bias=bias, out=out)
+        np.testing.assert_array_equal(out, ops.dense(x, w, bias))
+
+
+def test_sizes_with_a_window_far_larger_than_the_image_are_refused():
+    sizes = {"N": 1, "C": 1, "H": 2, "W": 2, "F": 1, "KH": 5, "KW": 5}
+    with pytest.raises(ArgumentError, match="too small"):
+        ops.conv2d.resolve_sizes(sizes, Target("cpu"))

@@ -41,3 +41,5 @@ def test_only_tuned_variants(tmp_path, private_database):
     x = np.arange(24, dtype="float32").reshape(2, 3, 4)
     total = import_loader(tmp_path / "myops.py").sum(x, axis=(-3, -1))
     assert total.tolist() == x.sum((0, 2)).tolist()
+    with pytest.raises(ValueError, match=r"the default attrs; it has axis=\[-3, -1\]"):
+        import_loader(tmp_path / "myops.py").sum(x)
