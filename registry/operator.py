@@ -259,7 +259,11 @@ class Operator:
             raise ArgumentError(
                 f"{self.name} has no axis {unknown[0]!r}; it has {', '.join(axes) or 'none'}"
             )
-        listed = "; ".join(f"{name}: {', '.join(axes[name])}" for name in given)
+        # An attr may take values that it doesn't list.
+        listed = "; ".join(
+            f"{name}: {', '.join(axes[name])}" + ", and any other valid one" * (name in defaults)
+            for name in given
+        )
         raise ArgumentError(
             f"{self.name} has no variant with {describe(given)} (it lists {listed})"
         )
