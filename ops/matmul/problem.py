@@ -10,10 +10,11 @@ import numpy as np
 from registry import AllTypes, defop
 from tensorc import te
 
+from ..arguments import HALVES
+
 Term = Callable[[Sequence[te.Expr], Any, Any, Any], te.Expr]
 
-_HALVES = ("float16", "bfloat16")
-_DTYPES = ["float32", "float64", *_HALVES, "int8"]
+_DTYPES = ["float32", "float64", *HALVES, "int8"]
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Product:
     @property
     def accumulator(self) -> str:
         dtype = self.A.dtype
-        if dtype in _HALVES:
+        if dtype in HALVES:
             return "float32"
         # Narrow integers wrap to the same result at the end, and vectors multiply 32 bits best.
         return "int32" if dtype in ("int8", "int16", "uint8", "uint16") else dtype
@@ -121,7 +122,7 @@ def _result_dtype(dtype: str, out_dtype: str | None) -> str:
 def _is_valid(
     dtype: str, out_dtype: str | None, trans_a: Any = False, trans_b: Any = False
 ) -> bool:
-    allowed = [None, _result_dtype(dtype, None), *["float32"] * (dtype in _HALVES)]
+    allowed = [None, _result_dtype(dtype, None), *["float32"] * (dtype in HALVES)]
     return out_dtype in allowed and isinstance(trans_a, bool) and isinstance(trans_b, bool)
 
 
