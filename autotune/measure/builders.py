@@ -1,7 +1,6 @@
 """A pool of children that run templates, references and the compiler, any of which may crash."""
 
 import math
-import os
 import queue
 import time
 from collections.abc import Callable, Mapping, Sequence, Set
@@ -15,6 +14,7 @@ from registry.template import Instance, Template
 from registry.variant import Candidate, Sizes
 from tensorc import ScheduleError, Target
 from tensorc.runtime import cache
+from tensorc.runtime.threads import usable_cores
 
 from ..blame import with_place
 from ..errors import UncheckableError
@@ -35,10 +35,10 @@ REFERENCE_FLOPS = 2e6
 
 class Builders:
     def __init__(self, templates: list[Template], target: Target, most_builds: int) -> None:
-        self.count = max(1, min(_cores(), MAX_BUILDERS, most_builds))
+        self.count = max(1, min(usable_cores(), MAX_BUILDERS, most_builds))
         env = {IN_BUILDER: "1"}
         if target.gpu:  # its workloads are large, and it doesn't need the cores
-            env |= dict.fromkeys(BLAS_THREAD_VARIABLES, str(_cores()))
+            env |= dict.fromkeys(BLAS_THREAD_VARIABLES, str(usable_cores()))
         # The templates go along, so that importing what they need counts as start-up.
         self._children = [
             Child(_Builder, templates, source_lines(templates), env=env) for _ in range(self.count)
@@ -172,9 +172,3 @@ def _loops(
         return None
     except Exception:  # a build will report it, if it matters
         return {}
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

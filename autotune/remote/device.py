@@ -1,13 +1,12 @@
 """A device, as its worker describes it."""
 
-import os
 from dataclasses import dataclass
 from itertools import count, takewhile
 
 from tensorc import Target, TargetError
 from tensorc.gpu_kinds import GPU_KINDS
 from tensorc.runtime import devices
-from tensorc.runtime.threads import get_num_threads
+from tensorc.runtime.threads import get_num_threads, usable_cores
 
 from ..measure.child import Child, ChildError
 
@@ -50,6 +49,5 @@ class _Finder:
 def _describe(target: Target) -> Device:
     target.check_runs_here()
     threads = get_num_threads()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    most = max(cores or 1, threads)
+    most = max(usable_cores(), threads)
     return Device(str(target), target.spelled_out(), target.device_name, threads, most)

@@ -9,6 +9,7 @@ from typing import Any
 
 from tensorc import Target, te
 
+from ..scheduling import spread_over_gpu
 from .gpu_blocks import (
     Operand,
     define_knobs,
@@ -140,9 +141,6 @@ def _add_parts(product: Product, parts: te.Tensor) -> tuple[te.Schedule, list[te
     total = batched(shape, lambda n, i, j: te.sum(parts(*n, part, i, j), axis=part), "total")
     C = product.output(lambda n, i, j: total(*n, i, j))
     s, args = product.schedule(C)
-    block, thread = s[C].split(s[C].fuse(*C.op.axis), 256)
-    s[C].bind(block, te.thread_axis("blockIdx.x"))
-    s[C].bind(thread, te.thread_axis("threadIdx.x"))
-    s[total].compute_at(s[C], thread)
+    s[total].compute_at(s[C], spread_over_gpu(s[C], 256))
     s[total].unroll(part)
     return s, args

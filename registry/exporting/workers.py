@@ -15,6 +15,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, Protocol, TypeVar
 
 from tensorc.codegen.llvm.compile import LOCK as COMPILER_LOCK
+from tensorc.runtime.threads import usable_cores
 from tensorc.target import llvm
 
 from .errors import ExportError
@@ -34,7 +35,7 @@ def run_jobs(jobs: Sequence[Job[_Result]], on_done: Callable[[int], object]) -> 
     waiting = iter(range(len(jobs)))
     workers: list[_Worker] = []
     try:
-        for _ in range(min(len(jobs), len(os.sched_getaffinity(0)))):
+        for _ in range(min(len(jobs), usable_cores())):
             workers.append(_Worker(jobs, workers))
             workers[-1].start(next(waiting))
         while busy := [worker for worker in workers if worker.at is not None]:

@@ -7,15 +7,16 @@ calls that LLVM would make are missing from many systems.
 from .. import dtypes, ir
 from ..te.expr import Expr, const
 from ..te.functions import if_then_else, isnan
+from .bits import bits_as
 
 
 def expand_halves(body: ir.Stmt, has_float16_conversions: bool) -> ir.Stmt:
     def widen(value: ir.Expr) -> ir.Expr:
         if isinstance(value, ir.Const) or (value.dtype == "float16" and has_float16_conversions):
             return ir.cast(value, "float32")
-        bits = _bits_as(Expr(value), "uint16").astype("uint32")
+        bits = bits_as(Expr(value), "uint16").astype("uint32")
         wide = bits << 16 if value.dtype == "bfloat16" else _from_float16(bits)
-        return _bits_as(wide, "float32").as_node()
+        return bits_as(wide, "float32").as_node()
 
     def narrow(value: ir.Expr, dtype: str) -> ir.Expr:
         single = _round_to_odd(Expr(value)) if value.dtype == "float64" else Expr(value)
@@ -23,7 +24,7 @@ def expand_halves(body: ir.Stmt, has_float16_conversions: bool) -> ir.Stmt:
         if dtype == "float16" and has_float16_conversions:
             return ir.Cast(single.as_node(), dtype)
         bits = _to_bfloat16(single) if dtype == "bfloat16" else _to_float16(single)
-        return _bits_as(bits.astype("uint16"), dtype).as_node()
+        return bits_as(bits.astype("uint16"), dtype).as_node()
 
     def rule(node: ir.Node) -> ir.Node | None:
         match node:
@@ -40,25 +41,21 @@ def expand_halves(body: ir.Stmt, has_float16_conversions: bool) -> ir.Stmt:
     return ir.rewrite(body, rule, ir.Cast, ir.Compare, ir.Binary, ir.Call)
 
 
-def _bits_as(value: Expr, dtype: str) -> Expr:
-    return Expr(ir.Reinterpret(value.as_node(), dtype))
-
-
 def _from_float16(bits: Expr) -> Expr:
     shifted = (bits & 0x7FFF) << 13
     # Scaling corrects the exponent's bias, and normalises a subnormal on the way.
-    finite = _bits_as(_bits_as(shifted, "float32") * 2.0**112, "uint32")
+    finite = bits_as(bits_as(shifted, "float32") * 2.0**112, "uint32")
     magnitude = if_then_else((bits & 0x7C00).equal(0x7C00), shifted | 0x7F800000, finite)
     result: Expr = magnitude | (bits & 0x8000) << 16
     return result
 
 
 def _to_float16(value: Expr) -> Expr:
-    bits = _bits_as(value, "uint32")
+    bits = bits_as(value, "uint32")
     size = bits & 0x7FFFFFFF
     normal = _shift_to_even(size - (112 << 23), 13)
     # Adding 0.5 leaves a float32 with float16's subnormal spacing, so the addition rounds.
-    subnormal = _bits_as(abs(value) + 0.5, "uint32") - 0x3F000000
+    subnormal = bits_as(abs(value) + 0.5, "uint32") - 0x3F000000
     finite = if_then_else(abs(value) < 2.0**-14, subnormal, normal)
     special = if_then_else(isnan(value), const(0x7E00, "uint32"), 0x7C00)
     result: Expr = if_then_else(abs(value) < 2.0**16, finite, special) | (bits >> 16) & 0x8000
@@ -66,7 +63,7 @@ def _to_float16(value: Expr) -> Expr:
 
 
 def _to_bfloat16(value: Expr) -> Expr:
-    bits = _bits_as(value, "uint32")
+    bits = bits_as(value, "uint32")
     return if_then_else(isnan(value), bits >> 16 | 0x40, _shift_to_even(bits, 16))
 
 
@@ -81,4 +78,4 @@ def _round_to_odd(value: Expr) -> Expr:
     nearest = value.astype("float32")
     overshot = (abs(nearest) > abs(value)).astype("uint32")
     inexact = ((nearest < value) | (nearest > value)).astype("uint32")
-    return _bits_as((_bits_as(nearest, "uint32") - overshot) | inexact, "float32")
+    return bits_as((bits_as(nearest, "uint32") - overshot) | inexact, "float32")

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .. import dtypes, ir
+from .. import ir
 from ..te.expr import Expr, const
 from ..te.functions import copysign, if_then_else
+from .bits import bits_as
 
 
 @dataclass(frozen=True)
@@ -90,15 +91,15 @@ def _reduced(x: Any, bias: int, form: _Format) -> tuple[Any, Any]:
     shifted = x * math.log2(math.e) + shifter
     whole = shifted - shifter
     rest = whole * -form.log_two[1] + (whole * -form.log_two[0] + x)
-    return _as(shifted, form.bits), rest * rest * _polynomial(rest, form.expm1) + rest
+    return bits_as(shifted, form.bits), rest * rest * _polynomial(rest, form.expm1) + rest
 
 
 def _log(x: Any, form: _Format) -> Any:
     is_subnormal = x < 2.0 ** (1 - form.bias)
-    bits = _as(if_then_else(is_subnormal, x * 2.0**form.fraction_bits, x), form.bits)
+    bits = bits_as(if_then_else(is_subnormal, x * 2.0**form.fraction_bits, x), form.bits)
     # x = 2**power * (1 + f), with 1 + f between the square roots of 1/2 and of 2.
-    power = (bits - _as(const(math.sqrt(0.5), x.dtype), form.bits)) >> form.fraction_bits
-    f = _as(bits - (power << form.fraction_bits), x.dtype) - 1
+    power = (bits - bits_as(const(math.sqrt(0.5), x.dtype), form.bits)) >> form.fraction_bits
+    f = bits_as(bits - (power << form.fraction_bits), x.dtype) - 1
     offset = if_then_else(is_subnormal, const(form.fraction_bits, x.dtype), 0)
     whole = power.astype("int32").astype(x.dtype) - offset
     # log(1 + f) = 2 atanh(s), and 2s = f - s f, so the largest term is exact.
@@ -128,7 +129,7 @@ def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:
 
 def _with_exponent(low_bits: Any, dtype: str, form: _Format) -> Any:
     """The power of two whose exponent field they are."""
-    return _as(low_bits << form.fraction_bits, dtype)
+    return bits_as(low_bits << form.fraction_bits, dtype)
 
 
 def _at_most(x: Any, limit: float) -> Any:
@@ -138,11 +139,6 @@ def _at_most(x: Any, limit: float) -> Any:
 
 def _at_least(x: Any, limit: float) -> Any:
     return if_then_else(x < limit, limit, x)
-
-
-def _as(value: Any, dtype: str) -> Any:
-    assert dtypes.bits(value.dtype) == dtypes.bits(dtype)
-    return Expr(ir.Reinterpret(value.as_node(), dtype))
 
 
 EXPANDED: dict[str, Callable[[Any, _Format], Expr]] = {

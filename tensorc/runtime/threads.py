@@ -1,6 +1,7 @@
 """How many threads parallel loops use, for the whole process."""
 
 import ctypes
+import os
 from collections.abc import Callable
 from functools import cache
 from numbers import Integral
@@ -32,6 +33,13 @@ def set_num_threads(n: int | None) -> None:
 
 def get_num_threads() -> int:
     return _getter()()
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, whatever the thread count is set to."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @cache
