@@ -44,6 +44,21 @@ ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
+class TensorMap:
+    """A TensorMap describes a dense row-major tensor to TMA, which copies it a box at a time.
+
+    The host encodes it for each call. If the tensor is empty, or its rows aren't multiples of
+    `ALIGNMENT` bytes, the host passes zeros instead, and the kernel doesn't use them.
+    """
+
+    slot: int
+    dtype: str
+    shape: tuple[Dim, ...]  # outermost first, as `box` is
+    box: tuple[int, ...]
+    swizzle_bytes: int  # 0, 32, 64 or 128
+
+
+@dataclass(frozen=True)
 class KernelLaunch:
     """A KernelLaunch runs one GPU kernel. It is skipped if its grid is empty."""
 
@@ -55,6 +70,9 @@ class KernelLaunch:
     # (slot, POINTER or a scalar's dtype). The slots are the signature's parameters, its sizes
     # (int64), the temporaries, and last the status. A half type or a bool is passed as its bits.
     args: tuple[tuple[int, str], ...]
+    tensor_maps: tuple[TensorMap, ...] = ()  # passed by value, after `args`
+    # The blocks in a cluster, along x. The code declares it too, so an ordinary launch will do.
+    cluster: int = 1
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ static __device__ __forceinline__ unsigned long long tc_wgmma_tile(const void *c
 }
 
 #ifndef TENSORC_EMULATED
-// wgmma sees this thread's writes to shared memory only after this, and a barrier.
-TC_PTX void tc_wgmma_publish() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// wgmma and TMA see this thread's writes to shared memory only after this, and a barrier.
+TC_PTX void tc_fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 TC_PTX void tc_wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 TC_PTX void tc_wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 

@@ -64,7 +64,7 @@ def issue(instructions: ir.Stmt, fetch: ir.Stmt = ir.NOTHING) -> ir.Stmt:
 
     The next fetch starts first, since issuing a `wgmma` waits for those before it.
     """
-    calls = [ir.Invoke(f"tc_wgmma_{name}", ()) for name in ("publish", "begin", "commit")]
+    calls = [ir.Invoke(f"tc_{n}", ()) for n in ("fence_proxy_async", "wgmma_begin", "wgmma_commit")]
     publish, begin, commit = calls
     return ir.block(publish, ir.BARRIER, fetch, begin, instructions, commit)
 

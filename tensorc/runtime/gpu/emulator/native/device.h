@@ -94,7 +94,7 @@ static inline void tc_mma(tc_warp_operation operation, int line, T *c, const voi
 #define tc_mma_bfloat16(...) tc_mma<float>(TC_MMA_BFLOAT16, __LINE__, __VA_ARGS__)
 #define tc_mma_int8(...) tc_mma<int>(TC_MMA_INT8, __LINE__, __VA_ARGS__)
 
-static inline void tc_wgmma_publish() {}
+static inline void tc_fence_proxy_async() {}
 static inline void tc_wgmma_begin() {}
 static inline void tc_wgmma_commit() { tc_commit_products(); }
 template <int PENDING> static inline void tc_wgmma_wait() { tc_wait_for_products(PENDING); }
