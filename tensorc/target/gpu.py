@@ -12,6 +12,9 @@ _CUDA_SHARED_KIB = {
     **dict.fromkeys([90, 100, 103, 110], 227),
 }
 _DEFAULT_CUDA_SHARED_KIB = 48
+# The multiprocessors of a common GPU of each architecture: T4, A100, A10, L4, H100 SXM and B200.
+_CUDA_MULTIPROCESSORS = {75: 40, 80: 108, 86: 72, 89: 58, 90: 132, 100: 148}
+_DEFAULT_CUDA_MULTIPROCESSORS = 128
 OLDEST_CAPABILITY = 75  # that current drivers and compilers take
 _WEBGPU_LACKS = frozenset(["int64", "uint64", "float64"])
 
@@ -30,6 +33,8 @@ class Gpu:
         lacks: The dtypes that it doesn't support.
         arch: Such as `"sm_90"` or `"gfx90a"`. It is empty where the driver compiles the code.
         kind: The kind of the target that these limits belong to.
+        multiprocessors: The number of a CUDA GPU's multiprocessors, or a usual number for its
+            architecture if the target string names only that. It is 0 for other kinds.
     """
 
     max_threads: int
@@ -41,16 +46,19 @@ class Gpu:
     lacks: frozenset[str] = frozenset()
     arch: str = ""
     kind: str = field(default="", compare=False)
+    multiprocessors: int = 0
 
 
-def cuda_gpu(capability: int) -> Gpu:
+def cuda_gpu(capability: int, multiprocessors: int | None = None) -> Gpu:
     if capability < OLDEST_CAPABILITY:
         raise TargetError(
             f"sm_{capability} is too old; CUDA targets start at sm_{OLDEST_CAPABILITY}"
         )
     shared = _CUDA_SHARED_KIB.get(capability, _DEFAULT_CUDA_SHARED_KIB) << 10
     block, grid = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
-    return Gpu(1024, shared, block, grid, capability, warp_size=32, arch=f"sm_{capability}")
+    gpu = Gpu(1024, shared, block, grid, capability, warp_size=32, arch=f"sm_{capability}")
+    usual = _CUDA_MULTIPROCESSORS.get(capability, _DEFAULT_CUDA_MULTIPROCESSORS)
+    return replace(gpu, multiprocessors=multiprocessors or usual)
 
 
 def smaller_cuda_gpu(gpu: Gpu) -> Gpu | None:
@@ -62,7 +70,7 @@ def smaller_cuda_gpu(gpu: Gpu) -> Gpu | None:
 
 def nvptx_gpu(capability: int) -> Gpu:
     # PTX runs on every later GPU, so code for one that is too old is built for the oldest.
-    return replace(cuda_gpu(max(capability, OLDEST_CAPABILITY)), capability=0)
+    return replace(cuda_gpu(max(capability, OLDEST_CAPABILITY)), capability=0, multiprocessors=0)
 
 
 def rocm_gpu(arch: str = "gfx90a") -> Gpu:

@@ -42,20 +42,23 @@ class Options(ABC):
 class Cuda(Options):
     """A cubin runs on its own generation only, from its own minor version up."""
 
-    known: Mapping[str, tuple[str, str]] = {"arch": _CUDA_ARCH}
+    known: Mapping[str, tuple[str, str]] = {"arch": _CUDA_ARCH, "multiprocessors": (_COUNT, "114")}
 
     def read(self, given: Mapping[str, str]) -> Gpu:
-        return cuda_gpu(_capability(given.get("arch", "sm_80")))
+        capability = _capability(given.get("arch", "sm_80"))
+        return cuda_gpu(capability, int(given.get("multiprocessors", 0)))
 
     def write(self, gpu: Gpu) -> str:
-        return f"-arch={gpu.arch}"
+        if gpu.multiprocessors == cuda_gpu(gpu.capability).multiprocessors:
+            return f"-arch={gpu.arch}"
+        return f"-arch={gpu.arch} -multiprocessors={gpu.multiprocessors}"
 
     def fits(self, code: Gpu, device: Gpu) -> bool:
         same_generation = code.capability // 10 == device.capability // 10
         return same_generation and code.capability <= device.capability
 
     def of_device(self, device: Gpu) -> Gpu:
-        return cuda_gpu(device.capability)  # A target's text has only the architecture.
+        return cuda_gpu(device.capability, device.multiprocessors)  # all that a target's text has
 
 
 class Nvptx(Options):

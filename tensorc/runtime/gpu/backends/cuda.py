@@ -40,7 +40,9 @@ class CudaBackend(Backend):
         self.name = self._device.name()
         attributes = driver.device_attribute
         shared_bytes = self._device.get_attribute(attributes.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
-        self.gpu = replace(cuda_gpu(10 * major + minor), max_shared_bytes=shared_bytes)
+        multiprocessors = self._device.get_attribute(attributes.MULTIPROCESSOR_COUNT)
+        gpu = cuda_gpu(10 * major + minor, multiprocessors)
+        self.gpu = replace(gpu, max_shared_bytes=shared_bytes)
         self.cache_bytes = self._device.get_attribute(attributes.L2_CACHE_SIZE)
         self._context: Any = None
         self._lock = threading.Lock()
