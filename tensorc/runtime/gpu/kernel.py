@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -22,9 +22,18 @@ from .backends.base import Backend, Function, Grid, Launch, Memory, Queue, Slot,
 from .device import Device
 from .foreign import ForeignArray
 from .staging import Staging
+from .tensor_maps import TiledMap, evaluate_map
 
 _Result = TypeVar("_Result")
 _STATUS_BYTES = 4
+
+
+class _SizedLaunch(NamedTuple):
+    """A _SizedLaunch is one of the plan's launches, for a call's sizes."""
+
+    position: int
+    grid: Grid
+    maps: list[tuple[TiledMap | None, int]]  # each with its tensor's slot
 
 
 class _Geometry(NamedTuple):
@@ -33,7 +42,7 @@ class _Geometry(NamedTuple):
     sizes: dict[str, int]
     known: dict[str, int]  # the sizes, and the integer scalars
     temporaries: list[int]
-    grids: list[tuple[int, Grid]]  # for the launches that have work
+    launches: list[_SizedLaunch]  # those that have work
 
 
 class GpuKernel(Kernel):
@@ -111,9 +120,9 @@ class GpuKernel(Kernel):
                         status_memory = staging.scratch(_STATUS_BYTES)
                         queue.zero(status_memory, _STATUS_BYTES)
                         slots.append(status_memory)
-                    steps = [functions[i](queue, grid, slots) for i, grid in geometry.grids]
+                    steps = [_bind(functions, each, queue, slots) for each in geometry.launches]
                     for step in reversed(self._plan.host_steps):
-                        at = sum(i < step.after for i, _ in geometry.grids)
+                        at = sum(each.position < step.after for each in geometry.launches)
                         call = _bind_host_step(step, device, queue, slots, geometry.known)
                         steps.insert(at, call)
                     result = work(queue, steps)
@@ -172,7 +181,7 @@ def _geometry(
     for margin, error in plan.requirements:
         if evaluate_dim(margin, known) < 0:
             raise ArgumentError(artifact.errors[error] + sizes_suffix(sizes))
-    grids = []
+    launches = []
     for at, launch in enumerate(plan.launches):
         grid = tuple(evaluate_dim(dim, known) for dim in launch.grid)
         if min(grid) <= 0:
@@ -183,9 +192,17 @@ def _geometry(
                     f"the schedule needs {blocks} blocks along blockIdx.{axis}, "
                     f"but the device allows {limit}{sizes_suffix(sizes)}"
                 )
-        grids.append((at, grid))
+        maps = [(evaluate_map(each, known), each.slot) for each in launch.tensor_maps]
+        launches.append(_SizedLaunch(at, grid, maps))
     temporaries = [max(evaluate_dim(dim, known), 0) for dim in plan.temporaries]
-    return _Geometry(sizes, known, temporaries, grids)
+    return _Geometry(sizes, known, temporaries, launches)
+
+
+def _bind(
+    functions: Sequence[Function], launch: _SizedLaunch, queue: Queue, slots: Sequence[Slot]
+) -> Launch:
+    maps = [(tiled, cast(Memory, slots[slot]).address) for tiled, slot in launch.maps]
+    return functions[launch.position](queue, launch.grid, slots, maps)
 
 
 def _bind_host_step(

@@ -116,7 +116,7 @@ class Staging:
         table = self.scratch(layout.nbytes)
         queue.upload(table, layout)
         function, threads = _copy_kernel(queue.backend, unit)
-        function(queue, (-(-count // threads), 1, 1), [to.memory, source.memory, table])()
+        function(queue, (-(-count // threads), 1, 1), [to.memory, source.memory, table], ())()
 
 
 # The layout is the count, the rank and the two starts, then each axis's length and two strides,

@@ -12,6 +12,7 @@ from tensorc import dtypes
 from tensorc.errors import ArgumentError, DeviceError
 from tensorc.runtime.abi import KernelLaunch
 from tensorc.runtime.arrays import Array
+from tensorc.runtime.gpu.tensor_maps import TiledMap
 from tensorc.support import fork_safe_lock
 from tensorc.target import Gpu
 
@@ -34,8 +35,10 @@ Grid: TypeAlias = tuple[int, ...]
 Launch: TypeAlias = Callable[[], Any]
 # One of a launch plan's values: a tensor's memory, or a scalar as a 64-bit word.
 Slot: TypeAlias = Memory | int
+# The tensor maps of one launch, each with its tensor's address, as `encode_map` takes them.
+Maps: TypeAlias = Sequence[tuple[TiledMap | None, int]]
 # A loaded kernel. Calling it binds the arguments of a launch.
-Function: TypeAlias = Callable[["Queue", Grid, Sequence[Slot]], Launch]
+Function: TypeAlias = Callable[["Queue", Grid, Sequence[Slot], Maps], Launch]
 
 
 class Backend(ABC):

@@ -21,7 +21,7 @@ from tensorc.runtime.gpu import cuda_driver, toolchains
 from tensorc.target.gpu import cuda_gpu
 
 from . import base
-from .base import Backend, Function, Grid, Launch, Memory, Queue, Slot
+from .base import Backend, Function, Grid, Launch, Maps, Memory, Queue, Slot
 
 _DEFAULT_SHARED_BYTES = 48 << 10  # A kernel must ask for more than this.
 _NON_BLOCKING = 1
@@ -192,7 +192,7 @@ class _Function:
             (slot, 256**width - 1) for (slot, _), width in zip(launch.args, widths, strict=True)
         ]
 
-    def __call__(self, queue: Any, grid: Grid, slots: Sequence[Slot]) -> Launch:
+    def __call__(self, queue: Any, grid: Grid, slots: Sequence[Slot], maps: Maps) -> Launch:
         words = [
             slot.address if isinstance(slot := slots[at], Memory) else slot & mask
             for at, mask in self._masks

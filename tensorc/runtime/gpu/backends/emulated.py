@@ -10,10 +10,11 @@ import numpy as np
 from tensorc.errors import ArgumentError, DeviceError, TargetError
 from tensorc.runtime.abi import KernelLaunch
 from tensorc.runtime.arrays import Array, address
+from tensorc.runtime.gpu.tensor_maps import encode_map
 from tensorc.target.gpu_spec import EMULATED
 
 from . import base
-from .base import Backend, Function, Grid, Launch, Memory, Queue, Slot
+from .base import Backend, Function, Grid, Launch, Maps, Memory, Queue, Slot
 
 _ALIGNMENT = 256  # as CUDA's allocations have
 _ELF_MACHINE_CUDA = (190).to_bytes(2, "little")
@@ -58,8 +59,14 @@ class EmulatedBackend(Backend):
             except EmulationError as error:
                 raise DeviceError(str(error)) from error
 
-        def bind(launch: KernelLaunch, _: Queue, grid: Grid, slots: Sequence[Slot]) -> Launch:
+        def bind(
+            launch: KernelLaunch, _: Queue, grid: Grid, slots: Sequence[Slot], maps: Maps
+        ) -> Launch:
             args = [base.argument_bytes(kind, slots[slot]) for slot, kind in launch.args]
+            try:
+                args += [encode_map(module.encode_tensor_map, *each) for each in maps]
+            except EmulationError as error:
+                raise DeviceError(str(error)) from error
             return partial(run, launch, grid, args)
 
         return [partial(bind, launch) for launch in launches]

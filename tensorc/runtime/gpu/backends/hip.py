@@ -18,7 +18,7 @@ from tensorc.runtime.gpu.toolchains import hiprtc
 from tensorc.target.gpu import rocm_gpu
 
 from . import base
-from .base import Backend, Function, Grid, Launch, Memory, Queue, Slot
+from .base import Backend, Function, Grid, Launch, Maps, Memory, Queue, Slot
 
 _DEFAULT_STREAM = 0
 
@@ -121,7 +121,7 @@ class _Function:
         self._backend, self._module, self._launch = backend, module, launch
         self._handle = backend.call("hipModuleGetFunction", module.resource, launch.symbol.encode())
 
-    def __call__(self, queue: Queue, grid: Grid, slots: Sequence[Slot]) -> Launch:
+    def __call__(self, queue: Queue, grid: Grid, slots: Sequence[Slot], maps: Maps) -> Launch:
         args = [base.argument_bytes(kind, slots[slot]) for slot, kind in self._launch.args]
         return partial(self._run, queue.stream, grid, (ctypes.c_char_p * len(args))(*args))
 

@@ -22,7 +22,7 @@ from tensorc.runtime.gpu.toolchains.base import compile_error
 from tensorc.target.gpu import opencl_gpu
 
 from . import base
-from .base import Backend, Function, Grid, Launch, Memory, Queue, Slot
+from .base import Backend, Function, Grid, Launch, Maps, Memory, Queue, Slot
 
 _NO_DEVICE = "OpenCL found no device: install your GPU's OpenCL driver, or pocl-opencl-icd"
 
@@ -150,7 +150,7 @@ class _Function:
         self._launch = launch
         self._lock = threading.Lock()  # The arguments are state of the kernel.
 
-    def __call__(self, queue: Queue, grid: Grid, slots: Sequence[Slot]) -> Launch:
+    def __call__(self, queue: Queue, grid: Grid, slots: Sequence[Slot], maps: Maps) -> Launch:
         args = [
             slot.owner if isinstance(slot := slots[at], Memory) else base.argument_bytes(kind, slot)
             for at, kind in self._launch.args

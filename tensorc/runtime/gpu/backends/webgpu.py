@@ -26,7 +26,7 @@ from tensorc.support import fork_safe_lock
 from tensorc.target import Gpu
 
 from . import base
-from .base import Backend, Function, Grid, Launch, Memory, Queue, Slot
+from .base import Backend, Function, Grid, Launch, Maps, Memory, Queue, Slot
 
 _ADVICE = {
     "vulkan": "install your GPU's Vulkan driver, or mesa-vulkan-drivers",
@@ -202,7 +202,7 @@ class _Function:
         )
         self._checks = [self._group(1, [queue.loop_check.buffer])] if queue.loop_check else []
 
-    def __call__(self, queue: Queue, grid: Grid, slots: Sequence[Slot]) -> Launch:
+    def __call__(self, queue: Queue, grid: Grid, slots: Sequence[Slot], maps: Maps) -> Launch:
         tensors = [slots[slot] for slot in self._buffers]
         buffers = [one.owner for one in tensors if isinstance(one, Memory)]
         if self._scalars:
