@@ -18,7 +18,7 @@ from tensorc.runtime.abi import POINTER, LaunchPlan
 from tensorc.support import cached_bytes
 from tensorc.target import llvm
 
-from .module import EmulationError
+from .module import TENSOR_MAP_BYTES, EmulationError
 
 _NATIVE = Path(__file__).with_name("native")
 _SOURCES = {
@@ -46,6 +46,7 @@ def _kernel_table(plan: LaunchPlan, check_races: bool) -> str:
     lines, entries = [], []
     for number, launch in enumerate(plan.launches):
         sizes = [8 if kind == POINTER else itemsize(kind) for _, kind in launch.args]
+        sizes += [TENSOR_MAP_BYTES] * len(launch.tensor_maps)
         arguments = ", ".join(f"tc_argument<{size}>{{tc_all[{i}]}}" for i, size in enumerate(sizes))
         lines += [
             f"static void tc_run_{number}(void **tc_all) {{ {launch.symbol}({arguments}); }}",

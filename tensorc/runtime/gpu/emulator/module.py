@@ -14,6 +14,7 @@ from tensorc.support import fork_safe_lock
 _launch_lock = fork_safe_lock()
 
 _Index = ctypes.c_uint * 3
+TENSOR_MAP_BYTES = 128
 
 
 class EmulationError(TensorcError, RuntimeError):
@@ -37,6 +38,8 @@ class HostModule:
         self._argument_sizes.restype = ctypes.POINTER(ctypes.c_int)
         self._launch = library.tc_launch
         self._launch.restype = ctypes.c_char_p
+        self._encode = library.tc_encode_tensor_map
+        self._encode.restype = ctypes.c_char_p
 
     def launch(
         self,
@@ -57,6 +60,36 @@ class HostModule:
             failure = self._launch(symbol.encode(), *config, (ctypes.c_char_p * len(args))(*args))
         if failure:
             raise EmulationError(f"{symbol}: {failure.decode()}")
+
+    def encode_tensor_map(
+        self,
+        data_type: int,
+        rank: int,
+        address: int,
+        dims: Sequence[int],
+        strides: Sequence[int],
+        box: Sequence[int],
+        element_strides: Sequence[int],
+        interleave: int,
+        swizzle: int,
+        l2_promotion: int,
+        oob_fill: int,
+    ) -> bytes:
+        """Returns a kernel's argument for what cuTensorMapEncodeTiled takes, within its limits."""
+        if not len(dims) == len(strides) + 1 == len(box) == len(element_strides) == rank:
+            raise EmulationError(f"can't encode a tensor map: its lists don't suit rank {rank}")
+        wide = [(ctypes.c_uint64 * rank)(*values) for values in (dims, strides)]
+        narrow = [(ctypes.c_uint32 * rank)(*values) for values in (box, element_strides)]
+        tensor = data_type, rank, ctypes.c_void_p(address), *wide, *narrow
+        space = ctypes.create_string_buffer(2 * TENSOR_MAP_BYTES)
+        start = -ctypes.addressof(space) % TENSOR_MAP_BYTES
+        with _launch_lock:
+            if not self._unload.alive:
+                raise EmulationError("can't encode a tensor map: the module is closed")
+            options = interleave, swizzle, l2_promotion, oob_fill
+            if refusal := self._encode(ctypes.byref(space, start), *tensor, *options):
+                raise EmulationError(f"can't encode a tensor map: {refusal.decode()}")
+        return space.raw[start : start + TENSOR_MAP_BYTES]
 
     def close(self) -> None:
         with _launch_lock:

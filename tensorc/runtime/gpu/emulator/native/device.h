@@ -6,6 +6,8 @@
 #define __shared__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __cluster_dims__(...)  // The launch plan has them too.
+#define __grid_constant__
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __restrict__  // It would let a host compiler move an access across a barrier.
 
@@ -72,6 +74,11 @@ static inline unsigned short tc_float_to_half(float value) {
   return sign | (rest - ((127u - 15) << 23) + 0xfff + (rest >> 13 & 1)) >> 13;
 }
 
+static inline unsigned short tc_float_to_bfloat16_rn(float value) {
+  unsigned bits = __float_as_uint(value);
+  return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
 static inline unsigned tc_shared_address(const void *pointer) {
   return (const unsigned char *)pointer - tc_shared_start;
 }
@@ -99,6 +106,8 @@ static inline void tc_wgmma_begin() {}
 static inline void tc_wgmma_commit() { tc_commit_products(); }
 template <int PENDING> static inline void tc_wgmma_wait() { tc_wait_for_products(PENDING); }
 template <int COUNT> static inline void tc_wgmma_settle(void *) { tc_wait_for_products(0); }
+
+struct __align__(64) tc_tensor_map { unsigned long long opaque[16]; };
 
 // As on a GPU, an argument is only bytes, which become whatever type the kernel declares.
 template <int BYTES> struct tc_argument {

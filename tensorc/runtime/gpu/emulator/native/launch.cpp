@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "engine.h"
+#include "tensor_map.h"
 
 namespace {
 jmp_buf on_failure;
@@ -103,6 +104,14 @@ void *allocate(size_t bytes) {
 EXPORTED const int *tc_argument_sizes(const char *symbol) {
   const tc_kernel *kernel = find_kernel(symbol);
   return kernel ? kernel->argument_sizes : nullptr;
+}
+
+EXPORTED const char *tc_encode_tensor_map(void *map, int type, unsigned rank, void *address,
+                                          const uint64_t *dims, const uint64_t *strides, const uint32_t *box,
+                                          const uint32_t *element_strides, int interleave, int swizzle,
+                                          int l2_promotion, int oob_fill) {
+  return encode_tensor_map(map, type, rank, address, dims, strides, box, element_strides, interleave,
+                           swizzle, l2_promotion, oob_fill);
 }
 
 // Returns null, or what went wrong. Callers take turns, even those of different libraries, since
