@@ -30,7 +30,7 @@ def run_compiler(
     import tempfile
 
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, file).write_text(source)
+        Path(folder, file).write_text(source, encoding="utf-8")
         done = subprocess.run(
             command, cwd=folder, env=os.environ | variables, capture_output=True, text=True
         )

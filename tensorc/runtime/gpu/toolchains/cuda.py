@@ -1,5 +1,6 @@
 """CUDA C is compiled to a cubin by NVRTC or by nvcc. Neither needs a GPU or a driver."""
 
+import math
 import re
 import shutil
 from dataclasses import dataclass
@@ -7,12 +8,13 @@ from functools import cache
 from importlib import import_module
 from types import ModuleType
 
-from tensorc.errors import TargetError
+from tensorc.errors import CompileError, TargetError
 from tensorc.runtime.gpu import cuda_driver
 
 from .base import RuntimeCompiler, run_compiler
 
 OPTIONS = ("--std=c++17", "--ptxas-options=-v")
+_WARPGROUP_THREADS = 128
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Cubin:
     binary: bytes
     ptx: str
     kernels: dict[str, Resources]
+    # ptxas's C75xx messages, which say that it has slowed wgmma down or ignored an instruction.
+    messages: tuple[str, ...]
 
 
 class Nvrtc(RuntimeCompiler):
@@ -48,13 +52,13 @@ class Nvrtc(RuntimeCompiler):
             raise TargetError(
                 f"NVRTC {version} can't compile for sm_{capability}, only for {names}"
             )
-        flags = [f"--gpu-architecture={_architecture(source, capability)}", *OPTIONS]
+        flags = [f"--gpu-architecture=sm_{_architecture(source, capability)}", *OPTIONS]
         if self._api().nvrtcVersion()[1:] >= (12, 9):
             flags.append("--no-cache")  # A hit in its own cache would skip ptxas and its report.
         (program,) = self._call("CreateProgram", source.encode(), b"kernel.cu", 0, [], [])
         try:
-            resources = _read_resources(self._compile(program, flags))
-            return Cubin(self._read(program, "CUBIN"), self._read_text(program, "PTX"), resources)
+            log = self._compile(program, flags)
+            return _checked(self._read(program, "CUBIN"), self._read_text(program, "PTX"), log)
         finally:
             self._api().nvrtcDestroyProgram(program)
 
@@ -80,11 +84,12 @@ class Nvcc:
         return match[1] if match else None
 
     def compile_cubin(self, source: str, capability: int) -> Cubin:
-        arch = f"-arch={_architecture(source, capability)}"
-        command = ["nvcc", "--cubin", "--keep", arch, *OPTIONS, "kernel.cu"]
+        arch = _architecture(source, capability)
+        only = f"-gencode=arch=compute_{arch},code=sm_{arch}"  # -arch=sm_90a may build sm_90 too.
+        command = ["nvcc", "--cubin", "--keep", only, *OPTIONS, "kernel.cu"]
         outputs = "kernel.cubin", "kernel.ptx"
         log, (binary, ptx) = run_compiler(command, "kernel.cu", source, outputs)
-        return Cubin(binary, ptx.decode(), _read_resources(log))
+        return _checked(binary, ptx.decode(), log)
 
 
 nvrtc, nvcc = Nvrtc(), Nvcc()
@@ -127,9 +132,43 @@ def _required_version(compiler: Nvrtc | Nvcc) -> int:
 
 
 def _architecture(source: str, capability: int) -> str:
-    # The suffix allows the instructions that only one architecture has, such as wgmma.
-    suffix = "a" if "wgmma.mma_async" in source else ""
-    return f"sm_{capability}{suffix}"
+    # The suffix allows the instructions that later architectures needn't have.
+    is_specific = capability >= 90 and re.search(r"\b(wgmma|setmaxnreg)\.\w", source)
+    return f"{capability}a" if is_specific else str(capability)
+
+
+def _checked(binary: bytes, ptx: str, log: str) -> Cubin:
+    """Returns a compiler's results, or raises CompileError if setmaxnreg wouldn't work in them."""
+    messages = tuple(re.findall(r"\(C75\d\d\).*", log))
+    for message in messages:
+        if "'setmaxnreg' ignored" in message:
+            raise CompileError(f"ptxas can't move registers between warpgroups: {message}")
+    kernels = _read_resources(log)
+    for name, code in re.findall(r"\.entry (\w+)(.*?)(?=\.entry |\Z)", ptx, re.DOTALL):
+        if "setmaxnreg.inc" in code:
+            _check_register_pool(name, code, kernels[name].registers)
+    return Cubin(binary, ptx, kernels, messages)
+
+
+def _check_register_pool(name: str, ptx: str, registers: int) -> None:
+    """Refuses a kernel whose warpgroups would wait for ever for registers. ptxas allows that.
+
+    A block only ever has the registers that it starts with. In our kernels one warpgroup gives
+    some up, and all the others take them.
+    """
+    counts = re.findall(r"setmaxnreg\.(inc|dec)\S* (\d+)", ptx)
+    taken = max(int(count) for way, count in counts if way == "inc")
+    kept = min((int(count) for way, count in counts if way == "dec"), default=taken)
+    bounds = re.search(r"\.maxntid ([\d, ]+)", ptx)
+    if not bounds:
+        raise CompileError(f"{name} uses setmaxnreg, so it needs __launch_bounds__")
+    threads = math.prod(map(int, bounds[1].split(",")))
+    needed = _WARPGROUP_THREADS * kept + (threads - _WARPGROUP_THREADS) * taken
+    if needed > threads * registers:
+        raise CompileError(
+            f"{name} would hang: its setmaxnreg instructions ask for {needed} registers, "
+            f"and its {threads} threads start with {registers} each, or {threads * registers}"
+        )
 
 
 def _read_resources(log: str) -> dict[str, Resources]:
