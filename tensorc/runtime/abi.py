@@ -1,9 +1,10 @@
 """The ABI describes a compiled kernel as plain data, which can be stored beside its code.
 
-Field names and reprs are part of code hashes and of saved files, so they must not change.
+A `Param`'s field names are in exported files, and a plan's repr is part of the code hash that
+records keep, so neither may change. A new field needs a default, which the repr leaves out.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
 # A length: a number, the name of a size, or (operator, left, right), where the operator is one of
@@ -73,6 +74,11 @@ class KernelLaunch:
     tensor_maps: tuple[TensorMap, ...] = ()  # passed by value, after `args`
     # The blocks in a cluster, along x. The code declares it too, so an ordinary launch will do.
     cluster: int = 1
+
+    def __repr__(self) -> str:
+        values = [(field, getattr(self, field.name)) for field in fields(self)]
+        shown = [f"{field.name}={value!r}" for field, value in values if value != field.default]
+        return f"KernelLaunch({', '.join(shown)})"
 
 
 @dataclass(frozen=True)
