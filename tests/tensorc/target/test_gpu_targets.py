@@ -54,6 +54,18 @@ def test_a_present_gpu_gives_its_name_and_capability(monkeypatch):
         Target("cuda -arch=sm_86 -emulated=1").check_runs_here()
 
 
+def test_a_present_gpu_s_multiprocessors_travel_with_the_target_but_not_into_records(monkeypatch):
+    gpu = SimpleNamespace(name="H100 PCIe", gpu=cuda_gpu(90, 114), emulated=False)
+    monkeypatch.setattr(cuda, "find", lambda _: gpu)
+    target, usual = Target("cuda"), Target("cuda -arch=sm_90")
+    assert (target.gpu.multiprocessors, usual.gpu.multiprocessors) == (114, 132)
+    assert target.device_name == usual.device_name == "cuda-H100-PCIe-sm_90"
+    texts = str(target), target.spelled_out()
+    monkeypatch.setattr(cuda, "find", None)
+    assert [Target(text).gpu for text in texts] == [target.gpu] * 2
+    assert str(Target("cuda -arch=sm_90 -multiprocessors=132")) == "cuda -arch=sm_90"
+
+
 def test_emulation_is_part_of_the_target(monkeypatch):
     real = Target("cuda -arch=sm_90")
     monkeypatch.setenv("TENSORC_EMULATE", "1")
@@ -85,6 +97,7 @@ def test_a_target_reads_back_without_its_packages(spec):
         "cuda -arch=90",
         "cuda sm_90",
         "cuda -arch=sm_60",
+        "cuda -arch=sm_90 -multiprocessors=0",
         "opencl -arch=sm_90",
         "opencl -max_threads=0",
     ],

@@ -90,6 +90,58 @@ def test_a_compile_error_shows_the_first_errors(compiler):
     assert "missing19" not in str(caught.value)
 
 
+def two_roles(bounds, kept=40, taken=232):
+    return f"""
+extern "C" __global__ void __launch_bounds__({bounds}) roles(int *x) {{
+  if (threadIdx.x < 128) {{
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 {kept};");
+  }} else {{
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 {taken};");
+    x[threadIdx.x] = 1;
+  }}
+}}"""
+
+
+def test_setmaxnreg_may_share_out_all_of_a_block_s_registers(compiler):
+    cubin = compiler.compile_cubin(SOURCE + two_roles("384, 1"), 90)
+    assert ".target sm_90a" in cubin.ptx
+    assert (cubin.kernels["roles"].registers, cubin.messages) == (168, ())
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (two_roles("384"), r"C7508.*'setmaxnreg' ignored"),
+        (two_roles("384, 1", kept=48), r"roles would hang: .* 65536 registers, .* or 64512"),
+        (two_roles("384, 2") + SOURCE, r"roles would hang: .* 64512 registers, .* 80 each"),
+        (two_roles("640, 1", 24, 120), r"roles would hang: .* 64512 registers, .* or 61440"),
+    ],
+    ids=["ignored", "too little given", "two blocks", "rounded down"],
+)
+def test_setmaxnreg_that_would_not_work_is_refused(source, message):
+    require("nvrtc")
+    with pytest.raises(CompileError, match=message):
+        nvrtc.compile_cubin(source, 90)
+
+
+def test_ptxas_s_message_of_serialized_wgmma_is_kept():
+    require("nvrtc")
+    source = """
+extern "C" __global__ void touched(float *x, unsigned long long tile, int steps) {
+  float a = x[0], b = x[1], c = x[2], d = x[3];
+  asm volatile("wgmma.fence.sync.aligned;");
+  for (int step = 0; step < steps; ++step) {
+    asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %4, "
+                 "1, 1, 1, 0, 0;" : "+f"(a), "+f"(b), "+f"(c), "+f"(d) : "l"(tile));
+    a *= 2;
+  }
+  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;");
+  x[0] = a + b + c + d;
+}"""
+    messages = nvrtc.compile_cubin(source, 90).messages
+    assert any(one.startswith("(C75") and "serialized" in one for one in messages), messages
+
+
 def test_no_compiler(monkeypatch):
     monkeypatch.setattr(nvrtc, "version", lambda: None)
     monkeypatch.setattr(nvcc, "version", lambda: None)
