@@ -1,17 +1,23 @@
-"""NVIDIA's driver is called directly for its version, and for others' streams and pointers.
+"""NVIDIA's driver is called directly for what pycuda can't do.
 
-pycuda takes no stream or pointer that it didn't make. A version is a number, as
-`cuDriverGetVersion` gives it: 12040 is CUDA 12.4.
+pycuda takes no stream or pointer that it didn't make, and can't pass a tensor map to a kernel.
+A version is a number, as `cuDriverGetVersion` gives it: 12040 is CUDA 12.4.
 """
 
 import ctypes
 import re
-from ctypes import byref, c_char_p, c_int, c_uint64, c_void_p
+from collections.abc import Sequence
+from ctypes import byref, c_char_p, c_int, c_uint32, c_uint64, c_void_p
 from functools import cache
 
 from tensorc.errors import ArgumentError, DeviceError, TargetError
 
+from .tensor_maps import MAP_BYTES
+
 _EVENT_DISABLE_TIMING = 2
+_FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8
+_JIT_ERROR_LOG, _JIT_ERROR_LOG_BYTES = 5, 6
+_DEFAULT_SHARED_BYTES = 48 << 10  # A kernel must ask for more than this.
 _POINTER_DEVICE_ORDINAL = 9
 _PTX_VERSION = 11080  # the first to read PTX 7.8, which `codegen.nvptx` writes
 # The first release of NVIDIA's driver for each.
@@ -39,10 +45,10 @@ def driver_version() -> int | None:
 def order_streams(first: int, then: int) -> None:
     """Makes the stream `then` wait for `first`, without blocking the host."""
     event = c_void_p()
-    _call("cuEventCreate", byref(event), _EVENT_DISABLE_TIMING)
+    call("cuEventCreate", byref(event), _EVENT_DISABLE_TIMING)
     try:
-        _call("cuEventRecord", event, c_void_p(first))
-        _call("cuStreamWaitEvent", c_void_p(then), event, 0)
+        call("cuEventRecord", event, c_void_p(first))
+        call("cuStreamWaitEvent", c_void_p(then), event, 0)
     finally:
         library().cuEventDestroy_v2(event)  # The driver keeps it until it has happened.
 
@@ -50,7 +56,7 @@ def order_streams(first: int, then: int) -> None:
 def is_capturing(stream: int) -> bool:
     """Returns whether work on the stream is going into a CUDA graph."""
     status = c_int()
-    _call("cuStreamIsCapturing", c_void_p(stream), byref(status))
+    call("cuStreamIsCapturing", c_void_p(stream), byref(status))
     return bool(status.value)
 
 
@@ -62,7 +68,55 @@ def device_of(pointer: int) -> int:
     return ordinal.value
 
 
-def _call(name: str, *args: object) -> None:
+class Module:
+    """A Module is a loaded cubin or PTX. Its context must be current when it is dropped."""
+
+    def __init__(self, code: bytes) -> None:
+        self._handle = c_void_p()
+        self._unload = library().cuModuleUnload
+        log = ctypes.create_string_buffer(4096)
+        options = (c_int * 2)(_JIT_ERROR_LOG, _JIT_ERROR_LOG_BYTES)
+        values = (c_void_p * 2)(ctypes.addressof(log), len(log))
+        try:
+            call("cuModuleLoadDataEx", byref(self._handle), code, len(options), options, values)
+        except DeviceError as error:
+            raise DeviceError(f"{error}\n{log.value.decode(errors='replace')}".strip()) from None
+
+    def function(self, symbol: str, shared_bytes: int) -> c_void_p:
+        """Returns a kernel, which may be launched with this much dynamic shared memory."""
+        function = c_void_p()
+        call("cuModuleGetFunction", byref(function), self._handle, symbol.encode())
+        if shared_bytes > _DEFAULT_SHARED_BYTES:
+            call("cuFuncSetAttribute", function, _FUNCTION_MAX_DYNAMIC_SHARED_BYTES, shared_bytes)
+        return function
+
+    def __del__(self) -> None:
+        if self._handle:
+            self._unload(self._handle)
+
+
+def encode_tensor_map(
+    data_type: int,
+    rank: int,
+    address: int,
+    dims: Sequence[int],
+    strides: Sequence[int],
+    box: Sequence[int],
+    element_strides: Sequence[int],
+    *modes: int,
+) -> bytes:
+    """Returns the map that `cuTensorMapEncodeTiled` makes of these arguments."""
+    room = ctypes.create_string_buffer(2 * MAP_BYTES)
+    aligned = ctypes.addressof(room) + -ctypes.addressof(room) % MAP_BYTES
+    wide, narrow = c_uint64 * rank, c_uint32 * rank
+    arrays = wide(*dims), wide(*strides), narrow(*box), narrow(*element_strides)
+    tensor = data_type, rank, c_void_p(address)
+    call("cuTensorMapEncodeTiled", c_void_p(aligned), *tensor, *arrays, *modes)
+    return ctypes.string_at(aligned, MAP_BYTES)
+
+
+def call(name: str, *args: object) -> None:
+    """Calls a function of the driver, and raises DeviceError if it fails. An int is a C int."""
     if status := getattr(library(), name)(*args):
         text = c_char_p()
         library().cuGetErrorString(status, byref(text))

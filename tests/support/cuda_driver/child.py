@@ -75,3 +75,8 @@ def launches():
         numbers = tuple(map(int, words))
         found.append(Launch(symbol, numbers[:3], numbers[3:6], *numbers[6:]))
     return found
+
+
+def encoded_maps():
+    """Returns how many tensor maps the test driver in this process has encoded."""
+    return ctypes.CDLL("libcuda.so.1").test_driver_encoded_maps()

@@ -14,10 +14,15 @@ from tensorc.runtime.gpu.emulator import compile_for_host
 _compile_source = toolchains.compile_source
 
 
-def _argument_kinds(launch):
+def _description(launch):
+    """Returns C that tells the driver what a cubin would about a kernel."""
     kinds = "".join("p" if kind == POINTER else "s" for _, kind in launch.args)
+    kinds += "m" * len(launch.tensor_maps)
     exported = 'extern "C" __attribute__((visibility("default")))'
-    return f'\n{exported} const char kinds_of_{launch.symbol}[] = "{kinds}";'
+    return (
+        f'\n{exported} const char kinds_of_{launch.symbol}[] = "{kinds}";'
+        f"\n{exported} const unsigned cluster_of_{launch.symbol} = {launch.cluster};"
+    )
 
 
 def _compile_both(source, plan, target):
@@ -26,8 +31,8 @@ def _compile_both(source, plan, target):
         return code
     cubin = Path(os.environ["TEST_DRIVER_BUILDS"], f"{hashlib.sha256(code).hexdigest()}.cubin")
     if not cubin.exists():
-        kinds = "".join(dict.fromkeys(map(_argument_kinds, plan.launches)))
-        cubin.with_suffix(".so").write_bytes(compile_for_host(source + kinds, plan))
+        described = "".join(dict.fromkeys(map(_description, plan.launches)))
+        cubin.with_suffix(".so").write_bytes(compile_for_host(source + described, plan))
         cubin.write_bytes(code)
     return code
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from support import ROOT
 
 _SOURCES = sorted(Path(__file__).with_name("native").iterdir())
+_ENCODER = ROOT / "tensorc/runtime/gpu/emulator/native/tensor_map.h"
 _BUILDS = ROOT / "build" / "cuda_driver"
 _NOT_SUPPORTED = 801
 
@@ -20,7 +21,7 @@ def library_folder():
     """Returns a folder with a libcuda.so.1 in it."""
     headers = _cuda_headers()
     digest = hashlib.sha256()
-    for path in (Path(__file__), *_SOURCES, headers / "cuda.h"):
+    for path in (Path(__file__), *_SOURCES, _ENCODER, headers / "cuda.h"):
         digest.update(path.read_bytes())
     library = _BUILDS / digest.hexdigest()[:16] / "libcuda.so.1"
     if not library.exists():
@@ -50,5 +51,6 @@ def _build(headers, folder):
     )
     compiler = shlex.split(os.environ.get("CXX", "c++"))
     flags = ["-std=c++17", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", f"-I{headers}"]
+    flags += ["-iquote", _ENCODER.parent]
     subprocess.run([*compiler, *flags, ours, rest, "-ldl", "-o", library], check=True)
     return library

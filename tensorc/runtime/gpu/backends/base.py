@@ -6,6 +6,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorc import dtypes
@@ -63,6 +64,11 @@ class Backend(ABC):
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:
         """Returns aligned memory, even for 0 bytes. Dropping it waits for the work that uses it."""
+
+    @cached_property
+    def no_bytes(self) -> Memory:
+        """The memory that all empty tensors share, if the device has pointers."""
+        return self.allocate(0)
 
     @abstractmethod
     def load(self, code: bytes, launches: Sequence[KernelLaunch]) -> list[Function]:

@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
 import threading
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from ctypes import c_void_p
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from importlib import import_module
+from itertools import accumulate, starmap
 from types import ModuleType
 from typing import Any
 
-from tensorc import dtypes
 from tensorc.errors import DeviceError, TargetError
-from tensorc.runtime.abi import POINTER, KernelLaunch
+from tensorc.runtime.abi import KernelLaunch
 from tensorc.runtime.arrays import Array
 from tensorc.runtime.gpu import cuda_driver, toolchains
+from tensorc.runtime.gpu.tensor_maps import MAP_BYTES, encode_map
 from tensorc.target.gpu import cuda_gpu
 
 from . import base
 from .base import Backend, Function, Grid, Launch, Maps, Memory, Queue, Slot
 
-_DEFAULT_SHARED_BYTES = 48 << 10  # A kernel must ask for more than this.
 _NON_BLOCKING = 1
 _KEPT_STREAMS = 64
-_UNSIGNED = {1: "B", 2: "H", 4: "I", 8: "Q"}
+_KEPT_MAPS = 1024  # by each kernel
 _OR_EMULATE = "or set TENSORC_EMULATE=1 to run on the CPU"
 
 
@@ -72,8 +74,8 @@ class CudaBackend(Backend):
 
     def load(self, code: bytes, launches: Sequence[KernelLaunch]) -> list[Function]:
         cuda_driver.check_driver(cuda_driver.required_cuda_version(code), "this kernel")
-        module = self.hold(self.driver.module_from_buffer(code))
-        return [_Function(self.driver, module, launch) for launch in launches]
+        module = self.hold(cuda_driver.Module(code))
+        return [_Function(module, launch) for launch in launches]
 
     def queue(self, stream: object = None) -> Queue:
         if isinstance(stream, self.driver.Stream):
@@ -100,14 +102,14 @@ class CudaBackend(Backend):
         return self._context
 
     def _new_queue(self, stream: object) -> Queue:
-        # pycuda launches only on its own streams. So another library's gets a partner, and each
+        # pycuda copies only on its own streams. So another library's gets a partner, and each
         # call orders the two before and after its work.
         own = self.driver.Stream(_NON_BLOCKING) if isinstance(stream, int) else stream
         return _Queue(self, self.hold(own))
 
 
 class _Owner:
-    """An _Owner frees a pycuda object with its context current.
+    """An _Owner frees a module or a pycuda object with its context current.
 
     Otherwise the object would leak, with a warning, on any thread but the context's first.
     """
@@ -176,30 +178,32 @@ class _Queue(Queue):
 
 
 class _Function:
-    def __init__(self, driver: ModuleType, module: _Owner, launch: KernelLaunch) -> None:
-        self._module = module
-        self._launch = launch
-        function = module.resource.get_function(launch.symbol)
-        if launch.shared_bytes > _DEFAULT_SHARED_BYTES:
-            limit = driver.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
-            function.set_attribute(limit, launch.shared_bytes)
-        # pycuda's prepared calls end in this, after a deprecated driver call that we don't need.
-        self._enqueue = function._launch_kernel
-        widths = [8 if kind == POINTER else dtypes.itemsize(kind) for _, kind in launch.args]
-        # The native layout aligns each argument to its size, as CUDA does.
-        self._layout = struct.Struct("@" + "".join(_UNSIGNED[width] for width in widths))
-        self._masks = [
-            (slot, 256**width - 1) for (slot, _), width in zip(launch.args, widths, strict=True)
-        ]
+    """A _Function gives the driver a pointer to each argument, and leaves their layout to it.
 
-    def __call__(self, queue: Any, grid: Grid, slots: Sequence[Slot], maps: Maps) -> Launch:
-        words = [
-            slot.address if isinstance(slot := slots[at], Memory) else slot & mask
-            for at, mask in self._masks
-        ]
-        block, shared_bytes = self._launch.block, self._launch.shared_bytes
-        args = self._layout.pack(*words)
-        return partial(self._enqueue, grid, block, args, shared_bytes, queue.native)
+    pycuda packs them into one buffer, but a tensor map's place in that is not its place in a
+    struct: ptxas aligns it within the constant bank, where the arguments start at an odd offset.
+    """
+
+    def __init__(self, module: _Owner, launch: KernelLaunch) -> None:
+        self._module = module
+        self._handle = module.resource.function(launch.symbol, launch.shared_bytes)
+        self._launch = launch
+        self._slots = [slot for slot, _ in launch.args]
+        self._encode = lru_cache(_KEPT_MAPS)(partial(encode_map, cuda_driver.encode_tensor_map))
+        # One buffer holds the pointers and then the values. A scalar is the start of its word.
+        values = ["Q"] * len(launch.args) + [f"{MAP_BYTES}s"] * len(launch.tensor_maps)
+        self._layout = struct.Struct(f"<{len(values)}Q{''.join(values)}")
+        self._offsets = list(accumulate(map(struct.calcsize, values), initial=8 * len(values)))[:-1]
+        self._buffer = ctypes.c_uint64 * (self._layout.size // 8)
+
+    def __call__(self, queue: Queue, grid: Grid, slots: Sequence[Slot], maps: Maps) -> Launch:
+        words = [s.address if isinstance(s := slots[at], Memory) else s for at in self._slots]
+        args = self._buffer()
+        start = ctypes.addressof(args)
+        pointers = [start + offset for offset in self._offsets]
+        self._layout.pack_into(args, 0, *pointers, *words, *starmap(self._encode, maps))
+        config = *grid, *self._launch.block, self._launch.shared_bytes, c_void_p(queue.stream)
+        return partial(cuda_driver.call, "cuLaunchKernel", self._handle, *config, args, None)
 
 
 _backends: dict[int, CudaBackend] = {}

@@ -17,13 +17,13 @@ struct CUfunc_st {
   CUmodule module;
   std::string symbol;
   const int *sizes;   // of the arguments
-  const char *kinds;  // of the arguments: 'p' for a pointer
-  unsigned max_shared_bytes;
+  const char *kinds;  // of the arguments: 'p' for a pointer, 's' for a scalar, 'm' for a tensor map
+  unsigned cluster, max_shared_bytes;
 };
 
 namespace {
 using Extents = std::array<unsigned, 3>;
-using Arguments = std::vector<unsigned long long>;
+using Arguments = std::vector<std::array<unsigned long long, 16>>;  // A tensor map is the largest.
 
 std::set<CUmodule> modules;
 std::set<CUfunction> functions;
@@ -70,8 +70,14 @@ CUresult check_extents(Extents extents, Extents limits) {
   return CUDA_SUCCESS;
 }
 
+void copy_arguments(CUfunction function, void **pointers, Arguments &arguments) {
+  for (const int *size = function->sizes; *size; size++) memcpy(&arguments.emplace_back(), *pointers++, *size);
+}
+
 // Each argument is aligned to its size.
 CUresult unpack_arguments(CUfunction function, void **extra, Arguments &arguments) {
+  if (strchr(function->kinds, 'm'))
+    return refuse(CUDA_ERROR_INVALID_VALUE, "only the cubin knows a tensor map's place in a buffer");
   const char *buffer = nullptr;
   size_t given = 0, offset = 0;
   for (; extra && *extra != CU_LAUNCH_PARAM_END; extra += 2) {
@@ -91,7 +97,7 @@ void run(CUfunction function, Extents grid, Extents block, size_t shared_bytes, 
   std::vector<void *> addresses;
   for (size_t i = 0; i < arguments.size(); i++) {
     addresses.push_back(&arguments[i]);
-    if (function->kinds[i] == 'p' && arguments[i] && !is_device_memory(arguments[i], 0))
+    if (function->kinds[i] == 'p' && arguments[i][0] && !is_device_memory(arguments[i][0], 0))
       failure = "an argument doesn't point to device memory";
   }
   using Launch = const char *(const char *, const void *, const void *, size_t, void **);
@@ -134,7 +140,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
   auto sizes_of = (const int *(*)(const char *))dlsym(module->library, "tc_argument_sizes");
   auto kinds = (const char *)dlsym(module->library, (std::string("kinds_of_") + symbol).c_str());
   if (!kinds) return refuse(CUDA_ERROR_NOT_FOUND, std::string("no kernel is called ") + symbol);
-  *function = new CUfunc_st{module, symbol, sizes_of(symbol), kinds, DEFAULT_SHARED_BYTES};
+  auto cluster = (const unsigned *)dlsym(module->library, (std::string("cluster_of_") + symbol).c_str());
+  *function = new CUfunc_st{module, symbol, sizes_of(symbol), kinds, *cluster, DEFAULT_SHARED_BYTES};
   functions.insert(*function);
   return CUDA_SUCCESS;
 }
@@ -153,16 +160,20 @@ CUresult cuLaunchKernel(CUfunction function, unsigned columns, unsigned rows, un
                         unsigned x, unsigned y, unsigned z, unsigned shared_bytes, CUstream stream,
                         void **separate_arguments, void **extra) {
   NEEDS_CONTEXT;
-  if (separate_arguments) return CUDA_ERROR_NOT_SUPPORTED;  // pycuda always packs them.
+  if (separate_arguments && extra) return refuse(CUDA_ERROR_INVALID_VALUE, "the arguments are given twice");
   TRY(check_function(function));
   Extents grid = {columns, rows, layers}, block = {x, y, z};
   TRY(check_extents(grid, {INT32_MAX, 65535, 65535}));
   TRY(check_extents(block, {1024, 1024, 64}));
   if (x * y * z > 1024) return refuse(CUDA_ERROR_INVALID_VALUE, "a block has too many threads");
+  if (columns % function->cluster) return refuse(CUDA_ERROR_INVALID_CLUSTER_SIZE, "the grid isn't whole clusters");
   if (shared_bytes > function->max_shared_bytes)
     return refuse(CUDA_ERROR_INVALID_VALUE, "this much shared memory needs cuFuncSetAttribute");
   Arguments arguments;
-  TRY(unpack_arguments(function, extra, arguments));
+  if (separate_arguments)
+    copy_arguments(function, separate_arguments, arguments);
+  else
+    TRY(unpack_arguments(function, extra, arguments));
   TRY(enqueue(stream, [=] { run(function, grid, block, shared_bytes, arguments); }));
   launch_log += function->symbol;
   for (size_t number : std::array<size_t, 8>{columns, rows, layers, x, y, z, shared_bytes, (size_t)stream})
