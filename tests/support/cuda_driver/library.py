@@ -19,7 +19,7 @@ _NOT_SUPPORTED = 801
 
 def library_folder():
     """Returns a folder with a libcuda.so.1 in it."""
-    headers = _cuda_headers()
+    headers = cuda_headers()
     digest = hashlib.sha256()
     for path in (Path(__file__), *_SOURCES, _ENCODER, headers / "cuda.h"):
         digest.update(path.read_bytes())
@@ -32,7 +32,7 @@ def library_folder():
     return library.parent
 
 
-def _cuda_headers():
+def cuda_headers():
     files = importlib.metadata.files("nvidia-cuda-runtime")
     return next(Path(file.locate()).parent for file in files if file.name == "cuda.h")
 

@@ -39,5 +39,9 @@ CUresult enqueue(CUstream stream, std::function<void()> action);
 CUresult finish_stream(CUstream stream);
 CUresult finish_everything();
 
+// capture.cpp
+bool capture(CUstream stream, const std::function<void()> &action);  // if the stream is capturing
+CUresult check_not_capturing(const std::string &what);
+
 // memory.cpp
 bool is_device_memory(CUdeviceptr start, size_t bytes);

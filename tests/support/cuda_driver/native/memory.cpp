@@ -31,6 +31,7 @@ bool is_device_memory(CUdeviceptr start, size_t bytes) {
 
 CUresult cuMemAlloc(CUdeviceptr *pointer, size_t bytes) {
   NEEDS_CONTEXT;
+  TRY(check_not_capturing("allocating"));
   if (!bytes) return refuse(CUDA_ERROR_INVALID_VALUE, "an allocation can't be empty");
   if (bytes > TOTAL_BYTES - used_bytes) return CUDA_ERROR_OUT_OF_MEMORY;
   size_t page = sysconf(_SC_PAGESIZE), usable = round_up(bytes, page);

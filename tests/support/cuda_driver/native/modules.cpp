@@ -109,6 +109,7 @@ void run(CUfunction function, Extents grid, Extents block, size_t shared_bytes, 
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   NEEDS_CONTEXT;
+  if (!setting("LOADS_IN_CAPTURE", DRIVER_VERSION >= 12030)) TRY(check_not_capturing("loading a module"));
   std::string path = find_host_build(image);
   if (path.empty()) return refuse(CUDA_ERROR_INVALID_IMAGE, "the image is no cubin that we know");
   void *library = dlopen(path.c_str(), RTLD_NOW);

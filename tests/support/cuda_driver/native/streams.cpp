@@ -68,6 +68,7 @@ CUresult finish(std::vector<Ticket> wanted) {
 
 CUresult enqueue(CUstream stream, std::function<void()> action) {
   TRY(resolve(stream));
+  if (capture(stream, action)) return CUDA_SUCCESS;
   pending[++last_ticket] = {action, predecessors(stream)};
   stream->last = last_ticket;
   return CUDA_SUCCESS;
@@ -75,11 +76,13 @@ CUresult enqueue(CUstream stream, std::function<void()> action) {
 
 CUresult finish_stream(CUstream stream) {
   TRY(resolve(stream));
+  TRY(check_not_capturing("waiting for a stream"));
   return finish(predecessors(stream));
 }
 
 // The newest goes first, which is the order least kind to a missing wait.
 CUresult finish_everything() {
+  TRY(check_not_capturing("freeing, and waiting for the device"));
   while (!pending.empty()) finish({pending.rbegin()->first});
   return sticky_error;
 }
@@ -99,12 +102,6 @@ CUresult cuStreamDestroy(CUstream stream) {
 CUresult cuStreamSynchronize(CUstream stream) {
   NEEDS_CONTEXT;
   return finish_stream(stream);
-}
-
-CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus *status) {
-  NEEDS_CONTEXT;
-  *status = CU_STREAM_CAPTURE_STATUS_NONE;
-  return CUDA_SUCCESS;
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
