@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tensorc import Target, dtypes
 from tensorc.runtime import (
-    POINTER,
     BroadcastSize,
     Dim,
     KernelLaunch,
@@ -17,10 +16,19 @@ from tensorc.runtime import (
     format_shape,
     required_cuda_version,
 )
+from tensorc.runtime.abi import TensorMap
 from tensorc.target import required_features
 
 from .header import dlpack_prototype, typed_prototype
-from .library import BuiltKernel, DLPackEntry, Kernels, Library, TypedEntry, solving_steps
+from .library import (
+    CUDA_FORMS,
+    BuiltKernel,
+    DLPackEntry,
+    Kernels,
+    Library,
+    TypedEntry,
+    solving_steps,
+)
 
 _TYPE_CODES = {
     "int": "kDLInt",
@@ -52,7 +60,7 @@ def entries_text(library: Library, kernels: Kernels) -> str:
     for entry in typed:
         table = _variant_table(entry, kernels[entry.symbol], targets)
         lines.append(f"static const struct tensorc_variant {tables[entry.symbol]} = {table};")
-        lines.append(_typed_function(entry, tables[entry.symbol]))
+        lines += [_typed_function(entry, form, tables[entry.symbol]) for form in entry.functions]
     lines += [_dlpack_function(entry, tables) for entry in library.dlpack]
     for at, alias in enumerate(library.tvmop):
         name = tables[alias.typed.symbol]
@@ -70,7 +78,7 @@ def _target(target: Target) -> str:
     return _braces(_string(target.gpu.arch if target.gpu else target.cpu.name), features)
 
 
-def _typed_function(entry: TypedEntry, table: str) -> str:
+def _typed_function(entry: TypedEntry, form: str, table: str) -> str:
     signature = entry.variant.signature
     passed = [*(param.name for param in signature.params), *entry.sizes]
     names = {name: f"arg{at}" for at, name in enumerate(passed)}
@@ -78,9 +86,11 @@ def _typed_function(entry: TypedEntry, table: str) -> str:
     sizes = [names.get(size, "0") for size in signature.sizes]
     call = f"tensorc_call_typed(&{table}, args, sizes)"
     if entry.is_cuda:
-        call = f"tensorc_call_cuda(&{table}, args, sizes, stream)"
+        last = [f".{name} = {name}" for _, name in CUDA_FORMS[form]]
+        request = _braces("__func__", f"tensorc_{form}", *last)
+        call = f"tensorc_call_cuda(&{table}, args, sizes, &(struct tensorc_request){request})"
     return (
-        f"{typed_prototype(entry, list(names.values()))} {{\n"
+        f"{typed_prototype(entry, form, list(names.values()))} {{\n"
         f"  const void *args[] = {{{', '.join(args)}}};\n"
         f"  int64_t sizes[] = {{{', '.join(sizes) or 0}}};\n"
         f"  return {call};\n"
@@ -201,16 +211,27 @@ def _plan_table(kernel: BuiltKernel) -> str:
 
 
 def _launch(launch: KernelLaunch, names: Sequence[str]) -> str:
-    args = [
-        _braces(slot, 8 if kind == POINTER else dtypes.itemsize(kind)) for slot, kind in launch.args
-    ]
+    maps = [_tensor_map(one, names) for one in launch.tensor_maps]
     return _braces(
         _string(launch.symbol),
         _braces(*(_dim(length, names) for length in launch.grid)),
         _braces(*launch.block),
         launch.shared_bytes,
-        len(args),
-        _array("struct tensorc_argument", args),
+        len(launch.args),
+        len(maps),
+        _array("int", [slot for slot, _ in launch.args]),
+        _array("struct tensorc_tensor_map", maps),
+    )
+
+
+def _tensor_map(tensor_map: TensorMap, names: Sequence[str]) -> str:
+    return _braces(
+        tensor_map.slot,
+        dtypes.itemsize(tensor_map.dtype),
+        tensor_map.swizzle_bytes,
+        len(tensor_map.shape),
+        _dims(tensor_map.shape[::-1], names),
+        _array("uint32_t", tensor_map.box[::-1]),
     )
 
 

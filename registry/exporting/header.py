@@ -9,7 +9,7 @@ from registry.params import describe
 from tensorc import dtypes
 from tensorc.runtime import Param, format_shape
 
-from .library import DLPackEntry, Library, TypedEntry
+from .library import CUDA_FORMS, DLPackEntry, Kernels, Library, TypedEntry, needs_status
 from .symbols import parameter_names
 
 _C_TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
@@ -22,7 +22,7 @@ def native_files() -> dict[str, str]:
     return {name: files[name].read_text("utf-8") for name in sorted(files) if files[name].is_file()}
 
 
-def header_text(library: Library) -> str:
+def header_text(library: Library, kernels: Kernels) -> str:
     lines = []
     for entries in library.operators:
         for dlpack in entries.dlpack:
@@ -32,7 +32,8 @@ def header_text(library: Library) -> str:
                 lines += _declaration(typed)
             lines.append("")
         for typed in entries.cuda:
-            lines += _declaration(typed)
+            note = "; needs a status" if needs_status(kernels[typed.symbol]) else ""
+            lines += [*_declaration(typed, note), ""]
     if library.tvmop:
         lines.append(_comment("tvmop's names"))
         lines += [f"{dlpack_prototype(entry.as_dlpack)};" for entry in library.tvmop]
@@ -42,14 +43,16 @@ def header_text(library: Library) -> str:
     )
 
 
-def typed_prototype(entry: TypedEntry, names: Sequence[str] | None = None) -> str:
-    params = entry.variant.signature.params
+def typed_prototype(
+    entry: TypedEntry, form: str = "plain", names: Sequence[str] | None = None
+) -> str:
+    params, last = entry.variant.signature.params, CUDA_FORMS[form] if entry.is_cuda else []
     types = [*map(_declared_type, params), *["int64_t "] * len(entry.sizes)]
-    wanted = [*(param.name for param in params), *entry.sizes]
-    if not entry.is_cuda:
-        return _prototype(entry.symbol, types, names or parameter_names(wanted))
-    stream, *others = parameter_names(["stream", *wanted])  # It comes first to keep its name.
-    return _prototype(entry.symbol, [*types, "void *"], [*(names or others), stream])
+    types += [declared for declared, _ in last]
+    own = [name for _, name in last]
+    wanted = [*own, *(param.name for param in params), *entry.sizes]  # The first keep their names.
+    names = names or parameter_names(wanted)[len(own) :]
+    return _prototype(entry.functions[form], types, [*names, *own])
 
 
 def dlpack_prototype(entry: DLPackEntry, names: Sequence[str] | None = None) -> str:
@@ -61,9 +64,10 @@ def dlpack_prototype(entry: DLPackEntry, names: Sequence[str] | None = None) -> 
     return _prototype(entry.symbol, types, names or parameter_names(p.name for p in longest))
 
 
-def _declaration(entry: TypedEntry) -> list[str]:
+def _declaration(entry: TypedEntry, note: str = "") -> list[str]:
     shapes = ", ".join(map(_describe, entry.variant.signature.params))
-    return [_comment(shapes), f"{typed_prototype(entry)};"]
+    prototypes = [f"{typed_prototype(entry, form)};" for form in entry.functions]
+    return [_comment(shapes + note), *prototypes]
 
 
 def _prototype(symbol: str, types: Sequence[str], names: Sequence[str]) -> str:

@@ -12,6 +12,18 @@ from registry.variant import Sizes, Variant
 from tensorc import Target
 from tensorc.runtime import Array, Artifact, BroadcastSize, Signature, SolveSize, plan_sizes
 
+# A CUDA entry has a function of each form, which takes these (type, name) after its sizes.
+CUDA_FORMS = {
+    "plain": [("void *", "stream")],
+    "workspace_size": [("size_t *", "bytes")],
+    "with_workspace": [
+        ("void *", "workspace"),
+        ("size_t ", "workspace_bytes"),
+        ("int32_t *", "status"),
+        ("void *", "stream"),
+    ],
+}
+
 
 @dataclass(frozen=True)
 class TypedEntry:
@@ -29,6 +41,12 @@ class TypedEntry:
     @property
     def is_cuda(self) -> bool:
         return self.variant.target.gpu is not None
+
+    @property
+    def functions(self) -> dict[str, str]:
+        """Returns the symbol of each form that it has. A CPU's entry has only the plain one."""
+        forms = CUDA_FORMS if self.is_cuda else ["plain"]
+        return {form: self.symbol if form == "plain" else f"{self.symbol}_{form}" for form in forms}
 
     @property
     def sizes(self) -> list[str]:
@@ -111,7 +129,8 @@ class Library:
     @property
     def symbols(self) -> list[str]:
         entries = [entry.symbol for entry in self.typed] + [entry.symbol for entry in self.dlpack]
-        entries += [entry.symbol for entry in self.tvmop] + [entry.symbol for entry in self.cuda]
+        entries += [entry.symbol for entry in self.tvmop]
+        entries += [symbol for entry in self.cuda for symbol in entry.functions.values()]
         return [*entries, f"{self.name}_last_error", f"{self.name}_set_num_threads"]
 
 
@@ -140,6 +159,11 @@ class BuiltKernel:
 # These are each symbol's kernels, in the order that a call tries them. Each target in turn has its
 # tuned shapes and then a generic kernel. Last come the fallbacks for GPUs with less shared memory.
 Kernels = Mapping[str, Sequence[BuiltKernel]]
+
+
+def needs_status(kernels: Iterable[BuiltKernel]) -> bool:
+    """Returns whether any of an entry's GPU kernels reports failed checks through a status."""
+    return any(kernel.artifact.plan and kernel.artifact.plan.has_status for kernel in kernels)
 
 
 def solving_steps(

@@ -8,7 +8,15 @@ from tensorc import Target
 from tensorc.target import required_features
 
 from .header import dlpack_prototype, typed_prototype
-from .library import BuiltKernel, DLPackEntry, Kernels, Library, TvmopEntry, TypedEntry
+from .library import (
+    BuiltKernel,
+    DLPackEntry,
+    Kernels,
+    Library,
+    TvmopEntry,
+    TypedEntry,
+    needs_status,
+)
 
 FORMAT = 1
 
@@ -26,7 +34,7 @@ def manifest_text(library: Library, kernels: Kernels) -> str:
                 "namespace": entries.operator.namespace,
                 "dlpack": [_dlpack(entry) for entry in entries.dlpack],
                 "typed": [_typed(entry, kernels, devices) for entry in entries.typed],
-                "cuda": [_typed(entry, kernels, devices) for entry in entries.cuda],
+                "cuda": [_cuda(entry, kernels, devices) for entry in entries.cuda],
             }
             for entries in library.operators
         ],
@@ -76,6 +84,16 @@ def _typed(entry: TypedEntry, kernels: Kernels, devices: list[str]) -> dict[str,
             for kernel in kernels[entry.symbol]
         ],
     }
+
+
+def _cuda(entry: TypedEntry, kernels: Kernels, devices: list[str]) -> dict[str, object]:
+    others = {
+        form: {"symbol": symbol, "signature": typed_prototype(entry, form)}
+        for form, symbol in entry.functions.items()
+        if symbol != entry.symbol
+    }
+    status = {"needs_status": needs_status(kernels[entry.symbol])}
+    return {**_typed(entry, kernels, devices), **others, **status}
 
 
 def _kernel(kernel: BuiltKernel) -> dict[str, object]:

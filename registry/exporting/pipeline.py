@@ -116,7 +116,7 @@ def _distinct(operators: Operator | Iterable[Operator]) -> list[Operator]:
 
 def _write(library: Library, kernels: Kernels, compiler: list[str], folder: Path) -> list[Path]:
     texts = {
-        folder / f"{library.name}.h": header_text(library),
+        folder / f"{library.name}.h": header_text(library, kernels),
         folder / f"{library.name}.json": manifest_text(library, kernels),
         folder / f"{library.name}.py": loader_text(library),
         folder / f"{library.name}Config.cmake": cmake_text(library),

@@ -111,7 +111,8 @@ def _check_collisions(library: Library) -> None:
         for typed in entries.typed:
             claim(typed.symbol, f"the typed entry of {op!r} {describe(typed.axes)}".strip())
         for typed in entries.cuda:
-            claim(typed.symbol, f"the CUDA entry of {op!r} {describe(typed.axes)}".strip())
+            for function in typed.functions.values():
+                claim(function, f"the CUDA entry of {op!r} {describe(typed.axes)}".strip())
         for dlpack in entries.dlpack:
             attrs = describe(dlpack.choices[0].attrs)
             claim(dlpack.symbol, f"the DLPack entry of {op!r} {attrs}".strip())

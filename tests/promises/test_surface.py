@@ -106,8 +106,12 @@ def test_a_gpu_entry_keeps_its_prototype(tmp_path, monkeypatch):
     require("nvrtc")
     monkeypatch.delenv("TENSORC_EMULATE", raising=False)
     registry.export(operators.fill, tmp_path, "gpu", "cuda -arch=sm_90")
-    prototype = "int gpu_fill_float32_cuda(float *B, int64_t N, void *stream);"
-    assert prototype in prototypes(tmp_path / "gpu.h")
+    assert prototypes(tmp_path / "gpu.h") >= {
+        "int gpu_fill_float32_cuda(float *B, int64_t N, void *stream);",
+        "int gpu_fill_float32_cuda_workspace_size(float *B, int64_t N, size_t *bytes);",
+        "int gpu_fill_float32_cuda_with_workspace(float *B, int64_t N, "
+        "void *workspace, size_t workspace_bytes, int32_t *status, void *stream);",
+    }
 
 
 def test_a_manifest_has_all_that_the_old_one_had(exported):

@@ -1,51 +1,24 @@
-/* Finds the CUDA driver on first use, and loads kernels into it.
- * Handles are pointers, a device address is 64 bits, and a result is 0 for success. */
+/* Finds the CUDA driver on first use, and loads kernels into it. */
 #include <dlfcn.h>
 
-enum {
-  CAPABILITY_MAJOR = 75,
-  CAPABILITY_MINOR = 76,
-  MAX_SHARED_BYTES_OPTIN = 97,
-  POINTER_DEVICE = 9,
-  MAX_DYNAMIC_SHARED_BYTES = 8,
-  DEFAULT_SHARED_BYTES = 48 << 10,
-  MAX_DEVICES = 64,
-};
+#include "cuda_api.h"
 
-#define DRIVER_FUNCTIONS(X)                                                                    \
-  X(cuInit, unsigned)                                                                          \
-  X(cuDriverGetVersion, int *)                                                                 \
-  X(cuGetErrorString, int, const char **)                                                      \
-  X(cuDeviceGet, int *, int)                                                                   \
-  X(cuDeviceGetAttribute, int *, int, int)                                                     \
-  X(cuDevicePrimaryCtxRetain, void **, int)                                                    \
-  X(cuCtxGetCurrent, void **)                                                                  \
-  X(cuCtxGetDevice, int *)                                                                     \
-  X(cuCtxPushCurrent_v2, void *)                                                               \
-  X(cuCtxPopCurrent_v2, void **)                                                               \
-  X(cuPointerGetAttribute, void *, int, uint64_t)                                              \
-  X(cuModuleLoadData, void **, const void *)                                                   \
-  X(cuModuleGetFunction, void **, void *, const char *)                                        \
-  X(cuFuncSetAttribute, void *, int, int)                                                      \
-  X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,        \
-    unsigned, void *, void **, void **)                                                        \
-  X(cuMemAlloc_v2, uint64_t *, size_t)                                                         \
-  X(cuMemFree_v2, uint64_t)                                                                    \
-  X(cuMemsetD8Async, uint64_t, unsigned char, size_t, void *)                                  \
-  X(cuMemcpyDtoDAsync_v2, uint64_t, uint64_t, size_t, void *)                                  \
-  X(cuMemcpyDtoHAsync_v2, void *, uint64_t, size_t, void *)                                    \
-  X(cuStreamSynchronize, void *)
+enum { DEFAULT_SHARED_BYTES = 48 << 10, MAX_DEVICES = 64 };
 
 #define DECLARE(name, ...) int (*name)(__VA_ARGS__);
-static struct { DRIVER_FUNCTIONS(DECLARE) } driver;
+static struct { DRIVER_FUNCTIONS(DECLARE) OPTIONAL_DRIVER_FUNCTIONS(DECLARE) } driver;
 static char driver_problem[256];
 static pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void open_driver(void) {
   void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
 #define FIND(name, ...) &&(*(void **)&driver.name = dlsym(library, #name))
-  if (!(library DRIVER_FUNCTIONS(FIND)))
+#define TRY_TO_FIND(name, ...) *(void **)&driver.name = dlsym(library, #name);
+  if (!(library DRIVER_FUNCTIONS(FIND))) {
     snprintf(driver_problem, sizeof driver_problem, "%s", dlerror());
+    return;
+  }
+  OPTIONAL_DRIVER_FUNCTIONS(TRY_TO_FIND)
 }
 
 static int check_result(const struct call *call, const char *function, int result) {
@@ -106,6 +79,8 @@ static int load_functions(const struct call *call, struct loaded *loaded) {
   for (int i = 0; i < plan->launches_count; i++) {
     const struct tensorc_launch *each = &plan->launches[i];
     void **function = &loaded->functions[i];
+    if (each->maps_count && !driver.cuTensorMapEncodeTiled)
+      return fail(call->symbol, "the kernel uses TMA, and this driver has no cuTensorMapEncodeTiled");
     if (CUDA(call, cuModuleGetFunction, function, module, each->symbol)) return FAILED;
     if (each->shared_bytes > DEFAULT_SHARED_BYTES &&
         CUDA(call, cuFuncSetAttribute, *function, MAX_DYNAMIC_SHARED_BYTES, each->shared_bytes))

@@ -6,7 +6,17 @@
  * Typed entries take contiguous row-major data, and half types as uint16_t. DLPack entries take any
  * strides, and a scalar as a tensor of rank 0.
  *
- * Entries that end in _cuda take device pointers, aligned to 16 bytes, and then a CUDA stream. */
+ * Entries that end in _cuda take device pointers, aligned to 16 bytes, and then a CUDA stream. One
+ * that needs memory of its own allocates it and waits for the stream. Two functions avoid that:
+ *
+ * _cuda_workspace_size gives the bytes that a call with the same arguments needs on the current GPU,
+ * which may be 0. A tensor may be NULL here, if it will overlap no other. It also loads the kernels.
+ *
+ * _cuda_with_workspace only queues work once they are loaded, so a CUDA graph can capture it. The
+ * workspace is device memory, aligned to 256 bytes, and is in use until that work is done. It needs
+ * no initial value, and may be NULL if no bytes are needed. `status` is ignored unless the entry's
+ * comment says that it needs one: an int32_t on the device, which you zero and later read. A kernel
+ * makes it non-zero if a check fails, such as that of an index, and the outputs are then invalid. */
 #ifndef OP_AUTOTUNE_${name}_H
 #define OP_AUTOTUNE_${name}_H
 

@@ -19,5 +19,7 @@
 #include "dlpack.c"
 #ifdef TENSORC_CUDA
 #include "cuda_driver.c"
+#include "tensor_maps.c"
+#include "cuda_plan.c"
 #include "cuda.c"
 #endif

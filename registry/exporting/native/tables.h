@@ -57,16 +57,19 @@ extern struct tensorc_target tensorc_targets[];
 
 /* These four mirror tensorc/runtime/abi.py. In their lengths, the indices after the sizes
  * are those of the parameters. */
-struct tensorc_argument {
-  int slot, bytes;
+struct tensorc_tensor_map {
+  int slot, item, swizzle_bytes, rank;
+  const struct tensorc_dim *lengths; /* innermost first, as the box is */
+  const uint32_t *box;
 };
 
 struct tensorc_launch {
   const char *symbol;
   struct tensorc_dim grid[3];
   unsigned block[3], shared_bytes;
-  int args_count;
-  const struct tensorc_argument *args;
+  int slots_count, maps_count;
+  const int *slots; /* of its arguments, which the maps follow */
+  const struct tensorc_tensor_map *maps;
 };
 
 struct tensorc_requirement {
@@ -108,11 +111,22 @@ struct tensorc_variant {
   const struct tensorc_kernel *kernels; /* the first that fits is the best */
 };
 
+/* Which of a CUDA entry's functions was called, and the arguments that follow its sizes. */
+struct tensorc_request {
+  const char *symbol;
+  enum { tensorc_plain, tensorc_workspace_size, tensorc_with_workspace } form;
+  size_t *bytes;
+  void *workspace;
+  size_t workspace_bytes;
+  int32_t *status;
+  void *stream;
+};
+
 /* `args` points to each tensor's data and to each scalar. Derived `sizes` are filled in. */
 int tensorc_call_typed(const struct tensorc_variant *variant, const void *const *args,
                        int64_t *sizes);
 int tensorc_call_cuda(const struct tensorc_variant *variant, const void *const *args,
-                      int64_t *sizes, void *stream);
+                      int64_t *sizes, const struct tensorc_request *request);
 int tensorc_call_dlpack(const char *symbol, const struct tensorc_variant *const *variants,
                         int variants_count, const DLTensor *const *tensors, int tensors_count);
 const char *tensorc_last_error(void);

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 import registry
-import tensorc
 from tensorc import Target, te
 
-from .helpers import CLibrary, add_record
+from .helpers import add_record
+
+TWO = ctypes.c_float(2)
 
 
 def _finish(stages, args):
@@ -54,55 +55,78 @@ def window():
     return _finish([Y], [X, start, Y])
 
 
-def check_entries(folder):
-    """Returns the handle of the stream that they ran on."""
-    import pycuda.driver as cuda
-
+def export_operators(folder):
     target, db = Target("cuda"), folder / "records.db"
     add_record(db, reverse, {"N": 4}, {"mark": 10}, target=target)
     add_record(db, reverse, {"N": 8}, {"mark": 20}, target=target)
     registry.export(
         [reverse, gather, window], folder, target=["cuda -arch=sm_75", "cpu", target], db=db
     )
-    library = CLibrary(folder)
 
-    with tensorc.cuda().backend():
-        stream = cuda.Stream(1)
-        kept = []
 
-        def put(values, dtype):
-            kept.append(cuda.to_device(np.array(values, dtype)))
-            return ctypes.c_void_p(int(kept[-1]))
+def check_plain_entries(gpu):
+    put, get, call = gpu.put, gpu.get, gpu.plain
+    # The knob changes the answer, so an untuned shape gets the default.
+    for n, mark in [(4, 10), (8, 20), (9, 0)]:
+        x, y = put(range(n), "f"), put([0] * n, "f")
+        assert not call("reverse_float32", x, TWO, y, n)
+        assert_array_equal(get(y, n, "f"), 2 * np.arange(n)[::-1] + mark)
+    assert not call("reverse_float32", None, TWO, None, 0)
+    assert "aligned to 16" in call("reverse_float32", ctypes.c_void_p(x.value + 4), TWO, y, 4)
 
-        def get(pointer, count, dtype):
-            stream.synchronize()
-            return cuda.from_device(pointer.value, count, dtype)
-
-        def call(entry, *args):
-            return library.typed(f"{entry}_cuda", *args, ctypes.c_void_p(stream.handle))
-
-        two = ctypes.c_float(2)
-        # The knob changes the answer, so an untuned shape gets the default.
-        for n, mark in [(4, 10), (8, 20), (9, 0)]:
-            x, y = put(range(n), "f"), put([0] * n, "f")
-            assert not call("reverse_float32", x, two, y, n)
-            assert_array_equal(get(y, n, "f"), 2 * np.arange(n)[::-1] + mark)
-        assert not call("reverse_float32", None, two, None, 0)
-        assert "aligned to 16" in call("reverse_float32", ctypes.c_void_p(x.value + 4), two, y, 4)
-
-        x, y = put([5, 6, 7, 8, 9], "i"), put([0] * 5, "i")
-        assert not call("gather_int32", x, put([4, 3, 2, 1, 0], "i"), x, 5, 5)  # in place
-        assert_array_equal(get(x, 5, "i"), [9, 8, 7, 6, 5])
-        assert "outside its shape" in call("gather_int32", x, put([0, 5], "i"), y, 5, 2)
-        assert "outside its shape" in call("window_int32", x, ctypes.c_int32(3), y, 5, 3)
-        with ThreadPoolExecutor() as pool:  # whose thread has no current context
-            assert not pool.submit(call, "window_int32", x, ctypes.c_int32(2), y, 5, 3).result()
-        assert_array_equal(get(y, 3, "i"), [7, 6, 5])
-        for memory in kept:
-            memory.free()
-        handle, stream = stream.handle, None
+    x, y = put([5, 6, 7, 8, 9], "i"), put([0] * 5, "i")
+    assert not call("gather_int32", x, put([4, 3, 2, 1, 0], "i"), x, 5, 5)  # in place
+    assert_array_equal(get(x, 5, "i"), [9, 8, 7, 6, 5])
+    assert "outside its shape" in call("gather_int32", x, put([0, 5], "i"), y, 5, 2)
+    assert "outside its shape" in call("window_int32", x, ctypes.c_int32(3), y, 5, 3)
+    with ThreadPoolExecutor() as pool:  # whose thread has no current context
+        assert not pool.submit(call, "window_int32", x, ctypes.c_int32(2), y, 5, 3).result()
+    assert_array_equal(get(y, 3, "i"), [7, 6, 5])
 
     on_host = np.zeros(3, "f")
-    assert not library.typed("reverse_float32", np.arange(3, dtype="f"), two, on_host, 3)
+    assert not gpu.library.typed("reverse_float32", np.arange(3, dtype="f"), TWO, on_host, 3)
     assert_array_equal(on_host, [4, 2, 0])
-    return handle
+
+
+def check_graph(gpu):
+    """Replays calls that share a workspace, for temporaries and for copies of their inputs."""
+    n = 100
+    x, y, values, at = (gpu.put(np.zeros(n, "i")) for _ in range(4))
+    calls = [
+        ("reverse_float32", x, TWO, y, n),
+        ("reverse_float32", y, TWO, y, n),
+        ("gather_int32", values, at, values, n, n),
+    ]
+    sizes = [gpu.workspace_size(*call) for call in calls]
+    assert sizes == [512, 1024, 512], sizes
+    workspace, status = gpu.garbage(1024), gpu.put([0], "i")
+    gpu.put(np.ones(n, "f"), into=x)
+    with gpu.capture() as replay:
+        for call, nbytes in zip(calls, sizes, strict=True):
+            assert not gpu.with_workspace(*call, workspace=workspace, nbytes=nbytes, status=status)
+            assert f"use myops_{call[0]}_cuda_with_workspace" in gpu.plain(*call)
+        assert not gpu.plain("reverse_float32", None, TWO, None, 0)  # Its temporary is empty.
+    assert not gpu.get(y, n, "f").any()
+
+    for seed in range(2):
+        order = np.random.default_rng(seed).permutation(n)
+        gpu.put(order, "f", into=x)
+        gpu.put(order, "i", into=at)
+        gpu.put(np.arange(n) + seed, "i", into=values)
+        replay()
+        assert_array_equal(gpu.get(y, n, "f"), 4 * order)
+        assert_array_equal(gpu.get(values, n, "i"), order + seed)
+    assert gpu.get(status, 1, "i") == 0
+    for index in (n, 0):  # A failure stays until the caller clears it.
+        gpu.put([index], "i", into=at)
+        replay()
+        assert gpu.get(status, 1, "i") != 0
+
+
+def check_capture_of_a_first_call(gpu):
+    """No call may have loaded `window` before this."""
+    x, y = gpu.put([5, 6, 7, 8, 9], "i"), gpu.put([0] * 3, "i")
+    with gpu.capture() as replay:
+        assert not gpu.with_workspace("window_int32", x, ctypes.c_int32(1), y, 5, 3)
+    replay()
+    assert_array_equal(gpu.get(y, 3, "i"), [6, 7, 8])
