@@ -1,5 +1,6 @@
 """Kernels work with PyTorch's and CuPy's arrays and streams. These tests need a CUDA GPU."""
 
+import gc
 from dataclasses import replace
 
 import numpy as np
@@ -63,6 +64,7 @@ def test_a_kernel_can_be_captured_in_a_cuda_graph(torch):
     a, b, out = (integers(torch, 64, 64) for _ in range(3))
     kernel, graph = ops.gemm.kernel(a, b), torch.cuda.CUDAGraph()
     kernel(a, b, out)
+    gc.collect()  # Freeing an earlier test's array would wait for the device, and end the capture.
     with torch.cuda.graph(graph):
         kernel(a, b, out)
         with pytest.raises(tensorc.DeviceError, match="needs temporaries or copies"):
