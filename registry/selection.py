@@ -3,6 +3,7 @@
 It takes the best record of the call's own shape, else of the nearest tuned shape whose config is
 valid here too, else the template's default. Only a shape's own record gives a handwritten template
 a kernel for that shape alone. A generated schedule gets one at its first few other shapes too.
+A config that is "tuned only" is never borrowed, by another shape or by another device.
 """
 
 import heapq
@@ -81,6 +82,8 @@ def untuned(variant: Variant, sizes: Sizes | None) -> Choice:
     """Returns what runs at these sizes (None: at all) when no record applies."""
     if sizes is None:
         return Choice(variant.default)
+    if not variant.is_generated(variant.default.template):
+        return Choice(variant.default_for(sizes))
     if variant.may_specialise(variant.default.template, sizes):
         return Choice(variant.default_for(sizes), sizes)
     return Choice(variant.default_for(size_classes(sizes)))
@@ -192,6 +195,8 @@ class _RecordSearch:
     def _best_usable(self, source: Source, workload: Workload) -> Choice | None:
         variant, where = self._variant, f"{describe(workload.sizes)} in {source.name}"
         is_exact = workload.sizes == self._wanted or not variant.signature.sizes
+        # An export may borrow the records of a similar device.
+        is_checked_here = is_exact and workload.device == variant.target.device_name
 
         def skip(reason: str) -> None:
             self.skipped[f"skipped a record for {where}: {reason}"] = None
@@ -201,6 +206,10 @@ class _RecordSearch:
                 return None
             try:
                 candidate, fixed = self._kernel_of(trial, workload, is_exact)
+                if not is_checked_here and variant.is_tuned_only(candidate):
+                    if is_exact:
+                        skip(f"it runs only on {workload.device}; name that GPU in the target")
+                    continue
                 if reason := variant.why_outdated(candidate, fixed, trial):
                     skip(reason)
                 elif not is_exact and (reason := why_unfit(variant, candidate, self._sizes)):
@@ -223,9 +232,12 @@ class _RecordSearch:
     ) -> tuple[Candidate, Sizes | None]:
         """Returns a record's config, and the sizes to specialise it for."""
         variant, sizes = self._variant, self._sizes
-        candidate = variant.candidate(trial, variant.complete_sizes(workload.sizes))
-        if sizes is None or not (is_exact or variant.may_specialise(candidate.template, sizes)):
+        tuned = variant.complete_sizes(workload.sizes)
+        candidate = variant.candidate(trial, tuned)
+        if sizes is None:
             return candidate, None
+        if not (is_exact or variant.may_specialise(candidate.template, sizes)):
+            return variant.borrowed(candidate, tuned, sizes), None
         return variant.candidate(trial, sizes) if trial.is_default else candidate, sizes
 
 

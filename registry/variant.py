@@ -13,7 +13,7 @@ from tensorc.runtime import Param, Shape, Signature, bind_sizes, evaluate_dim
 
 from .errors import OperatorError
 from .params import Params, describe, params_key
-from .space import JSON, Config, ConfigSpace
+from .space import JSON, Config, ConfigSpace, OptionEntity, Preset
 from .store import Trial, Workload
 from .store.ranking import BUILT_IN_HASH, matches
 from .template import BUILTIN, Instance, Template
@@ -48,17 +48,20 @@ class Candidate:
     values: Mapping[str, JSON] | None = None
     sizes: Sizes = field(default_factory=dict)
     hints: Sizes | None = None  # for a generated schedule, if they aren't `sizes`
+    preset: Preset = field(default_factory=dict)  # what the untuned default is at the call's sizes
 
     @property
     def key(self) -> tuple[Template, str]:
         """The key is a hashable value that tells this from the variant's other candidates."""
         fields = {"values": self.values, "sizes": self.sizes, "hints": self.hints}
-        return self.template, params_key(fields)
+        return self.template, params_key({**fields, "preset": self.preset})
 
     def instantiate(self) -> Instance:
         """Runs the template. Raises ConfigMismatch if it no longer has these knob values."""
         is_default = self.values is None
         config = Config(self.values, is_fallback=is_default, sizes=self.sizes, hints=self.hints)
+        for name, value in self.preset.items():
+            config[name] = OptionEntity(value)
         return self.template.run(self.params, Target(self.target), config)
 
     def instantiate_default(self) -> Instance:
@@ -112,19 +115,30 @@ class Variant:
         return Candidate(next(iter(self.templates.values())), self.params, str(self.target))
 
     def default_for(self, hints: Sizes, template: Template | None = None) -> Candidate:
-        """Returns a template's untuned default, which depends on the sizes if it is generated."""
+        """Returns a template's untuned default for these sizes, whose kernel takes any others."""
         default = self.default if template is None else replace(self.default, template=template)
-        return replace(default, hints=hints) if self.is_generated(default.template) else default
+        if self.is_generated(default.template):
+            return replace(default, hints=hints)
+        return replace(default, preset=self.presets(default.template, hints)[0])
+
+    def presets(self, template: Template, sizes: Sizes) -> Sequence[Preset]:
+        return self._default_instance_of(template).config.presets(sizes)
 
     def default_values(self, template: Template, sizes: Sizes) -> dict[str, JSON]:
         """Returns the knob values of a template's untuned default at these sizes."""
         if not self.is_generated(template):
-            return self._default_instance_of(template).config.to_dict()
+            first = self._default_instance_of(template).config.to_dict()
+            return {**first, **self.presets(template, sizes)[0]}
         config = Config(is_fallback=True, collecting=True, hints=sizes)
         return template.run(self.params, self.target, config).config.to_dict()
 
     def is_generated(self, template: Template) -> bool:
         return self._default_instance_of(template).is_generated
+
+    def is_tuned_only(self, candidate: Candidate) -> bool:
+        """Returns whether a config may run only at the shape and on the device of its record."""
+        default = self._default_instance_of(candidate.template)
+        return (candidate.instantiate() if default.is_generated else default).config.is_tuned_only
 
     def may_specialise(self, template: Template, sizes: Sizes) -> bool:
         """Returns whether a shape that has no record still gets a kernel of its own."""
@@ -170,8 +184,19 @@ class Variant:
         """Returns the config of a stored trial that was made at these sizes."""
         template = self.templates[trial.template]
         if trial.is_default:
-            return self.default_for(sizes, template)
+            default = self.default_for(sizes, template)
+            # What was measured still runs, even if the default's preset has changed since.
+            preset = {name: trial.config.get(name, now) for name, now in default.preset.items()}
+            return replace(default, preset=preset)
         return replace(self.default, template=template, values=trial.config, sizes=sizes)
+
+    def borrowed(self, candidate: Candidate, tuned: Sizes, sizes: Sizes) -> Candidate:
+        """Returns a tuned shape's config, but for the knobs whose default differs at `sizes`."""
+        theirs, ours = (self.presets(candidate.template, one)[0] for one in (tuned, sizes))
+        changed = {name: value for name, value in ours.items() if value != theirs[name]}
+        if candidate.values is None:
+            return replace(candidate, preset={**candidate.preset, **changed})
+        return replace(candidate, values={**candidate.values, **changed})
 
     def compiled(self, candidate: Candidate, fixed: Sizes | None) -> Compilation:
         """Returns the candidate lowered for the `fixed` sizes, or with None for any."""

@@ -67,15 +67,20 @@ class Task:
 
     def run_templates(self) -> None:
         """Runs the templates now, so that their errors come before any tuning."""
-        _ = self.space, self.variant.compute_hashes, self.other_defaults
+        _ = self.space, self.variant.compute_hashes, self.starting_points
         check_templates(self.variant, self.sizes)
 
     @cached_property
-    def other_defaults(self) -> list[Point]:
-        """Returns the defaults of the algorithms after the first, where the space has them."""
-        _, *others = self.variant.templates.values()
-        points = [self.point(t.name, self.variant.default_values(t, self.sizes)) for t in others]
-        return [point for point in points if point is not None]
+    def starting_points(self) -> list[Point]:
+        """Returns the other algorithms' defaults and then all presets, where the space has them."""
+        variant, sizes = self.variant, self.sizes
+        first, *others = variant.templates.values()
+        defaults = {t: variant.default_values(t, sizes) for t in others}
+        points = [self.point(t.name, values) for t, values in defaults.items()]
+        for template, values in {first: self.default_config, **defaults}.items():
+            _, *presets = variant.presets(template, sizes)
+            points += [self.point(template.name, {**values, **preset}) for preset in presets]
+        return [point for point in dict.fromkeys(points) if point is not None]
 
     def candidate(self, point: Point) -> Candidate:
         template = list(self.variant.templates.values())[point.algorithm]

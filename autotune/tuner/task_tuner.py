@@ -72,7 +72,7 @@ class TaskTuner:
         if self.history.default is None:
             self._try_default()
         tried = {entry.point for entry in self.history.searched}
-        points = [point for point in self.task.other_defaults if point not in tried]
+        points = [point for point in self.task.starting_points if point not in tried]
         self._try_batch(points[: self.next_batch_size()])
         self.drain()
 

@@ -1,9 +1,10 @@
 """These are the knobs of the GPU matmuls, whose schedules are in `tensorc.schedules`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from tensorc import Target, te
+from registry import get_config
+from tensorc import Target, dtypes, te
 from tensorc.schedules import (
     CascadeSum,
     Contraction,
@@ -76,6 +77,7 @@ def has_mma(target: Target) -> bool:
 
 
 def schedule_mma(matmul: Matmul) -> Scheduled:
+    _pack_unaligned_by_default(matmul)
     return _schedule(
         matmul,
         schedule_mma_gemm,
@@ -94,6 +96,7 @@ def has_wgmma(target: Target) -> bool:
 
 
 def schedule_wgmma(matmul: Matmul, pack: Sequence[str] = ()) -> Scheduled:
+    _pack_unaligned_by_default(matmul)
     return _schedule(
         matmul,
         schedule_wgmma_gemm,
@@ -111,6 +114,22 @@ def _tensor_core_packs(matmul: Matmul) -> list[str]:
         return _PACKS
     needed = ("a" if matmul.trans_a else "") + ("" if matmul.trans_b else "b")
     return [pack for pack in _PACKS if needed in pack]
+
+
+def _pack_unaligned_by_default(matmul: Matmul) -> None:
+    """Has the default pack the operands whose rows aren't whole vectors, where that pays."""
+
+    def pack(sizes: Mapping[str, int]) -> str:
+        from registry.scheduling.gpu.gemm_tilings import VECTOR_BYTES, pays_to_align
+
+        M, K, N = (sizes[name] for name in "MKN")
+        rows = {"a": M if matmul.trans_a else K, "b": K if matmul.trans_b else N}
+        lanes, needed = VECTOR_BYTES // dtypes.itemsize(matmul.A.dtype), _tensor_core_packs(matmul)
+        wanted = [side for side in "ab" if rows[side] % lanes and pays_to_align(side, M, N)]
+        return "".join(sorted({*needed[0], *wanted}))
+
+    if not matmul.consumer:  # a convolution gathers its operands, and has other sizes
+        get_config().presets = lambda sizes: [{"pack": pack(sizes)}]
 
 
 def suits_split_k(M: int, K: int, N: int, B: int = 1, **_: object) -> bool:

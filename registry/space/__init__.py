@@ -1,6 +1,6 @@
 """A template defines knobs, which span a search space, and a config is one point of it."""
 
-from .config import Config, ConfigSpace, VirtualAxis, get_config, running_config
+from .config import Config, ConfigSpace, Preset, VirtualAxis, get_config, running_config
 from .entities import JSON, AnnotateEntity, Entity, OptionEntity, ReorderEntity, SplitEntity
 from .errors import ConfigMismatch, InvalidConfig, SpaceError
 from .knobs import Knob
@@ -16,6 +16,7 @@ __all__ = [
     "InvalidConfig",
     "Knob",
     "OptionEntity",
+    "Preset",
     "ReorderEntity",
     "SpaceError",
     "SplitEntity",

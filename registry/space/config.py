@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _NO_SIZES: Mapping[str, int] = MappingProxyType({})
 # Takes a mapping from knob name to entity, and says whether that config is worth a trial.
 Filter: TypeAlias = Callable[[Mapping[str, Any]], object]
+# Values for some knobs. The others keep their first.
+Preset: TypeAlias = Mapping[str, JSON]
 
 
 @dataclass(frozen=True, eq=False)
@@ -307,6 +309,11 @@ class Config(Definitions):
         # these needn't be the call's, and the template's own code doesn't see them.
         self.hints = dict(sizes if hints is None else hints)
         self.decisions: dict[Stage, str] | None = None  # the rules' reasons, if they scheduled it
+        # A built-in template may list its likely winners for any sizes. The first is its untuned
+        # default there, and the tuner starts with them all.
+        self.presets: Callable[[Mapping[str, int]], Sequence[Preset]] = lambda sizes: [{}]
+        # Such a schedule runs only where the tuner has checked it: at that shape, on that device.
+        self.is_tuned_only = False
         self.space = ConfigSpace(sizes=sizes)
         self.flop = 0.0
         self.errors: list[str] = []

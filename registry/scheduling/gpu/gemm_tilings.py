@@ -61,6 +61,11 @@ MIN_SIDE_TO_TRANSPOSE = 1024
 VECTOR_BYTES = 16
 
 
+def pays_to_align(side: str, M: int, N: int) -> bool:
+    """Returns whether tensor cores read the operand "a" or "b" often enough to repay a copy."""
+    return (N if side == "a" else M) >= MIN_REUSE_TO_ALIGN
+
+
 @dataclass(frozen=True)
 class Gemm:
     """A Gemm is a contraction with its likely sizes, for which `choose` declares the knobs."""
@@ -194,7 +199,7 @@ class Gemm:
             wanted = set(self._k_major if pays else "")
         else:  # only asynchronous copies keep tensor cores busy
             unaligned = {side for side, one in self._sides() if not self._is_aligned(one)}
-            wanted = {side for side in unaligned if (N if side == "a" else M) >= MIN_REUSE_TO_ALIGN}
+            wanted = {side for side in unaligned if pays_to_align(side, M, N)}
         return "".join(sorted(wanted - set(self._gathered)))
 
     def _is_aligned(self, operand: Operand) -> bool:
