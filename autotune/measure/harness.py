@@ -13,6 +13,7 @@ from tensorc.runtime import Array, Artifact, Signature, device_for, load
 
 from .results import RunResult
 from .timing import kernel_timer, time_interleaved, time_trial
+from .watchdog import Turns, watchdog
 
 
 class Harness:
@@ -32,26 +33,37 @@ class Harness:
         self._outputs = [np.empty_like(expected.values) for expected in cases[0].outputs]
         self._buffers = DeviceBuffers(self._device, self._inputs, self._outputs)
 
-    def measure(self, artifact: Artifact, best_seconds: float | None) -> float | str:
-        """Returns the seconds of a call, or else what is wrong with the kernel's answer."""
+    def measure(
+        self, artifact: Artifact, best_seconds: float | None, hang_seconds: float | None = None
+    ) -> float | str:
+        """Returns the seconds of a call, or else what is wrong with the kernel's answer.
+
+        The process ends if a call, or the timing, takes `hang_seconds`.
+        """
         kernel, args = load(artifact), self._buffers.arguments(artifact.signature)
         call_seconds = []
         for number, case in enumerate(self._cases):
             self._set_up(case, number)
             started = time.perf_counter()
-            kernel(*args)
-            self._device.sync()
+            with watchdog(hang_seconds):
+                kernel(*args)
+                self._device.sync()
             call_seconds.append(time.perf_counter() - started)
             self._buffers.download()
             if mismatch := self._mismatch(artifact, case):
                 return mismatch
-        return time_trial(kernel, args, min(call_seconds), best_seconds)
+        with watchdog(hang_seconds):
+            return time_trial(kernel, args, min(call_seconds), best_seconds)
 
-    def compare(self, artifacts: Sequence[Artifact], seconds: float) -> list[RunResult]:
+    def compare(
+        self, artifacts: Sequence[Artifact], seconds: float, turns: Turns | None = None
+    ) -> list[RunResult]:
         """Times the kernels interleaved, so that each can be compared with the first."""
         self._set_up(self._cases[-1], 0)
         args = self._buffers.arguments(artifacts[0].signature)
         timers = [kernel_timer(load(artifact), args) for artifact in artifacts]
+        if turns:
+            timers = [turns.watched(at, timer) for at, timer in enumerate(timers)]
         timed = time_interleaved(dict(enumerate(timers)), seconds=seconds, run_off=True)
         return [
             RunResult(Status.OK, one.seconds, samples=one.rounds, is_contended=one.is_contended)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Protocol, TypeVar, TypeVarTuple
 
 from autotune.errors import TuningError
@@ -13,6 +15,7 @@ from tensorc.support.worker import WorkerError, WorkerRaised, WorkerTimeout
 
 from .harness import Harness
 from .results import RunResult
+from .watchdog import Turns, hang_limit, is_watched, was_stopped
 from .workers import start_worker
 
 LOAD_SECONDS = 600.0
@@ -54,7 +57,7 @@ class LocalRunner:
 
     def __init__(self, target: Target, env: Mapping[str, str] | None = None) -> None:
         self._worker = start_worker(Harness, str(target), env=env)
-        self._is_gpu = target.gpu is not None
+        self._is_gpu, self._is_watched = target.gpu is not None, is_watched(target)
         self._workload: tuple[Sequence[Case], int] = (), 1
         self._is_loaded = False
 
@@ -69,16 +72,11 @@ class LocalRunner:
         return done
 
     def measure(self, artifact: Artifact, best_seconds: float | None, timeout: float) -> RunResult:
+        limit = hang_limit(best_seconds) if self._is_watched and best_seconds else None
         try:
-            result = self._call(Harness.measure, artifact, best_seconds, timeout=timeout)
-        except WorkerTimeout:
-            message = f"checking and timing the kernel took more than {timeout:.3g} s"
-            return RunResult(Status.RUN_TIMEOUT, error=message)
+            result = self._call(Harness.measure, artifact, best_seconds, limit, timeout=timeout)
         except WorkerError as error:
-            # OpenCL's driver compiles a kernel only as it is loaded.
-            if isinstance(error, WorkerRaised) and error.type_name == CompileError.__name__:
-                return RunResult(Status.BUILD_ERROR, error=str(error))
-            return RunResult(Status.RUN_ERROR, error=str(error))
+            return _failure(error, timeout)
         if isinstance(result, str):
             return RunResult(Status.WRONG_ANSWER, error=result)
         return RunResult(Status.OK, result)
@@ -88,12 +86,17 @@ class LocalRunner:
     ) -> list[RunResult]:
         if not artifacts:
             return []
-        try:
-            total = seconds + timeout * len(artifacts)
-            return self._call(Harness.compare, artifacts, seconds, timeout=total)
-        except WorkerError:
-            # One of them fails only sometimes, and only running them apart can tell which.
+        with TemporaryDirectory() as folder:
+            turns = Turns(Path(folder, "turn"), timeout) if self._is_watched else None
+            try:
+                total = seconds + timeout * len(artifacts)
+                return self._call(Harness.compare, artifacts, seconds, turns, timeout=total)
+            except WorkerError as error:  # one of them fails only sometimes
+                failure, at = _failure(error, timeout), turns.latest() if turns else None
+        if at is None:  # only running them apart can tell which
             return [self.measure(artifact, None, timeout) for artifact in artifacts]
+        others = self.compare([*artifacts[:at], *artifacts[at + 1 :]], seconds, timeout)
+        return [*others[:at], failure, *others[at:]]
 
     def close(self) -> None:
         self._worker.close()
@@ -114,3 +117,15 @@ class LocalRunner:
             if self._is_gpu:  # A context that has faulted fails all that follows.
                 self._worker.replace()
             raise
+
+
+def _failure(error: WorkerError, timeout: float) -> RunResult:
+    if was_stopped(error):
+        return RunResult(Status.RUN_TIMEOUT, error="the kernel hangs, or is far slower than others")
+    if isinstance(error, WorkerTimeout):
+        message = f"checking and timing the kernel took more than {timeout:.3g} s"
+        return RunResult(Status.RUN_TIMEOUT, error=message)
+    # OpenCL's driver compiles a kernel only as it is loaded.
+    if isinstance(error, WorkerRaised) and error.type_name == CompileError.__name__:
+        return RunResult(Status.BUILD_ERROR, error=str(error))
+    return RunResult(Status.RUN_ERROR, error=str(error))

@@ -72,6 +72,7 @@ class Strategy(ABC):
         self.costs: dict[Point, float] = {}  # infinite for a failed trial
         self.loop_features: dict[Point, LoopFeatures] = {}
         self.extract_features: FeatureExtractor | None = None
+        self.avoids: Callable[[Point], bool] = lambda point: False  # besides the space's filters
         self.accuracy = RankingAccuracy()
         self._random = random.Random(seed)
         self._spent: set[Point] = set()  # asked or told
@@ -102,7 +103,7 @@ class Strategy(ABC):
         return sorted(self.costs, key=self.costs.__getitem__)
 
     def _is_open(self, point: Point) -> bool:
-        return point not in self._spent and self.space.is_allowed(point)
+        return point not in self._spent and self.space.is_allowed(point) and not self.avoids(point)
 
     def _claim(self, point: Point) -> bool:
         """Reserves a point for proposing. Returns False if it is spent or rejected."""

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from numbers import Integral, Real
 
 from autotune.errors import TuningError
+from autotune.measure.watchdog import is_watched
 from tensorc import ArgumentError, get_num_threads
 from tensorc.runtime import threads
 
@@ -21,6 +22,7 @@ DEFAULT_PATIENCE = 200
 FIRST_BUILD_SECONDS = 120.0
 FIRST_RUN_SECONDS = 30.0
 SLOWEST_FLOPS = 2e7
+SLOWEST_GPU_FLOPS = 5e9
 SLOWEST_BYTES_PER_SECOND = 2e7  # at which the runner copies and compares arrays
 # What every later step gets on top of its share, since a busy machine stalls.
 GRACE_SECONDS = 10.0
@@ -72,7 +74,8 @@ class Budget:
         """Returns the timeout for checking and timing a kernel whose call takes `usual_seconds`."""
         target, limit = task.variant.target, task.problem.nbytes / SLOWEST_BYTES_PER_SECOND
         if usual_seconds is None:
-            limit += FIRST_RUN_SECONDS + task.flops / SLOWEST_FLOPS
+            rate = SLOWEST_GPU_FLOPS if is_watched(target) else SLOWEST_FLOPS
+            limit += FIRST_RUN_SECONDS + task.flops / rate
         else:
             limit += self._grace + 50 * usual_seconds
         if target.emulated:

@@ -10,6 +10,7 @@ from .budget import FIRST_BUILD_SECONDS, Budget
 from .history import IN_SPACE, SAME_CODE_AS, TIMEOUTS, Entry
 from .measurer import Measurer
 from .result import Effort
+from .suspects import Suspects
 from .task import Task
 
 BATCH = 8
@@ -65,15 +66,18 @@ class TaskTuner:
         self._duplicates_in_a_row = 0
         self._unimproved = 0  # trials of this run since the time to beat was set
         self._to_beat = self.history.best_seconds or math.inf
-        strategy.extract_features = self._extract_features
+        self._suspects = Suspects(self.task.space, self.history.searched)
+        strategy.extract_features, strategy.avoids = self._extract_features, self._suspects.cover
 
     def try_defaults(self) -> None:
-        """Measures each algorithm's default, which is a better start than chance."""
+        """Measures each algorithm's default and presets, which are a better start than chance."""
         if self.history.default is None:
             self._try_default()
         tried = {entry.point for entry in self.history.searched}
         points = [point for point in self.task.starting_points if point not in tried]
-        self._try_batch(points[: self.next_batch_size()])
+        while points and (count := self.next_batch_size()):
+            self._try_batch(points[:count])
+            del points[:count]
         self.drain()
 
     def try_next_batch(self) -> None:
@@ -127,7 +131,8 @@ class TaskTuner:
         if self._nothing_works():
             return "nothing works"
         if self._is_exhausted:
-            return "every config was tried"
+            but = ", but those like the ones that hung or faulted" if self._suspects else ""
+            return f"every config was tried{but}"
         if self._duplicates_in_a_row >= MAX_DUPLICATES_IN_A_ROW:
             return f"{self._duplicates_in_a_row} configs in a row gave known code"
         if self._unimproved >= self._budget.patience:
@@ -157,10 +162,12 @@ class TaskTuner:
         max_in_flight = max(1, slots + min(slots, 2 * BATCH))
         candidates = [self.task.candidate(point) for point in points]
         builds = self.measurer.build(candidates, self.measurer.build_limit)
-        for candidate, build in zip(candidates, builds, strict=True):
+        for point, candidate, build in zip(points, candidates, builds, strict=True):
             self.drain(leave=max_in_flight - 1)
             if self._nothing_works():
                 break
+            if self._suspects.cover(point):  # as of this batch's earlier trials
+                continue
             if build.artifact is None or self._seconds_to_search() > 0:
                 self.measurer.start(candidate, build, {})
                 self._update(self.measurer.collect(may_wait=False))
@@ -169,6 +176,8 @@ class TaskTuner:
     def _update(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
             entry.tell(self.strategy)
+            if self.task.variant.target.gpu:
+                self._suspects.note(entry)
             seconds, is_duplicate = entry.trial.seconds, SAME_CODE_AS in entry.trial.extra
             self._duplicates_in_a_row = self._duplicates_in_a_row + 1 if is_duplicate else 0
             if seconds and seconds < (1 - MIN_IMPROVEMENT) * self._to_beat:
