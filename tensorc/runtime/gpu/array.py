@@ -1,6 +1,7 @@
 """A DeviceArray is our own array on a GPU. A View is the layout of any library's array there."""
 
 import math
+import operator
 from typing import NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -53,9 +54,10 @@ class DeviceArray:
         Args:
             shape: The new shape, which has as many elements.
         """
+        shape = tuple(map(operator.index, shape))  # The drivers' bindings take no NumPy integer.
         if math.prod(shape) != math.prod(self.shape) or min(shape, default=0) < 0:
             raise ArgumentError(f"an array of shape {self.shape} can't take the shape {shape}")
-        reshaped = DeviceArray(tuple(shape), self.dtype, self.device, self.view.memory)
+        reshaped = DeviceArray(shape, self.dtype, self.device, self.view.memory)
         reshaped.last_queue = self.last_queue
         return reshaped
 

@@ -92,11 +92,11 @@ class _Interface(ForeignArray):
             dtype = named  # The interface has no name for bfloat16.
         if dtype.name not in dtypes.ALL or not dtype.isnative:
             raise ArgumentError(f"expected a supported dtype, got {interface['typestr']}")
-        shape = tuple(interface["shape"])
-        strides = tuple(interface["strides"]) if interface.get("strides") else None
-        self._view = make_view(Memory(address or 0, array), dtype, shape, strides, read_only)
+        shape = tuple(map(int, interface["shape"]))
+        strides = tuple(map(int, interface.get("strides") or ())) or None
+        self._view = make_view(Memory(int(address or 0), array), dtype, shape, strides, read_only)
         if self._view.nbytes:
-            self.device = Device("cuda", _device_of(address))
+            self.device = Device("cuda", _device_of(int(address)))
         else:  # It has no address to ask about.
             self.device = Device("cuda", getattr(array, "__dlpack_device__", lambda: (0, 0))()[1])
         if interface.get("stream") is not None:

@@ -275,6 +275,15 @@ def test_views_by_the_array_interface(cuda, pick):
     np.testing.assert_array_equal(on_y.numpy(), y)
 
 
+def test_lengths_may_be_numpy_s_integers(cuda):
+    shape = tuple(np.array([3, 5]))
+    x, y = tensorc.array(data().ravel(), cuda), tensorc.empty(shape, "float32", cuda)
+    build(cuda.target)(x.reshape(shape), 2, -3, y, data())
+    np.testing.assert_array_equal(y.numpy(), expected(data()))
+    build(cuda.target)(Interface(y, shape=shape), 1, 0, x.reshape((3, 5)), data())
+    np.testing.assert_array_equal(x.numpy(), y.numpy().ravel()[::-1])
+
+
 def test_outputs_may_interleave_but_not_overlap(cuda):
     kernel, both = build(cuda.target), tensorc.empty((3, 10), "float32", cuda)
     even, odd = Interface(both, lambda a: a[:, ::2]), Interface(both, lambda a: a[:, 1::2])
