@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -14,7 +15,7 @@ from pathlib import Path
 
 from tensorc.dtypes import itemsize
 from tensorc.errors import TargetError
-from tensorc.runtime.abi import POINTER, LaunchPlan
+from tensorc.runtime.abi import POINTER, KernelLaunch, LaunchPlan
 from tensorc.support import cached_bytes
 from tensorc.target import llvm
 
@@ -39,7 +40,7 @@ _PLAIN_FLAGS = ("-O2",)
 _RACE_FLAGS = ("-O1", "-fsanitize=thread")
 
 
-def _kernel_table(plan: LaunchPlan, check_races: bool) -> str:
+def _kernel_table(source: str, plan: LaunchPlan, check_races: bool) -> str:
     """Returns the C++ through which the engine finds kernels and passes them their arguments."""
     slots = [slot for launch in plan.launches for slot, _ in launch.args]
     status_slot = max(slots, default=None) if plan.has_status else None
@@ -49,14 +50,21 @@ def _kernel_table(plan: LaunchPlan, check_races: bool) -> str:
         sizes += [TENSOR_MAP_BYTES] * len(launch.tensor_maps)
         arguments = ", ".join(f"tc_argument<{size}>{{tc_all[{i}]}}" for i, size in enumerate(sizes))
         lines += [
-            f"static void tc_run_{number}(void **tc_all) {{ {launch.symbol}({arguments}); }}",
+            f"TC_UNCHECKED static void tc_run_{number}(void **tc_all) {{",
+            f"  {launch.symbol}({arguments});",
+            "}",
             f"static const int tc_sizes_{number}[] = {{{', '.join(map(str, [*sizes, 0]))}}};",
         ]
         status = next((i for i, (slot, _) in enumerate(launch.args) if slot == status_slot), -1)
-        entries.append(f'{{"{launch.symbol}", tc_run_{number}, tc_sizes_{number}, {status}}}')
+        fields = f"tc_run_{number}, tc_sizes_{number}, {status}, {launch.cluster}"
+        entries.append(f'{{"{launch.symbol}", {fields}}}')
+    has_partial_barriers = any(launch.cluster > 1 for launch in plan.launches) or any(
+        name in source for name in ("tc_mbarrier", "tc_named_barrier")
+    )
     lines += [
         f"const tc_kernel tc_kernels[] = {{{', '.join([*entries, '{}'])}}};",
         f"const bool tc_checks_races = {int(check_races)};",
+        f"const bool tc_has_partial_barriers = {int(has_partial_barriers)};",
     ]
     return "\n".join(lines)
 
@@ -77,14 +85,29 @@ def compile_for_host(
     `compiled` is an object file that defines the kernels, if `source` only declares them.
     """
     compiler = _find_compiler()
+    for launch in plan.launches:
+        _check_cluster(source, launch)
     headers = _SOURCES["interface.h"], _SOURCES["device.h"]
-    text = "\n".join([*headers, '#line 1 "kernel.cu"', source, _kernel_table(plan, check_races)])
+    table = _kernel_table(source, plan, check_races)
+    text = "\n".join([*headers, '#line 1 "kernel.cu"', source, table])
     flags = (*_KERNEL_FLAGS, *(_RACE_FLAGS if check_races else _PLAIN_FLAGS))
     objects = {"kernel.o": _compile(compiler, text, flags), "engine.o": _engine(compiler)}
     if compiled:
         objects["compiled.o"] = compiled
     # Linking is a step of its own so that the sanitizers' libraries stay out.
     return _run([*compiler, "-shared"], objects)
+
+
+def _check_cluster(source: str, launch: KernelLaunch) -> None:
+    """Refuses a plan whose cluster isn't the source's, which is the one that a GPU would use."""
+    pattern = rf"__cluster_dims__\(([^)]*)\)[^{{}};]*\b{re.escape(launch.symbol)}\s*\("
+    found = re.search(pattern, source)
+    declared = [extent.strip() for extent in found[1].split(",")] if found else []
+    if [*declared, "1", "1", "1"][:3] != [str(launch.cluster), "1", "1"]:
+        raise EmulationError(
+            f"{launch.symbol}: the plan has clusters of {launch.cluster}, "
+            f"but the source declares {found[1] if found else 'none'}"
+        )
 
 
 def _find_compiler() -> tuple[str, ...]:

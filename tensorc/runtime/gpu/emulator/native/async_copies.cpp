@@ -8,8 +8,7 @@ constexpr size_t QUEUE_LENGTH = 1 << 16;
 
 struct Copy { void *to; const void *from; unsigned bytes, group; unsigned char data[16]; };
 struct Queue { Copy *copies; unsigned length, open_group; };
-Queue queues[MAX_THREADS];
-unsigned queue_count;
+Queue queues[MAX_CLUSTER_THREADS];
 
 void finish_copy(const Copy &copy) {
   memcpy(copy.to, copy.data, copy.bytes);
@@ -19,16 +18,15 @@ void finish_copy(const Copy &copy) {
 }
 }  // namespace
 
-void create_copy_queues(unsigned threads) {
-  queue_count = threads;
-  Copy *copies = (Copy *)allocate(threads * QUEUE_LENGTH * sizeof(Copy));
-  for (unsigned thread = 0; thread < threads; thread++)
+void create_copy_queues() {
+  Copy *copies = (Copy *)allocate(thread_numbers * QUEUE_LENGTH * sizeof(Copy));
+  for (unsigned thread = 0; thread < thread_numbers; thread++)
     queues[thread].copies = copies + thread * QUEUE_LENGTH;
 }
 
 // A block may end without waiting for its last copies.
 void drop_copies() {
-  for (unsigned thread = 0; thread < queue_count; thread++)
+  for (unsigned thread = 0; thread < thread_numbers; thread++)
     queues[thread].length = queues[thread].open_group = 0;
 }
 

@@ -1,5 +1,5 @@
-// What CUDA source takes for granted, and a twin of each function of ptx.h and wgmma.h. It follows
-// interface.h and includes nothing, since a system header takes longer to compile than a kernel.
+// What CUDA source takes for granted, and a twin of each function of ptx.h, wgmma.h and tma.h. It
+// follows interface.h and includes nothing, since a system header takes longer to compile than a kernel.
 #define TENSORC_EMULATED
 #define __global__
 #define __device__
@@ -101,18 +101,31 @@ static inline void tc_mma(tc_warp_operation operation, int line, T *c, const voi
 #define tc_mma_bfloat16(...) tc_mma<float>(TC_MMA_BFLOAT16, __LINE__, __VA_ARGS__)
 #define tc_mma_int8(...) tc_mma<int>(TC_MMA_INT8, __LINE__, __VA_ARGS__)
 
-static inline void tc_fence_proxy_async() {}
-static inline void tc_wgmma_begin() {}
-static inline void tc_wgmma_commit() { tc_commit_products(); }
-template <int PENDING> static inline void tc_wgmma_wait() { tc_wait_for_products(PENDING); }
-template <int COUNT> static inline void tc_wgmma_settle(void *) { tc_wait_for_products(0); }
+template <int PENDING> static inline void tc_wgmma_wait(TC_LINE) { tc_wait_for_products(PENDING, line); }
+template <int COUNT> static inline void tc_wgmma_settle(void *, TC_LINE) { tc_wait_for_products(0, line); }
 
 struct __align__(64) tc_tensor_map { unsigned long long opaque[16]; };
 
-// As on a GPU, an argument is only bytes, which become whatever type the kernel declares.
+template <class... At> static inline tc_corner tc_corner_at(At... at) {
+  static_assert(sizeof...(at) >= 2 && sizeof...(at) <= 5, "a box has from 2 to 5 coordinates");
+  return {sizeof...(at), {(int)at...}};
+}
+#define tc_tma_load(shared, map, mbarrier, ...) \
+  tc_start_tma_load(__LINE__, shared, map, mbarrier, tc_corner_at(__VA_ARGS__))
+#define tc_tma_multicast(shared, map, mbarrier, blocks, ...) \
+  tc_start_tma_multicast(__LINE__, shared, map, mbarrier, (unsigned short)(blocks), tc_corner_at(__VA_ARGS__))
+#define tc_tma_store(shared, map, ...) tc_start_tma_store(__LINE__, shared, map, tc_corner_at(__VA_ARGS__))
+template <int PENDING> static inline void tc_tma_store_wait() { tc_wait_for_tma_stores(PENDING); }
+
+template <int COUNT> static inline void tc_decrease_registers(TC_LINE) { tc_set_registers(false, COUNT, line); }
+template <int COUNT> static inline void tc_increase_registers(TC_LINE) { tc_set_registers(true, COUNT, line); }
+
+// As on a GPU, an argument is only bytes, which become whatever type the kernel declares. The
+// race check needn't see every thread read them.
+#define TC_UNCHECKED __attribute__((no_sanitize("thread")))
 template <int BYTES> struct tc_argument {
   const void *bytes;
-  template <class T> operator T() const {
+  template <class T> TC_UNCHECKED operator T() const {
     static_assert(sizeof(T) == BYTES, "the launch plan and the kernel disagree on an argument");
     T value;
     __builtin_memcpy(&value, bytes, BYTES);

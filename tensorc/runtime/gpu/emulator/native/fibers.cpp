@@ -19,6 +19,7 @@ size_t stacks_bytes;
 char *stack_of(unsigned fiber) { return stacks + (fiber + 1) * STACK_STRIDE - STACK_BYTES; }
 
 __attribute__((noinline)) void start_fiber(unsigned fiber) {
+  make_usable(stack_of(fiber), STACK_BYTES);
   ucontext_t context;
   getcontext(&context);
   context.uc_link = nullptr;
@@ -37,7 +38,6 @@ void create_fibers(unsigned count, void (*body)()) {
   fibers = (Fiber *)allocate(count * sizeof(Fiber));
   stacks_bytes = count * STACK_STRIDE;
   stacks = reserve(stacks_bytes);
-  for (unsigned fiber = 0; fiber < count; fiber++) make_usable(stack_of(fiber), STACK_BYTES);
 }
 
 void resume_fiber(unsigned fiber) {

@@ -10,7 +10,7 @@
 
 namespace {
 jmp_buf on_failure;
-char failure[512];
+char failure[8192];
 
 struct Mapping { void *start; size_t bytes; Mapping *next; };
 Mapping *mappings;
@@ -70,8 +70,19 @@ void check_shape() {
   if (!columns || !rows || !layers || columns > INT32_MAX || rows > 65535 || layers > 65535)
     fail("no GPU takes a grid of (%u, %u, %u) blocks", columns, rows, layers);
   if ((double)columns * rows * layers >= UINT32_MAX) fail("the grid is too large to emulate");
+  if (!cluster_blocks || cluster_blocks > MAX_BLOCKS || columns % cluster_blocks)
+    fail("no GPU takes a grid of (%u, %u, %u) blocks in clusters of %u", columns, rows, layers, cluster_blocks);
 }
 }  // namespace
+
+Text printed(const char *format, ...) {
+  Text result;
+  va_list values;
+  va_start(values, format);
+  vsnprintf(result.text, sizeof result.text, format, values);
+  va_end(values);
+  return result;
+}
 
 void fail(const char *format, ...) {
   va_list values;
@@ -125,6 +136,7 @@ EXPORTED const char *tc_launch(const char *symbol, const tc_index *grid, const t
     if (!kernel) fail("there is no such kernel");
     gridDim = *grid;
     blockDim = *block;
+    cluster_blocks = kernel->cluster;
     check_shape();
     create_shared_memory(shared_bytes);
     const void *status = nullptr;

@@ -6,23 +6,22 @@
 #include "engine.h"
 
 unsigned char *tc_shared_start;
+size_t shared_size;
 
 namespace {
 constexpr size_t GUARD_BYTES = 256 << 20;
-size_t shared_size, usable_bytes;
-unsigned char *usable_start;
-
-size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
+size_t usable_bytes;
+unsigned char *usable_starts[MAX_BLOCKS];
 
 ptrdiff_t shared_offset(const void *address) {
   return (intptr_t)address - (intptr_t)tc_shared_start;
 }
 
-void check_margin(const unsigned char *start, const unsigned char *end) {
+void check_margin(unsigned rank, const unsigned char *start, const unsigned char *end) {
   for (const unsigned char *byte = start; byte < end; byte++)
     if (*byte != GARBAGE)
-      fail("block (%u, %u, %u) wrote byte %td of shared memory, outside the launch's %zu bytes",
-           blockIdx.x, blockIdx.y, blockIdx.z, shared_offset(byte), shared_size);
+      fail("%s wrote byte %td of shared memory, outside the launch's %zu bytes", block_name(rank).text,
+           byte - shared_memory(rank), shared_size);
 }
 }  // namespace
 
@@ -30,20 +29,30 @@ void create_shared_memory(size_t bytes) {
   if (bytes > GUARD_BYTES) fail("no GPU has %zu bytes of shared memory", bytes);
   shared_size = bytes;
   usable_bytes = round_up(bytes, sysconf(_SC_PAGESIZE));
-  usable_start = (unsigned char *)reserve(usable_bytes + 2 * GUARD_BYTES) + GUARD_BYTES;
-  make_usable((char *)usable_start, usable_bytes);
-  tc_shared_start = usable_start + usable_bytes - round_up(bytes, 16);
+  for (unsigned rank = 0; rank < cluster_blocks; rank++) {
+    usable_starts[rank] = (unsigned char *)reserve(usable_bytes + 2 * GUARD_BYTES) + GUARD_BYTES;
+    make_usable((char *)usable_starts[rank], usable_bytes);
+  }
 }
 
-void scramble_shared_memory() { memset(usable_start, GARBAGE, usable_bytes); }
+unsigned char *shared_memory(unsigned rank) {
+  return usable_starts[rank] + usable_bytes - round_up(shared_size, 16);
+}
+
+void scramble_shared_memory() {
+  for (unsigned rank = 0; rank < cluster_blocks; rank++) memset(usable_starts[rank], GARBAGE, usable_bytes);
+}
 
 void check_shared_margins() {
-  check_margin(usable_start, tc_shared_start);
-  check_margin(tc_shared_start + shared_size, usable_start + usable_bytes);
+  for (unsigned rank = 0; rank < cluster_blocks; rank++) {
+    check_margin(rank, usable_starts[rank], shared_memory(rank));
+    check_margin(rank, shared_memory(rank) + shared_size, usable_starts[rank] + usable_bytes);
+  }
 }
 
 bool is_near_shared(const void *address) {
-  return (uintptr_t)address - ((uintptr_t)usable_start - GUARD_BYTES) < usable_bytes + 2 * GUARD_BYTES;
+  uintptr_t start = (uintptr_t)usable_starts[rank_of(current_thread)] - GUARD_BYTES;
+  return (uintptr_t)address - start < usable_bytes + 2 * GUARD_BYTES;
 }
 
 void require_aligned(const void *address, size_t alignment, const char *what) {

@@ -1,26 +1,127 @@
-// Runs blocks one after another, and in a block each warp as far as the next barrier.
+// Runs clusters one after another, and in a cluster each warp in turn until it has to wait.
 #include "engine.h"
 
 tc_index threadIdx, blockIdx, blockDim, gridDim;
-unsigned current_thread, current_block, barriers_passed;
+unsigned current_thread, current_cluster, block_threads, cluster_blocks, thread_numbers;
+Stop stops[MAX_CLUSTER_THREADS];
 
 namespace {
-// Where a thread has stopped.
-struct Stop {
-  enum { END, BARRIER, WARP_OPERATION } kind;
-  int line;
-  tc_warp_operation operation;
-};
-
 const tc_kernel *running_kernel;
 void **kernel_arguments;
-unsigned thread_count;
-tc_index thread_indices[MAX_THREADS];
-Stop stops[MAX_THREADS];
+tc_index thread_indices[MAX_THREADS], block_indices[MAX_BLOCKS];
 Operands operands[MAX_THREADS];
 
 tc_index unflatten(unsigned flat, tc_index extent) {
   return {flat % extent.x, flat / extent.x % extent.y, flat / extent.x / extent.y};
+}
+
+void run_thread_of_each_cluster() {
+  for (;;) {
+    running_kernel->run(kernel_arguments);
+    stop_at({Stop::END});
+  }
+}
+
+bool can_run(Stop stop) {
+  return stop.kind == Stop::READY || (stop.kind == Stop::MBARRIER && phases_ended(stop.which) >= stop.count);
+}
+
+// Lanes may diverge, and wait on their own at an mbarrier or the cluster's barrier. Every other stop
+// takes the whole warp. Returns whether any lane ran.
+bool run_warp(unsigned first) {
+  unsigned end = group_end(first, WARP_SIZE);
+  for (bool ran_before = false;; ran_before = true) {
+    bool ran = false, is_apart = false;
+    for (unsigned thread = first; thread < end; thread++) {
+      if (can_run(stops[thread])) {
+        become(thread);
+        resume_fiber(thread);
+        ran = true;
+      }
+      is_apart |= stops[thread].kind == Stop::MBARRIER || stops[thread].kind == Stop::CLUSTER_BARRIER;
+    }
+    if (!ran || is_apart) return ran || ran_before;
+    for (unsigned thread = first + 1; thread < end; thread++) require_same_stop(first, thread);
+    reach(first, next_meeting(first));
+    if (stops[first].kind == Stop::BARRIER) arrive_at_barrier(first);
+    if (stops[first].kind != Stop::WARP_OPERATION) return true;
+    auto operation = (tc_warp_operation)stops[first].which;
+    run_warp_operation(operation, operands + first % MAX_THREADS, first, end - first);
+    for (unsigned thread = first; thread < end; thread++) stops[thread] = {};
+  }
+}
+
+// Runs the instruction that all four warps have reached, if there is one and it can end.
+bool run_warpgroup_operation(unsigned first) {
+  Stop stop = stops[first];
+  unsigned end = first + WARPGROUP_SIZE;
+  if (stop.kind != Stop::WGMMA_WAIT && stop.kind != Stop::SETMAXNREG) return false;
+  for (unsigned thread = first; thread < end; thread++)
+    if (!(stops[thread] == stop)) return false;
+  become(first);
+  if (stop.kind == Stop::WGMMA_WAIT) finish_products(first, stop.count);
+  else if (!try_setmaxnreg(first)) return false;
+  for (unsigned thread = first; thread < end; thread++) stops[thread] = {};
+  return true;
+}
+
+bool run_block(unsigned rank) {
+  bool ran = false;
+  unsigned end = rank * MAX_THREADS + block_threads;
+  for (unsigned group = rank * MAX_THREADS; group < end; group += WARPGROUP_SIZE) {
+    for (unsigned warp = group; warp < group_end(group, WARPGROUP_SIZE); warp += WARP_SIZE) ran |= run_warp(warp);
+    ran |= run_warpgroup_operation(group);
+  }
+  return ran;
+}
+
+void start_cluster() {
+  for (unsigned rank = 0; rank < cluster_blocks; rank++) {
+    block_indices[rank] = unflatten(current_cluster * cluster_blocks + rank, gridDim);
+    memset(stops + rank * MAX_THREADS, 0, block_threads * sizeof(Stop));
+  }
+  scramble_shared_memory();
+  drop_copies();
+  reset_clocks();
+  reset_barriers();
+  reset_mbarriers();
+  reset_async_proxy();
+  reset_products();
+  reset_registers();
+}
+
+void run_cluster() {
+  start_cluster();
+  for (bool ran = true; ran || pass_cluster_barrier();) {
+    ran = false;
+    for (unsigned rank = 0; rank < cluster_blocks; rank++) ran |= run_block(rank);
+  }
+  for (unsigned thread = 0; thread < thread_numbers; thread++)
+    if (stops[thread].kind != Stop::END) report_deadlock();
+  require_products_done();
+  require_stores_done();
+  require_mbarriers_done();
+  check_shared_margins();
+}
+}  // namespace
+
+Text block_name(unsigned rank, unsigned cluster) {
+  auto [x, y, z] = unflatten(cluster * cluster_blocks + rank, gridDim);
+  return printed("block (%u, %u, %u)", x, y, z);
+}
+
+Text thread_name(unsigned thread, unsigned cluster) {
+  auto [x, y, z] = thread_indices[thread % MAX_THREADS];
+  return printed("thread (%u, %u, %u) of %s", x, y, z, block_name(rank_of(thread), cluster).text);
+}
+
+Text current_name() { return thread_name(current_thread); }
+
+void become(unsigned thread) {
+  current_thread = thread;
+  threadIdx = thread_indices[thread % MAX_THREADS];
+  blockIdx = block_indices[rank_of(thread)];
+  tc_shared_start = shared_memory(rank_of(thread));
 }
 
 void stop_at(Stop stop) {
@@ -28,93 +129,32 @@ void stop_at(Stop stop) {
   suspend_fiber();
 }
 
-void run_thread_of_each_block() {
-  for (;;) {
-    running_kernel->run(kernel_arguments);
-    stop_at({Stop::END});
-  }
-}
-
-Name describe(Stop stop) {
-  Name name = {"has returned"};
-  if (stop.kind != Stop::END)
-    snprintf(name.text, sizeof name.text, "waits at the %s on line %d",
-             stop.kind == Stop::BARRIER ? "barrier" : operation_name(stop.operation), stop.line);
-  return name;
-}
-
-void require_same_stop(unsigned first, unsigned second) {
-  Stop a = stops[first], b = stops[second];
-  if (a.kind == b.kind && a.line == b.line && a.operation == b.operation) return;
-  bool in_warp = a.kind == Stop::WARP_OPERATION || b.kind == Stop::WARP_OPERATION;
-  fail("%s: %s %s, but %s %s",
-       in_warp ? "not all lanes reach a warp operation" : "not all threads reach a barrier",
-       thread_name(first, current_block).text, describe(a).text,
-       thread_name(second, current_block).text, describe(b).text);
-}
-
-void run_warp(unsigned first) {
-  unsigned end = first + WARP_SIZE < thread_count ? first + WARP_SIZE : thread_count;
-  for (;;) {
-    for (unsigned thread = first; thread < end; thread++) {
-      become(thread);
-      resume_fiber(thread);
-      require_same_stop(first, thread);
-    }
-    if (stops[first].kind != Stop::WARP_OPERATION) return;
-    run_warp_operation(stops[first].operation, operands + first, first, end - first);
-  }
-}
-
-void run_block() {
-  scramble_shared_memory();
-  drop_copies();
-  barriers_passed = 0;
-  do {
-    for (unsigned first = 0; first < thread_count; first += WARP_SIZE) {
-      run_warp(first);
-      require_same_stop(0, first);
-    }
-    barriers_passed++;
-  } while (stops[0].kind == Stop::BARRIER);
-  require_products_done();
-  check_shared_margins();
-}
-}  // namespace
-
-Name thread_name(unsigned thread, unsigned block) {
-  tc_index t = unflatten(thread, blockDim), b = unflatten(block, gridDim);
-  Name name;
-  snprintf(name.text, sizeof name.text, "thread (%u, %u, %u) of block (%u, %u, %u)", t.x, t.y, t.z,
-           b.x, b.y, b.z);
-  return name;
-}
-
-Name current_name() { return thread_name(current_thread, current_block); }
-
-void become(unsigned thread) {
-  current_thread = thread;
-  threadIdx = thread_indices[thread];
+unsigned group_end(unsigned first, unsigned size) {
+  unsigned rest = block_threads - first % MAX_THREADS;
+  return first + (size < rest ? size : rest);
 }
 
 void run_grid(const tc_kernel &kernel, void **arguments) {
   running_kernel = &kernel;
   kernel_arguments = arguments;
-  thread_count = blockDim.x * blockDim.y * blockDim.z;
-  for (unsigned thread = 0; thread < thread_count; thread++)
+  block_threads = blockDim.x * blockDim.y * blockDim.z;
+  thread_numbers = (cluster_blocks - 1) * MAX_THREADS + block_threads;
+  for (unsigned thread = 0; thread < block_threads; thread++)
     thread_indices[thread] = unflatten(thread, blockDim);
-  create_fibers(thread_count, run_thread_of_each_block);
-  create_copy_queues(thread_count);
-  create_product_queues(thread_count);
-  for (current_block = 0; current_block < gridDim.x * gridDim.y * gridDim.z; current_block++) {
-    blockIdx = unflatten(current_block, gridDim);
-    run_block();
-  }
+  // The numbers between two blocks' threads count as threads that have returned.
+  for (unsigned thread = 0; thread < cluster_blocks * MAX_THREADS; thread++) stops[thread] = {Stop::END};
+  create_fibers(thread_numbers, run_thread_of_each_cluster);
+  create_clocks();
+  create_copy_queues();
+  create_mbarriers();
+  create_async_proxy();
+  create_store_queue();
+  create_product_queues();
+  unsigned clusters = gridDim.x * gridDim.y * gridDim.z / cluster_blocks;
+  for (current_cluster = 0; current_cluster < clusters; current_cluster++) run_cluster();
 }
 
-void tc_barrier(int line) { stop_at({Stop::BARRIER, line}); }
-
 void tc_warp_step(tc_warp_operation operation, int line, void *result, const void *a, const void *b) {
-  operands[current_thread] = {result, a, b};
+  operands[current_thread % MAX_THREADS] = {result, a, b};
   stop_at({Stop::WARP_OPERATION, line, operation});
 }
