@@ -9,6 +9,8 @@ TORCH ?= torch==2.13.0
 # For gpu-wheels: the GPU machine's Python, and what a PyTorch image lacks besides pycuda.
 GPU_PYTHON ?= python3.12
 GPU_PACKAGES ?= alembic chardet mako platformdirs pytools siphash24 sqlalchemy threadpoolctl xgboost-cpu
+# For gpu-check: where the winners of its tuning go.
+RECORDS ?= build/gpu_records.jsonl
 # Neighbouring tests share fixtures and imports, and worksteal keeps them in one worker.
 WORKERS := -n auto --maxprocesses 4 --dist worksteal
 
@@ -87,7 +89,7 @@ $(VENV)/.bench-installed: $(READY)
 
 # The exception: a machine with a GPU may have no network, so this sets nothing up.
 gpu-check:
-	@$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py $(if $(RECORDS),--records $(RECORDS))
+	@$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py --records $(RECORDS)
 
 gpu-wheels:
 	$(GPU_PYTHON) benchmarks/gpu_wheels.py $(GPU_PACKAGES)

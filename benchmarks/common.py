@@ -69,11 +69,15 @@ def winners(database: Path) -> list[Record]:
 
 
 def ship(records: Iterable[Record], folder: Path) -> None:
-    """Adds records to this device's file in `folder`, replacing those of the same workloads."""
-    path = folder / f"{tensorc.Target().device_name}.jsonl"
+    """Adds records to this device's file in `folder`."""
+    add_records(folder / f"{tensorc.Target().device_name}.jsonl", records)
+
+
+def add_records(path: Path, records: Iterable[Record]) -> None:
+    """Adds records to a JSON Lines file, replacing those of the same workloads."""
     earlier = map(Record.from_json, path.read_text().splitlines() if path.exists() else [])
     by_workload = {record.workload: record for record in (*earlier, *records)}
-    folder.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(f"{record.to_json()}\n" for record in by_workload.values()))
 
 

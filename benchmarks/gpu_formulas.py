@@ -97,34 +97,46 @@ def measure(
     return found
 
 
-def print_rows(names: Sequence[str], torch: ModuleType, args: argparse.Namespace) -> bool:
+def print_rows(
+    names: Sequence[str], torch: ModuleType, deadline: float, args: argparse.Namespace
+) -> bool:
     """Prints each row as it ends, and tells whether none failed."""
     ratios = "untuned ratio", "tuned ratio"
     columns = "trials", "untuned, µs", "tuned, µs", f"{PEER}, µs", *ratios
     print_header("Formula", *(one if PEER in one else one.capitalize() for one in columns))
-    rows, deadline = [], time.monotonic() + args.seconds
+    rows, succeeded = [], True
     for at, name in enumerate(names):
+        if at and time.monotonic() > deadline:
+            print_row(name, "no time was left", *[""] * (len(columns) - 1))
+            continue
         share = (deadline - time.monotonic()) / (len(names) - at)
         try:
             rows.append(row := measure(FORMULAS[name], torch, time.monotonic() + share, args))
         except Exception as error:  # a GPU's time is dear, so the other rows still run
             print_row(name, f"failed: {' '.join(str(error).split())}", *[""] * (len(columns) - 1))
+            succeeded = False
         else:
             print_row(name, *(f"{row[key]:.3g}" if key in row else "–" for key in columns))
     values = [[row[key] for row in rows if key in row] for key in ratios]
     means = [f"{statistics.geometric_mean(v):.3g} of {len(v)}" if v else "–" for v in values]
     print_row("Geometric mean", *[""] * (len(columns) - len(ratios)), *means)
-    return len(rows) == len(names)
+    return succeeded
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--seconds", type=float, default=400, help="to aim for; a row is tuned in what is left")
+    add(
+        "--seconds",
+        type=float,
+        default=400,
+        help="after which no row starts; tuning gets any spare",
+    )
     add("--trials", type=int, default=64, help="at most, for each row; 0 for no tuning")
     add("--rows", nargs="+", choices=FORMULAS, default=list(FORMULAS), metavar="FORMULA")
     add("--emulate", action="store_true", help="try this script out, beside PyTorch on the CPU")
     args = parser.parse_args()
+    deadline = time.monotonic() + args.seconds
 
     os.environ |= {"AUTOTUNE_SHIPPED_RECORDS": "0", "TENSORC_EMULATE": str(int(args.emulate))}
     try:
@@ -141,7 +153,7 @@ def main() -> None:
     print(f"\n{warning}{target.device_name}; PyTorch {torch.__version__}, TF32 off")
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         registry.use_database(Path(folder) / "autotune.db")
-        sys.exit(0 if print_rows(args.rows, torch, args) else 1)
+        sys.exit(0 if print_rows(args.rows, torch, deadline, args) else 1)
 
 
 if __name__ == "__main__":

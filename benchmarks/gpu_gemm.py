@@ -1,33 +1,42 @@
-"""This benchmark tunes `gemm` on a CUDA GPU from an empty database, and times it beside cuBLAS."""
+"""This benchmark tunes `gemm` on a CUDA GPU, and times each algorithm's best beside cuBLAS.
+
+It starts from an empty database and the shipped records. A child process does the timing, so that
+a kernel that hangs or faults costs only its row.
+"""
 
 import argparse
 import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from importlib.util import find_spec
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
-from common import print_header, print_row, winners
+from common import add_records, print_header, print_row
+from gpu_peers import Matmul, cublas, numpy_peer
 from workloads import Data, Row
 
 import autotune
 import ops
-import registry
 import tensorc
-from autotune.measure.timing import batch_timer, speedup, time_interleaved
-from tensorc import TensorcError
-from tensorc.runtime import Array
+from autotune.measure.timing import Samples, batch_timer, speedup, time_interleaved
+from autotune.tuner.history import failures_by_cause
+from registry.params import describe, params_key
+from registry.selection import untuned
+from registry.store import Record, Store, Trial, Workload, shipped_records
+from registry.variant import NO_THREADS
+from tensorc import Target, TensorcError
+from tensorc.runtime import Artifact, load
+from tensorc.support.worker import Worker
 
 
 class Case(NamedTuple):
     shape: tuple[int, int, int]  # M, K and N
     dtype: str
     weight: float = 1.0  # for its share of the time
+    shows_untuned: bool = False
 
     @property
     def row(self) -> Row:
@@ -37,194 +46,200 @@ class Case(NamedTuple):
 
 # Each takes longer than a launch from Python does.
 CASES = [
-    Case((4096, 4096, 4096), "float32", 2.0),
-    Case((4096, 4096, 4096), "float16", 1.5),
-    Case((4096, 4096, 4096), "bfloat16", 1.3),
-    Case((4096, 4096, 4096), "int8", 1.3),
-    Case((2047, 2049, 4095), "float16"),
-    Case((256, 4096, 8192), "float16"),
-    Case((2048, 2048, 2048), "float16"),
-    Case((1024, 1024, 1024), "float32", 0.8),
+    Case((4096, 4096, 4096), "float16", 3.0),
+    Case((4096, 4096, 4096), "bfloat16", 2.2),
+    Case((2048, 2048, 2048), "float16", 1.8),
+    Case((256, 4096, 8192), "float16", 2.0),
+    Case((4096, 4096, 4096), "int8", 1.8),
+    Case((2047, 2049, 4095), "float16", 1.4, shows_untuned=True),
+    Case((4096, 4096, 4096), "float32", 0.2),
+    Case((1024, 1024, 1024), "float32", 0.2),
 ]
-EMULATED_CASES = [Case((32, 32, 32), "float32"), Case((32, 32, 32), "int8")]
-ESSENTIAL = 2  # the cases that run however little time there is
-MIN_SECONDS = 12.0  # for another case to be worth starting
-MEASURING_SECONDS = 5.0  # what a case takes besides its tuning
+EMULATED_CASES = [Case((32, 32, 32), "int8"), Case((33, 17, 35), "float16", shows_untuned=True)]
+UNTUNED = "Untuned"
+COLUMNS = (UNTUNED, "warpgroups", "tma")
+
+MIN_TUNING_SECONDS = 15.0  # less would go on starting the workers, and on the expected results
+MEASURING_SECONDS = 6.0  # what a row takes besides its tuning
+MEASURING_LIMIT = 40.0
 ROUNDS = 15
 TURN_SECONDS = 0.02  # short, since a GPU's clock follows its temperature and its power
 
 
-class Matmul(NamedTuple):
-    run: Callable[[int], float]  # makes this many calls, and returns the seconds that they took
-    result: Callable[[], Array]
+class Timed(NamedTuple):
+    ours: list[Samples]
+    theirs: Samples
+    peer: str
 
 
-class Peer(NamedTuple):
-    name: str
-    details: str
-    matmul: Callable[[Array, Array], Matmul]
-    lacks: tuple[str, ...] = ()  # dtypes
+class Bench:
+    """A Bench checks and times kernels beside the peer, in the child process."""
+
+    def __init__(self, emulate: bool) -> None:
+        self._peer = numpy_peer if emulate else cublas()
+
+    def time(self, row: Row, artifacts: Sequence[tuple[str, Artifact]]) -> Timed:
+        data = Data(row)
+        x, y = (tensorc.array(one, tensorc.cuda()) for one in (data.a, data.b))
+
+        def ours(name: str, artifact: Artifact) -> Matmul:
+            kernel, z = load(artifact), tensorc.array(np.zeros_like(data.c), tensorc.cuda())
+            timer = kernel.time_evaluator
+            return Matmul(name, lambda calls: calls * timer(number=calls)(x, y, z).mean, z.numpy)
+
+        if not (ways := self._peer(data.a, data.b)):
+            raise TensorcError(f"only PyTorch reaches cuBLAS for {row.dtype}")
+        peer = ways[0] if len(ways) == 1 else ways[_fastest(_time(ways, rounds=3))]
+        matmuls = [*(ours(*one) for one in artifacts), peer]
+        *samples, theirs = _time(matmuls, ROUNDS)
+        for matmul in matmuls:
+            if fault := data.fault(matmul.result()):
+                raise TensorcError(f"{matmul.name} is {fault}")
+        return Timed(samples, theirs, peer.name)
 
 
-def cublas() -> Peer | None:
-    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # read as cuBLAS loads, whoever calls it
-    if find_spec("torch"):
-        import torch
-
-        if torch.cuda.is_available():
-            return _through_torch(torch)
-    if find_spec("cupy"):
-        import cupy
-
-        return _through_cupy(cupy)
-    return None
+def _time(matmuls: Sequence[Matmul], rounds: int) -> list[Samples]:
+    timers = {at: batch_timer(one.run, TURN_SECONDS) for at, one in enumerate(matmuls)}
+    return list(time_interleaved(timers, rounds=rounds).values())
 
 
-def numpy_peer() -> Peer:
-    def matmul(a: Array, b: Array) -> Matmul:
-        a, b = a.astype(np.float32), b.astype(np.float32)
-        c = np.empty((len(a), b.shape[1]), np.float32)
-
-        def run(calls: int) -> float:
-            started = time.perf_counter()
-            for _ in range(calls):
-                np.matmul(a, b, out=c)
-            return time.perf_counter() - started
-
-        return Matmul(run, lambda: c)
-
-    return Peer("NumPy", f"NumPy {np.__version__}, in float32 on the CPU", matmul)
+def _fastest(samples: Sequence[Samples]) -> int:
+    return min(range(len(samples)), key=lambda at: samples[at].seconds)
 
 
-def _through_torch(torch: ModuleType) -> Peer:
-    # We sum in float32 throughout, and so must it.
-    torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
-
-    def matmul(a: Array, b: Array) -> Matmul:
-        dtype = getattr(torch, a.dtype.name)
-        # Through float32, as PyTorch can't read NumPy's bfloat16.
-        x, y = (torch.from_numpy(one.astype(np.float32)).cuda().to(dtype) for one in (a, b))
-        multiply = torch.matmul
-        if dtype == torch.int8:  # cuBLAS is fast only with a K-major B, so it gets one
-            multiply, y, dtype = torch._int_mm, y.T.contiguous().T, torch.int32
-        z = torch.empty((len(a), b.shape[1]), dtype=dtype, device="cuda")
-
-        def run(calls: int) -> float:
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            multiply(x, y, out=z)  # warms up, as ours does
-            start.record()
-            for _ in range(calls):
-                multiply(x, y, out=z)
-            end.record()
-            end.synchronize()
-            return float(start.elapsed_time(end)) / 1000
-
-        return Matmul(run, lambda: z.double().cpu().numpy())
-
-    return Peer("cuBLAS", f"cuBLAS through PyTorch {torch.__version__}, TF32 off", matmul)
+def contenders(store: Store, workload: Workload) -> list[Trial]:
+    """Returns the winner, each column's best, and any shipped config that the tuner didn't try."""
+    best: dict[str, Trial] = {}
+    for trial in store.ranked(workload):
+        if not best or trial.template in COLUMNS:
+            best.setdefault(trial.template, trial)
+    tried = {params_key([one.template, dict(one.config)]) for one in store.trials(workload)}
+    shipped = shipped_records().ranked(workload)
+    untried = [one for one in shipped if params_key([one.template, dict(one.config)]) not in tried]
+    return [*best.values(), *untried]
 
 
-def _through_cupy(cupy: ModuleType) -> Peer:
-    def matmul(a: Array, b: Array) -> Matmul:
-        x, y = cupy.asarray(a), cupy.asarray(b)
-        z = cupy.empty((len(a), b.shape[1]), a.dtype)
+class Table:
+    """A Table measures rows, and prints them at the end, clear of the tuner's own output."""
 
-        def run(calls: int) -> float:
-            start, end = cupy.cuda.Event(), cupy.cuda.Event()
-            cupy.dot(x, y, out=z)
-            start.record()
-            for _ in range(calls):
-                cupy.dot(x, y, out=z)
-            end.record()
-            end.synchronize()
-            return float(cupy.cuda.get_elapsed_time(start, end)) / 1000
+    def __init__(self, bench: Worker[Bench], store: Store, args: argparse.Namespace) -> None:
+        self._bench, self._store, self._args = bench, store, args
+        self._rows: list[list[object]] = []
+        self._notes: list[str] = []
+        self._peers: dict[str, list[str]] = {}  # the dtypes of each
 
-        return Matmul(run, z.get)
+    def measure_all(self, cases: Sequence[Case], deadline: float) -> bool:
+        """Returns whether nothing failed."""
+        succeeded = True
+        for at, case in enumerate(cases):
+            spare = deadline - time.monotonic() - MEASURING_SECONDS * (len(cases) - at)
+            share = spare * case.weight / sum(later.weight for later in cases[at:])
+            # When time is short, the first rows get enough to be tuned and the rest get none.
+            seconds = max(share, min(spare, MIN_TUNING_SECONDS)) if case.weight >= 1 else share
+            try:
+                self._measure(case, seconds)
+            except Exception as error:  # a GPU's time is dear, so the other rows still run
+                self._notes.append(f"{case.row.name} FAILED: {' '.join(str(error).split())}")
+                self._bench.replace()  # a context that has faulted fails all that follows
+                succeeded = False
+        return succeeded
 
-    details = f"cuBLAS through CuPy {cupy.__version__}, TF32 off"
-    return Peer("cuBLAS", details, matmul, lacks=("bfloat16", "int8"))
+    def _measure(self, case: Case, seconds: float) -> None:
+        values = {"dtype": case.dtype, **dict(zip("MKN", case.shape, strict=True))}
+        variant, sizes = ops.gemm.resolve_sizes(values, Target("cuda"))
+        workload, store, row = variant.workload(sizes, NO_THREADS), self._store, case.row
+        if seconds >= MIN_TUNING_SECONDS:
+            limits = {"time": seconds, "trials": self._args.trials}
+            autotune.tune(ops.gemm, values, target="cuda", db=store.location, **limits)
+        searched = [trial for trial in store.trials(workload) if not trial.final_round]
 
+        trials = contenders(store, workload)
+        kernels = [
+            (t.template, variant.compiled(variant.candidate(t, sizes), sizes)) for t in trials
+        ]
+        if case.shows_untuned or not trials:
+            default = untuned(variant, sizes)
+            kernels.append((UNTUNED, variant.compiled(default.candidate, default.fixed)))
+        artifacts = [(name, compilation.artifact()) for name, compilation in kernels]
+        timed = self._bench.call(Bench.time, row, artifacts, timeout=MEASURING_LIMIT)
 
-def measure(row: Row, peer: Peer, seconds: float, trials: int | None) -> list[object]:
-    """Tunes, times and checks one row, and returns its cells of the table."""
-    data = Data(row)
-    x, y = (tensorc.array(one, tensorc.cuda()) for one in (data.a, data.b))
-    tuned = autotune.tune(ops.gemm, x, y, time=seconds, trials=trials)
+        def rate(samples: Samples) -> str:
+            return f"{row.flop / samples.seconds / 1e12:.4g}"
 
-    z, kernel = ops.gemm(x, y), ops.gemm.kernel(x, y)
-    our_matmul = Matmul(
-        lambda calls: calls * kernel.time_evaluator(number=calls)(x, y, z).mean, z.numpy
-    )
-    matmuls = {"ours": our_matmul, peer.name: peer.matmul(data.a, data.b)}
-    timers = {name: batch_timer(one.run, TURN_SECONDS) for name, one in matmuls.items()}
-    ours, theirs = time_interleaved(timers, rounds=ROUNDS).values()
-    for name, matmul in matmuls.items():
-        if fault := data.fault(matmul.result()):
-            raise TensorcError(f"{name} is {fault}")
+        names = [name for name, _ in kernels]
+        slowest_first = sorted(zip(names, timed.ours, strict=True), key=lambda x: -x[1].seconds)
+        cells = {  # of two with one name, the faster stays
+            name: f"{rate(ours)} ({speedup(ours.rounds, timed.theirs.rounds):.2f})"
+            for name, ours in slowest_first
+        }
+        winner = slowest_first[-1][0]
+        labels = "×".join(map(str, case.shape)), case.dtype, winner, len(searched)
+        columns = [cells.get(name, "–") for name in (*COLUMNS, winner)]
+        self._rows.append([*labels, *columns, rate(timed.theirs)])
+        self._peers.setdefault(timed.peer, []).append(case.dtype)
+        self._note_trials(row, trials, store.trials(workload))
+        if trials and self._args.records:
+            best = trials[_fastest(timed.ours[: len(trials)])]
+            add_records(self._args.records, [Record(workload, best)])
 
-    rates = [f"{row.flop / one.seconds / 1e12:.3g}" for one in (ours, theirs)]
-    return [tuned.template, tuned.trials, *rates, f"{speedup(ours.rounds, theirs.rounds):.3g}"]
+    def _note_trials(self, row: Row, best: Sequence[Trial], every: Sequence[Trial]) -> None:
+        notes = [f"{trial.template} {describe(trial.config)}" for trial in best]
+        for count, one in failures_by_cause(every):
+            why = (one.error or "").partition("\n")[0]
+            notes.append(f"{count} {one.status}, as {one.template} {describe(one.config)}: {why}")
+        self._notes += [f"{row.name}: {note}" for note in notes]
 
-
-def run_cases(
-    cases: Sequence[Case], peer: Peer, deadline: float, trials: int | None
-) -> tuple[list[list[object]], bool]:
-    """Returns the table's rows, and whether nothing failed. Ctrl-C keeps the rows so far."""
-    rows, succeeded = [], True
-    for at, case in enumerate(cases):
-        share = case.weight / sum(later.weight for later in cases[at:])
-        seconds = share * (deadline - time.monotonic())
-        labels = "×".join(map(str, case.shape)), case.dtype
-        if case.dtype in peer.lacks or (at >= ESSENTIAL and seconds < MIN_SECONDS):
-            continue
-        try:
-            cells = measure(case.row, peer, max(1.0, seconds - MEASURING_SECONDS), trials)
-        except (TensorcError, KeyboardInterrupt) as error:
-            why = " ".join(str(error).split()) or "stopped"
-            cells, succeeded = [f"failed: {why}", "", "", "", ""], False
-            if isinstance(error, KeyboardInterrupt):
-                return [*rows, [*labels, *cells]], False
-        rows.append([*labels, *cells])
-    return rows, succeeded
+    def print(self) -> None:
+        print(*(f"- {note}" for note in self._notes), sep="\n")
+        peer = "NumPy" if self._args.emulate else "cuBLAS"
+        warning = (
+            "EMULATED, so these figures say nothing about a GPU. " if self._args.emulate else ""
+        )
+        print(f"\n{warning}{Target('cuda').device_name}; TFLOP/s, and in brackets ours over {peer}")
+        print_header("M×K×N", "Dtype", "Winner", "Trials", *COLUMNS, "Best", peer, labels=3)
+        for row in self._rows:
+            print_row(*row)
+        print()
+        for name, dtypes in self._peers.items():
+            print(f"For {', '.join(dict.fromkeys(dtypes))}, the peer is {name}.")
+        if self._args.records and self._args.records.exists():
+            print(f"The winners' records are in {self._args.records}.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=300, help="for the whole run")
-    parser.add_argument("--trials", type=int, help="at most, for each case")
-    parser.add_argument("--records", type=Path, help="write the winners here, as JSON Lines")
-    parser.add_argument(
-        "--emulate", action="store_true", help="try this script out: tiny sizes, beside NumPy"
-    )
+    add = parser.add_argument
+    add("--seconds", type=float, default=300, help="to aim for; a row is tuned in what is left")
+    add("--trials", type=int, help="at most, for each row")
+    add("--rows", type=int, nargs="+", metavar="N", help="which, counted from 1")
+    add("--records", type=Path, help="add the winners to this JSON Lines file")
+    add("--emulate", action="store_true", help="try this script out: tiny sizes, beside NumPy")
     args = parser.parse_args()
     deadline = time.monotonic() + args.seconds
+    cases: Mapping[int, Case] = dict(enumerate(EMULATED_CASES if args.emulate else CASES, 1))
+    if not set(args.rows or ()) <= cases.keys():
+        parser.error(f"the rows are 1 to {len(cases)}")
 
-    os.environ |= {"AUTOTUNE_SHIPPED_RECORDS": "0", "TENSORC_EMULATE": str(int(args.emulate))}
+    os.environ["TENSORC_EMULATE"] = str(int(args.emulate))
     try:
-        target = tensorc.Target("cuda")
-        target.check_runs_here()
+        Target("cuda").check_runs_here()
     except TensorcError as error:
         sys.exit(f"gpu_gemm: {error}")
-    peer = numpy_peer() if args.emulate else cublas()
-    if peer is None:
-        sys.exit("gpu_gemm: to reach cuBLAS, install PyTorch with CUDA, or CuPy")
 
-    with tempfile.TemporaryDirectory() as folder:
-        database = Path(folder) / "autotune.db"
-        registry.use_database(database)
-        cases = EMULATED_CASES if args.emulate else CASES
-        rows, succeeded = run_cases(cases, peer, deadline, args.trials)
-
-        warning = "EMULATED, so these figures say nothing about a GPU. " if args.emulate else ""
-        print(f"\n{warning}{target.device_name}; {peer.details}")
-        rates = "Ours, TFLOP/s", f"{peer.name}, TFLOP/s"
-        print_header("M×K×N", "Dtype", "Template", "Trials", *rates, "Ratio", labels=3)
-        for row in rows:
-            print_row(*row)
-        if args.records:
-            args.records.write_text("".join(f"{one.to_json()}\n" for one in winners(database)))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Store(Path(folder) / "autotune.db") as store,
+        Worker(Bench, args.emulate) as bench,
+    ):
+        try:
+            bench.wait_ready()
+        except TensorcError as error:
+            sys.exit(f"gpu_gemm: {error}")
+        table = Table(bench, store, args)
+        try:
+            succeeded = table.measure_all([cases[at] for at in args.rows or cases], deadline)
+        finally:  # Ctrl-C keeps the rows so far
+            table.print()
     sys.exit(0 if succeeded else 1)
 
 
