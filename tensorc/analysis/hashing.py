@@ -221,8 +221,6 @@ class _Scope:
                 return parts[0] if len(parts) == 1 else _digest(word, parts)
             case ir.Select(otherwise=ir.Const(value=0)) if self._is_unread_padding(node):
                 return self.digest(node.then)
-            case ir.Invoke() if self._sample.is_fine:
-                return _digest(node.name, self.digests(node.args))
             case ir.Store():
                 target = self.digest(ir.Load(node.buffer, node.indices))
                 return _digest("store", target, self.digest(node.value))

@@ -33,11 +33,13 @@ def _simplify(root: ir.NodeT, facts: Facts, done: dict[ir.Node, ir.Node]) -> ir.
                 return node
             case ir.Sum() if node.kinds.isdisjoint((ir.IndexOp, ir.FromValue)):
                 return node
-            case ir.Launch(name, threads, lengths, body):
+            case ir.Launch(_, threads, lengths, body):
+                if ir.ZERO in lengths:
+                    return ir.NOTHING
                 pairs = zip(threads, lengths, strict=True)
                 body = ir.substitute(body, {var: ir.ZERO for var, n in pairs if n is ir.ONE})
                 body = simplify(body, facts.in_launch(node))
-                return ir.Launch(name, threads, tuple(map(visit, lengths)), body)
+                return node.with_body(body, tuple(map(visit, lengths)))
             case ir.For():
                 return _simplify_loop(node, facts)
             case ir.If(condition, then, otherwise) | ir.Select(condition, then, otherwise):

@@ -8,7 +8,15 @@ from tensorc import ir
 from tensorc.lowering.arguments import to_dim
 from tensorc.lowering.gpu import shared_layout
 from tensorc.lowering.loop_utils import allocations
-from tensorc.runtime.abi import POINTER, Dim, HostStep, KernelLaunch, LaunchPlan, Signature
+from tensorc.runtime.abi import (
+    POINTER,
+    Dim,
+    HostStep,
+    KernelLaunch,
+    LaunchPlan,
+    Signature,
+    TensorMap,
+)
 
 STATUS = "tc_status"
 KernelParam = ir.Buffer | ir.Var | ir.Scalar | str  # the only string is STATUS
@@ -60,7 +68,13 @@ class LaunchPlanner:
         x, y, z = map(self._dim, launch.lengths[:3])
         width, height, depth = (length.const for length in launch.lengths[3:])
         shared, args = shared_layout(launch)[1], tuple(self.params(launch).values())
-        return KernelLaunch(symbol, (x, y, z), (width, height, depth), shared, args)
+        maps = tuple(map(self._tensor_map, mapped_copies(launch)))
+        block = width, height, depth
+        return KernelLaunch(symbol, (x, y, z), block, shared, args, maps, launch.cluster)
+
+    def _tensor_map(self, copy: ir.TensorCopy) -> TensorMap:
+        (slot, _), shape = self._slots[copy.tensor.buffer], map(self._dim, copy.tensor_map.shape)
+        return TensorMap(slot, copy.tensor.dtype, tuple(shape), copy.tensor_map.box, ir.PANEL_BYTES)
 
     def _host_steps(self) -> Iterator[HostStep]:
         launched = 0
@@ -78,6 +92,12 @@ class LaunchPlanner:
 
     def _dim(self, index: ir.Index) -> Dim:
         return to_dim(index, lambda var, _: self._names[self._slots[var][0]])
+
+
+def mapped_copies(launch: ir.Launch) -> list[ir.TensorCopy]:
+    """Returns one of a kernel's TMA copies for each tensor map that it takes."""
+    copies = ir.find(launch, ir.TensorCopy)
+    return list({(copy.tensor.buffer, copy.tensor_map): copy for copy in copies}.values())
 
 
 def _in_order(stmt: ir.Stmt) -> list[ir.Stmt]:

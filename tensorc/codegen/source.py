@@ -17,8 +17,7 @@ class SourceWriter:
         self.launch, self.errors = launch, errors
         self.lines: list[str] = []
         self.ranges, self.names = IndexRanges(), ir.NameSupply()
-        writes = ir.find(launch, ir.Store) + [copy.to for copy in ir.find(launch, ir.Copy)]
-        self.written = {access.buffer for access in writes}
+        self.written = {element.buffer for element in ir.writes(launch)}
         # In the statement at hand: the values that are used more than once, and their temporaries.
         self.repeated: set[ir.Node] = set()
         self.named: dict[ir.Node, str] = {}

@@ -7,6 +7,7 @@ from typing import Any
 from tensorc import dtypes
 
 from .index import ONE, ZERO, Index
+from .layout import ROW_MAJOR, Layout
 
 # The scope of a reduction's accumulator. Only its own loop nest sees it, and an element that a
 # guard skips may hold anything, so that vector code needs no mask to touch it.
@@ -15,36 +16,30 @@ ACCUMULATOR = "accumulator"
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """A Buffer is a row-major array. It compares by identity: its name is only for printing."""
+    """A Buffer is an array in some layout. It compares by identity: its name is for printing."""
 
     name: str
     dtype: str
     shape: tuple[Index, ...]
     scope: str = "global"
     owner: Any = field(default=None, repr=False)  # its te.Tensor, if it has one
-    # (dimension, factor, offset): its stride is padded until `stride % factor == offset`.
-    alignments: tuple[tuple[int, int, int], ...] = ()
+    layout: Layout = ROW_MAJOR
     # Whether a software pipeline fills it ahead of its use, so that copies to it can be async.
     is_pipelined: bool = False
 
     @cached_property
     def strides(self) -> tuple[Index, ...]:
-        strides, stride = [], ONE
-        for at in reversed(range(len(self.shape))):
-            for dimension, factor, offset in self.alignments:
-                if dimension == at:
-                    stride += (offset - stride) % factor
-            strides.append(stride)
-            stride *= self.shape[at]
-        return tuple(reversed(strides))
+        return self.layout.strides(self.shape)
 
     @property
     def size(self) -> Index:
-        return self.shape[0] * self.strides[0] if self.shape else ONE
+        """This is the number of elements that it takes, which for fragments is in each lane."""
+        return self.layout.stored_shape(self.shape)[0] * self.strides[0] if self.shape else ONE
 
     @property
     def nbytes(self) -> Index:
         return self.size * dtypes.itemsize(self.dtype)
 
     def offset(self, indices: tuple[Index, ...]) -> Index:
-        return sum((i * stride for i, stride in zip(indices, self.strides, strict=True)), ZERO)
+        pairs = zip(self.layout.position(indices, self.shape), self.strides, strict=True)
+        return sum((index * stride for index, stride in pairs), ZERO)

@@ -223,8 +223,8 @@ class Machine(Evaluator):
                 yield stmt
             case ir.Copy():
                 self._copy(stmt)
-            case ir.Invoke(_, ()) | ir.Prefetch():
-                pass  # A helper with no arguments only waits for copies, which end at once here.
+            case ir.Commit() | ir.Wait() | ir.Prefetch():
+                pass  # Copies end at once here.
             case _:
                 raise NotImplementedError(f"can't interpret `{stmt}`")
 

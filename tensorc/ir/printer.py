@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterable, Iterator
 
 from tensorc import ir
@@ -66,19 +67,23 @@ class Printer:
                 targets = ", ".join(map(self._element, stores))
                 yield f"{targets} = {self._list(store.value for store in stores)}"
             case ir.Allocate(buffer, body):
-                yield f"{self.declaration(buffer)}  # {buffer.scope}"
+                layout = type(buffer.layout)
+                remark = f", {layout.__name__.lower()}" if layout in (ir.Rotated, ir.Panels) else ""
+                yield f"{self.declaration(buffer)}  # {buffer.scope}{remark}"
                 yield from self.lines(body)
             case ir.Prefetch():
                 yield f"prefetch({self._element(stmt)})"
             case ir.Launch(_, threads, lengths, body):
                 pairs = zip(threads, lengths, strict=True)
                 sizes = [f"{self.text(var)}={self.text(n)}" for var, n in pairs if n is not ir.ONE]
+                sizes += ["cluster=True"] if stmt.has_cluster else []
                 yield f"with launch({', '.join(sizes)}):"
                 yield from self.indented(body)
             case ir.Barrier():
                 yield "barrier()"
-            case ir.Invoke(name, args):
-                yield self._call(name, args)[0]
+            case ir.Producer(stages, body):
+                yield f"with producer(stages={stages}):"
+                yield from self.indented(body)
             case ir.HostCall(name, args):
                 shown = [arg if isinstance(arg, str) else self.text(arg) for arg in args]
                 yield f"call_packed({', '.join([repr(name), *shown])})"
@@ -165,12 +170,31 @@ class Printer:
                 return f"fail({message!r})", "atom"
             case ir.NonNegative(index):
                 return self._comparison(index)
+            case ir.Instruction() | ir.MatrixDescriptor():
+                name = re.sub(r"\B([A-Z])", r"_\1", type(node).__name__).lower()
+                return f"{name}({', '.join(self._fields(node))})", "atom"
             case ir.Not(operand):
                 return f"not {self.text(operand, _PRECEDENCE['not'])}", "not"
             case ir.And(parts) | ir.Or(parts):
                 op = "and" if isinstance(node, ir.And) else "or"
                 return f" {op} ".join(self.text(part, _PRECEDENCE[op] + 1) for part in parts), op
         return self._call(type(node).__name__, node.children)
+
+    def _fields(self, node: ir.Node) -> Iterator[str]:
+        """Yields an instruction's addresses, and by name those other fields that are set."""
+        names: tuple[str, ...] = getattr(node, "__match_args__", ())
+        for name, field in zip(names, node.fields, strict=True):
+            match field:
+                case ir.TensorMap(_, box):
+                    yield f"box={list(box)}"
+                case tuple():
+                    yield f"{name}=[{self._list(field)}]"
+                case ir.Index():
+                    yield f"{name}={self.text(field)}"
+                case ir.Node():
+                    yield self.text(field)
+                case _ if field is not None and field is not False:
+                    yield f"{name}={field}"
 
     def _comparison(self, index: ir.Index) -> Text:
         """Returns `index >= 0`, with each term on the side that makes it positive."""

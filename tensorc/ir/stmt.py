@@ -113,26 +113,36 @@ class Launch(Stmt):
     threads: tuple[Var, ...]
     lengths: tuple[Index, ...]
     body: Stmt
+    has_cluster: bool  # whether the blocks along blockIdx.x are one cluster
+    is_script: bool  # whether a user wrote its statements, so that they may race
+
+    @property
+    def cluster(self) -> int:
+        """This is the number of blocks in a cluster."""
+        return self.lengths[0].const if self.has_cluster else 1
+
+    def with_body(self, body: Stmt, lengths: tuple[Index, ...] | None = None) -> Launch:
+        lengths = lengths or self.lengths
+        return Launch(self.name, self.threads, lengths, body, self.has_cluster, self.is_script)
+
+
+class Producer(Stmt):
+    """A Producer fills shared buffers, and needs no barrier among its own accesses of them.
+
+    It means just its body. One with several `stages` comes first in a loop, and pipelining runs it
+    ahead of the rest. One that has TMA's loads is left for a producer warpgroup.
+    """
+
+    stages: int
+    body: Stmt
+
+    @classmethod
+    def rebuild(cls, stages: int, body: Stmt, /) -> Stmt:
+        return NOTHING if body is NOTHING else cls(stages, body)
 
 
 class Barrier(Stmt):
     """A Barrier waits for the block's threads, and makes their shared-memory writes visible."""
-
-
-class Invoke(Stmt):
-    """An Invoke calls a helper of the target, which may write only through its first argument."""
-
-    name: str
-    args: tuple[Expr, ...]
-
-
-class Copy(Stmt):
-    """A Copy moves `count` elements in one aligned access. A later wait ends an async one."""
-
-    to: Address
-    source: Address
-    count: int
-    is_asynchronous: bool
 
 
 class BufferArgument(Node):

@@ -15,12 +15,18 @@ def has_async_copies(gpu: Gpu) -> bool:
 def shared_layout(launch: ir.Launch) -> tuple[dict[ir.Buffer, int], int]:
     """Returns the offset of each shared buffer, and the bytes that they take in all."""
     starts, total = {}, 0
-    # Whole KiBs go first, which keeps them aligned as `wgmma` needs.
+    # Whole KiBs go first, which keeps them aligned as `wgmma` and TMA need.
     for buffer in sorted(allocations(launch), key=lambda one: one.nbytes.const % 1024 != 0):
         if buffer.scope == "shared":
             starts[buffer] = total
             total += -(-max(buffer.nbytes.const, 1) // ALIGNMENT) * ALIGNMENT
     return starts, total
+
+
+def produced_buffers(producer: ir.Producer) -> frozenset[ir.Buffer]:
+    """Returns the shared buffers that a producer fills for others."""
+    written = {one.buffer for one in ir.writes(producer) if one.buffer.scope == "shared"}
+    return frozenset(written.difference(allocations(producer)))
 
 
 class Divergence:

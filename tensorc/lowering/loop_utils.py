@@ -45,9 +45,9 @@ def descend(stmt: ir.Stmt, facts: Facts, visit: Callable[[ir.Stmt, Facts], ir.St
             if otherwise is not ir.NOTHING:
                 otherwise = visit(otherwise, facts.assume(ir.negate(condition)))
             return ir.when(condition, visit(then, facts.assume(condition)), otherwise)
-        case ir.Launch(name, threads, lengths, body):
-            return ir.Launch(name, threads, lengths, visit(body, facts.in_launch(stmt)))
-        case ir.Block() | ir.Allocate():
+        case ir.Launch():
+            return stmt.with_body(visit(stmt.body, facts.in_launch(stmt)))
+        case ir.Block() | ir.Allocate() | ir.Producer():
             return map_inner(stmt, lambda inner: visit(inner, facts))
     return stmt
 

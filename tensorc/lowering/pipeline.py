@@ -21,6 +21,7 @@ from tensorc.target import Target
 from tensorc.te.schedule import Schedule
 
 from .arguments import Arguments
+from .emit.instructions import check_instructions
 from .emit.stages import emit_loops
 from .emit.threads import assign_threads
 from .loop_program import LoopProgram
@@ -32,6 +33,7 @@ from .optimize.tails import fold_guards, fold_tile_guards, linearize_guards, sho
 from .optimize.vectorize import legalize_vectors
 from .optimize.versioning import version_tiles
 from .optimize.virtual_threads import interleave_virtual_threads
+from .optimize.warp_specialization import specialize_warps
 from .prepare.flatten import flatten_buffers, simplify_offsets, unroll_loops
 from .prepare.halves import expand_halves
 from .prepare.math_functions import expand_math
@@ -42,6 +44,9 @@ from .schedule.check_bounds import check_bounds
 from .schedule.infer_bounds import infer_bounds
 from .schedule.inline import check_expression_sizes, inline_stages
 from .schedule.loop_nest import LoopNests
+from .synchronize.barriers import insert_barriers
+from .synchronize.pipelining import pipeline_loops
+from .synchronize.races import check_races
 
 IR = Program | LoopNests | LoopProgram
 
@@ -49,7 +54,7 @@ IR = Program | LoopNests | LoopProgram
 class Pass(NamedTuple):
     """A Pass is one row of the pipeline. It takes the IR that the row before it returns."""
 
-    phase: Literal["schedule", "emit", "optimize", "prepare"]
+    phase: Literal["schedule", "emit", "synchronize", "optimize", "prepare"]
     name: str
     run: Callable[[Any], IR]
     only_for: Literal["cpu", "gpu"] | None = None
@@ -62,6 +67,10 @@ PASSES = (
     Pass("schedule", "infer_bounds", infer_bounds),
     Pass("emit", "assign_threads", assign_threads, "gpu"),
     Pass("emit", "emit_loops", emit_loops),
+    Pass("emit", "check_instructions", check_instructions, "gpu"),
+    Pass("synchronize", "insert_barriers", insert_barriers, "gpu"),
+    Pass("synchronize", "check_races", check_races, "gpu"),
+    Pass("synchronize", "pipeline_loops", pipeline_loops, "gpu"),
     Pass("optimize", "check_host_calls", check_host_calls),
     Pass("optimize", "simplify", simplify_loops),
     Pass("optimize", "interleave_virtual_threads", interleave_virtual_threads),
@@ -71,6 +80,7 @@ PASSES = (
     Pass("optimize", "linearize_guards", linearize_guards, "cpu"),
     Pass("optimize", "fold_guards", fold_guards),
     Pass("optimize", "check_gpu_limits", check_gpu_limits, "gpu"),
+    Pass("optimize", "specialize_warps", specialize_warps, "gpu"),
     Pass("optimize", "version_tiles", version_tiles, "cpu"),  # a GPU predicates a guard cheaply
     Pass("optimize", "fold_tile_guards", fold_tile_guards, "cpu"),
     Pass("optimize", "simplify_tails", simplify_loops),

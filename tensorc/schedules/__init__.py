@@ -20,10 +20,12 @@ from .gemm import (
 from .gpu_gemm import (
     MmaTiling,
     SimtTiling,
+    TmaTiling,
     WgmmaTiling,
     cooperative_fetch,
     schedule_mma_gemm,
     schedule_simt_gemm,
+    schedule_tma_gemm,
     schedule_wgmma_gemm,
 )
 from .loops import AttachPoint as AttachPoint
@@ -43,6 +45,7 @@ __all__ = [
     "Contraction",
     "MmaTiling",
     "SimtTiling",
+    "TmaTiling",
     "WgmmaTiling",
     "bind_blocks",
     "bind_elementwise",
@@ -58,6 +61,7 @@ __all__ = [
     "schedule_mma_gemm",
     "schedule_reduction",
     "schedule_simt_gemm",
+    "schedule_tma_gemm",
     "schedule_wgmma_gemm",
     "vector_lanes",
     "vectorize_reduction",

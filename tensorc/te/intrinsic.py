@@ -12,10 +12,7 @@ from .tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 
 
 class Tile:
-    """A Tile is the part of a tensor that one use of an intrinsic works on, indexed from 0.
-
-    A tensor-core fragment has one index instead, which picks one of this thread's values.
-    """
+    """A Tile is the part of a tensor that one use of an intrinsic works on, indexed from 0."""
 
     def __init__(self, locate: Callable[[list[ir.Index]], ir.Load], lane: ir.Index) -> None:
         self._locate = locate

@@ -11,36 +11,14 @@ from tensorc import dtypes, ir
 from tensorc.errors import DefinitionError
 
 from .axis import IterVar, reduce_axis
+from .expr import as_index
 from .intrinsic import Emitted, TensorIntrinsic, Tile, decl_tensor_intrin
 from .reduction import Reduced, sum
 from .tensor import Tensor, compute, placeholder
 
 __all__ = ["load", "multiply", "multiply_shared", "regroup"]
 
-WARP_SIZE = 32
-WARPS_PER_WARPGROUP = 4
-K_STEP_BYTES = 32  # how much of K one instruction multiplies
-PANEL_BYTES = 128  # `wgmma` reads shared memory in panels whose rows are this long
-FRAGMENT_SCOPES = ("mma.a", "mma.b", "mma.accumulator", "mma.rows")
-OPERAND_A, OPERAND_B, ACCUMULATOR, ROWS = FRAGMENT_SCOPES
-
-_ACCUMULATOR_DTYPES = {"float16": "float32", "bfloat16": "float32", "int8": "int32"}
-_AMPERE, _HOPPER = 80, 90
-
-
-def tile_shape(scope: str, dtype: str) -> tuple[int, int]:
-    """Returns the shape of one fragment in this scope."""
-    if scope in (ACCUMULATOR, ROWS):
-        return 16, 32 if scope == ROWS else 16
-    return 16, K_STEP_BYTES // dtypes.itemsize(dtype)
-
-
-def accumulator_position(scope: str, row: ir.Index, column: ir.Index) -> tuple[ir.Index, ir.Index]:
-    """Returns the lane that holds an accumulator's element, and which of its values that is."""
-    if scope == ROWS:
-        return row % 8 * 4 + column % 32 // 8, row % 16 // 8 * 8 + column % 8
-    lane = row % 8 * 4 + column % 8 // 2
-    return lane, column % 16 // 8 * 4 + row % 16 // 8 * 2 + column % 2
+ACCUMULATOR_DTYPES = {"float16": "float32", "bfloat16": "float32", "int8": "int32"}
 
 
 def load(scope: str, dtype: str, transposed: bool = False) -> TensorIntrinsic:
@@ -52,28 +30,19 @@ def load(scope: str, dtype: str, transposed: bool = False) -> TensorIntrinsic:
         transposed: Whether K is the first dimension in shared memory. It needs a 16-bit dtype.
     """
     _check_dtype(dtype)
-    if scope not in (OPERAND_A, OPERAND_B) or (transposed and dtypes.bits(dtype) != 16):
+    if scope not in (ir.OPERAND_A, ir.OPERAND_B) or (transposed and dtypes.bits(dtype) != 16):
         raise DefinitionError("mma.load fills 'mma.a' or 'mma.b', and transposes only 16-bit types")
-    shape = tile_shape(scope, dtype)
+    shape = _tile_shape(scope, dtype)
     source = placeholder(shape[::-1] if transposed else shape, dtype)
     fragment = compute(shape, lambda i, k: source[k, i] if transposed else source[i, k])
 
     def emit(inputs: list[Tile], outputs: list[Tile]) -> Emitted:
-        # Each 8 lanes give the rows of one 8×8 matrix. A's four matrices advance along M first,
-        # and B's along K, which makes B's registers those of two instructions in turn.
-        lane = inputs[0].lane
-        fast, slow = lane // 8 % 2, lane // 16
-        i_block, k_block = (fast, slow) if scope == OPERAND_A else (slow, fast)
-        i, k = i_block * 8, k_block * (shape[1] // 2)
-        if transposed:
-            name, row = "tc_ldmatrix_x4_trans", inputs[0].address(k + lane % 8, i)
-        else:
-            name, row = "tc_ldmatrix_x4", inputs[0].address(i + lane % 8, k)
-        return [ir.Invoke(name, (outputs[0].address(0), row))]
+        to, corner = outputs[0].address(0, 0), inputs[0].address(0, 0)
+        return ir.LoadMatrix.of_tile(to, corner, as_index(inputs[0].lane), bool(transposed))
 
     scopes = {source: "shared", fragment: scope}
     intrinsic = decl_tensor_intrin(fragment.op, emit, "ldmatrix")
-    return replace(intrinsic, scopes=scopes, capability=_AMPERE)
+    return replace(intrinsic, scopes=scopes, capability=ir.AMPERE)
 
 
 def multiply(dtype: str) -> TensorIntrinsic:
@@ -87,21 +56,14 @@ def multiply(dtype: str) -> TensorIntrinsic:
     """
     _check_dtype(dtype)
     a, b, c = _matmul(dtype, 16)
-    _, k_length = tile_shape(OPERAND_B, dtype)
 
     def emit(inputs: list[Tile], outputs: list[Tile]) -> Emitted:
-        (left, right), (accumulator,) = inputs, outputs
-        # An instruction gives 8 of the 16 columns, from half of each thread's values of B.
-        halves = [(accumulator.address(0), 0), (accumulator.address(4), k_length // 4)]
-        update = [
-            ir.Invoke(f"tc_mma_{dtype}", (columns, left.address(0), right.address(start)))
-            for columns, start in halves
-        ]
-        return None, [accumulator.store(at, 0) for at in range(8)], update
+        update = ir.Mma(*[tile.address(0, 0) for tile in (*outputs, *inputs)])
+        return None, _zeroed(outputs[0], 16), update
 
-    scopes = {a: OPERAND_A, b: OPERAND_B, c: ACCUMULATOR}
+    scopes = {a: ir.OPERAND_A, b: ir.OPERAND_B, c: ir.MMA_ACCUMULATOR}
     intrinsic = decl_tensor_intrin(c.op, emit, "mma.sync")
-    return replace(intrinsic, scopes=scopes, capability=_AMPERE)
+    return replace(intrinsic, scopes=scopes, capability=ir.AMPERE)
 
 
 def multiply_shared(
@@ -124,21 +86,17 @@ def multiply_shared(
     if (transposed_a or transposed_b) and dtypes.bits(dtype) != 16:
         raise DefinitionError("mma.multiply_shared transposes only 16-bit types")
     a, b, c = _matmul(dtype, columns, transposed_a, transposed_b)
-    transposes = int(bool(transposed_a)), int(bool(transposed_b))
 
     def emit(inputs: list[Tile], outputs: list[Tile]) -> Emitted:
-        args: list[ir.Expr] = [outputs[0].address(0)]
-        for corner in (tile.address(0, 0) for tile in inputs):
-            panel_bytes = corner.buffer.strides[-3] * dtypes.itemsize(dtype)
-            args += [corner, ir.FromIndex(panel_bytes, "int32")]
-        name = "tc_wgmma_product_{}_{}_{}{}".format(dtype, int(columns), *transposes)
-        reset = [outputs[0].store(at, 0) for at in range(columns // 2)]
-        return None, reset, [ir.Invoke(name, tuple(args))]
+        left = ir.MatrixDescriptor.of_tile(inputs[0].address(0, 0), bool(transposed_a))
+        right = ir.MatrixDescriptor.of_tile(inputs[1].address(0, 0), bool(transposed_b))
+        update = ir.WarpgroupMma(outputs[0].address(0, 0), left, right, int(columns))
+        return None, _zeroed(outputs[0], int(columns)), update
 
-    scopes = {a: "shared", b: "shared", c: ACCUMULATOR}
+    scopes = {a: "shared", b: "shared", c: ir.MMA_ACCUMULATOR}
     k_axes = 0 if transposed_a else 1, 0 if transposed_b else 1
     intrinsic = decl_tensor_intrin(c.op, emit, "wgmma")
-    return replace(intrinsic, scopes=scopes, capability=_HOPPER, k_axes=k_axes)
+    return replace(intrinsic, scopes=scopes, capability=ir.HOPPER, k_axes=k_axes)
 
 
 def regroup(dtype: str) -> TensorIntrinsic:
@@ -149,23 +107,41 @@ def regroup(dtype: str) -> TensorIntrinsic:
     Args:
         dtype: The accumulator's dtype: `"float32"` or `"int32"`.
     """
-    if dtype not in _ACCUMULATOR_DTYPES.values():
+    if dtype not in ACCUMULATOR_DTYPES.values():
         raise DefinitionError(f"tensor cores sum in float32 or int32, not {dtype}")
-    accumulator = placeholder(tile_shape(ROWS, dtype), dtype)
+    accumulator = placeholder(_tile_shape(ir.MMA_ROWS, dtype), dtype)
     rows = compute(accumulator.shape, lambda i, j: accumulator[i, j])
 
     def emit(inputs: list[Tile], outputs: list[Tile]) -> Emitted:
-        return [ir.Invoke("tc_regroup", (outputs[0].address(0), inputs[0].address(0)))]
+        return ir.Regroup(outputs[0].address(0, 0), inputs[0].address(0, 0))
 
     intrinsic = decl_tensor_intrin(rows.op, emit, "regroup")
-    return replace(intrinsic, scopes={accumulator: ACCUMULATOR, rows: ROWS}, capability=_AMPERE)
+    return replace(
+        intrinsic, scopes={accumulator: ir.MMA_ACCUMULATOR, rows: ir.MMA_ROWS}, capability=ir.AMPERE
+    )
+
+
+def _tile_shape(scope: str, dtype: str) -> tuple[int, int]:
+    return ir.Fragments(scope, dtypes.itemsize(dtype)).tile
+
+
+def _zeroed(accumulator: Tile, columns: int) -> ir.Stmt:
+    """Has each lane zero what it holds of 16 rows of an accumulator."""
+    corner, (i, j, step) = accumulator.address(0, 0), map(ir.Var.new, ("i", "j", "step"))
+    layout = corner.buffer.layout
+    assert isinstance(layout, ir.Fragments)
+    held = ir.moved(corner, *layout.element(as_index(accumulator.lane), i, j, step))
+    body = ir.assign([held], [ir.const(0, corner.dtype)])
+    for var, length in ((step, layout.run), (i, 2), (j, columns // (4 * layout.run))):
+        body = ir.For(var, ir.ZERO, ir.as_index(length), ir.LoopKind.UNROLLED, body)
+    return body
 
 
 def _matmul(
     dtype: str, columns: int, transposed_a: bool = False, transposed_b: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the operands and the result of the matmul that one instruction computes."""
-    wide, (rows, k_length) = _ACCUMULATOR_DTYPES[dtype], tile_shape(OPERAND_A, dtype)
+    wide, (rows, k_length) = ACCUMULATOR_DTYPES[dtype], _tile_shape(ir.OPERAND_A, dtype)
     a = placeholder((k_length, rows) if transposed_a else (rows, k_length), dtype)
     b = placeholder((k_length, columns) if transposed_b else (columns, k_length), dtype)
     k = reduce_axis((0, k_length))
@@ -178,5 +154,5 @@ def _matmul(
 
 
 def _check_dtype(dtype: str) -> None:
-    if dtype not in _ACCUMULATOR_DTYPES:
-        raise DefinitionError(f"tensor cores take {', '.join(_ACCUMULATOR_DTYPES)}, not {dtype}")
+    if dtype not in ACCUMULATOR_DTYPES:
+        raise DefinitionError(f"tensor cores take {', '.join(ACCUMULATOR_DTYPES)}, not {dtype}")

@@ -213,6 +213,23 @@ class Stage(StageState):
         self.kinds[axis.index] = ir.LoopKind.VIRTUAL if is_virtual else ir.LoopKind.BOUND
         self.bindings[axis.index] = thread
 
+    def bind_cluster(self, axis: IterVar) -> None:
+        """Binds a loop to `blockIdx.x`, and makes its blocks one cluster. It needs sm_90.
+
+        They run together, and share each `tma_load` that is the same for all of them: each fetches
+        a part, and multicasts it. Bind the loop over the clusters to `blockIdx.y`.
+
+        ```text
+        for i in range(2):    ->    with launch(blockIdx.x=2, cluster=True):
+            B[i] = ...                  B[blockIdx.x] = ...
+        ```
+
+        Args:
+            axis: A spatial loop of a kernel's outermost stage, with a constant length up to 8.
+        """
+        self.bind(axis, ThreadAxis("blockIdx.x", ""))
+        self.has_cluster = True
+
     def set_store_predicate(self, predicate: ExprLike) -> None:
         """Lets only some threads store the result.
 
@@ -248,6 +265,39 @@ class Stage(StageState):
         if not isinstance(stages, numbers.Integral) or stages < 1:
             raise self.error("double-buffer", None, f"stages must be 1 or more, not {stages!r}")
         self.buffer_stages = int(stages)
+
+    def tma_load(self) -> None:
+        """Has Hopper's TMA fill this shared stage, in place of its loops.
+
+        The stage copies a tile of a tensor in global memory, with zeros outside it, and only
+        `wgmma` reads it. It needs `double_buffer`. The kernel gets one more warpgroup, which
+        issues the loads and runs ahead of the rest, even into the next iteration of outer loops.
+
+        ```text
+        for i in range(64):                ->    tensor_load(&A.shared[0, 0], &A[0, 0], ...)
+            for k in range(64):
+                A.shared[i, k] = A[i, k]
+        ```
+
+        The tensor's rows must be multiples of 16 bytes. If they may not be, a call checks that.
+        """
+        self._check_movable("load by TMA")
+        self.tma = "load"
+
+    def tma_store(self) -> None:
+        """Has Hopper's TMA store a stage that copies a shared one, as after `cache_write`.
+
+        It replaces the loops inside the one that the shared stage is computed at, and goes on in
+        the background. Where the tensor's rows aren't multiples of 16 bytes, the loops run instead.
+
+        ```text
+        for i in range(64):                ->    tensor_store(&C[0, 0], &C.shared[0, 0], ...)
+            for j in range(64):
+                C[i, j] = C.shared[i, j]
+        ```
+        """
+        self.compute_op("store by TMA")
+        self.tma = "store"
 
     def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
         """Pads a temporary's stride along one axis, usually to avoid bank conflicts.

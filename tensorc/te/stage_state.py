@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 from tensorc import ir
 from tensorc.errors import ScheduleError
@@ -11,10 +11,9 @@ from tensorc.errors import ScheduleError
 from .axis import Fuse, IterVar, Relation, Split, ThreadAxis
 from .expr import AxisVar, Operand, as_index
 from .intrinsic import TensorIntrinsic
-from .mma import FRAGMENT_SCOPES
 from .tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 
-SCOPES = ("global", "shared", "local", *FRAGMENT_SCOPES)
+SCOPES = ("global", "shared", "local", *ir.FRAGMENT_SCOPES)
 # Past these, indices would overflow or compiling would take hours.
 MAX_STEP = 2**31  # how far one iteration of a loop may advance an axis
 MAX_NESTED_SPLITS = 12
@@ -48,8 +47,10 @@ class StageState:
         self.unroll_steps: dict[ir.Var, int] = {}
         self.prefetches: list[PrefetchRequest] = []
         self.bindings: dict[ir.Var, ThreadAxis] = {}
-        self.alignments: list[tuple[int, int, int]] = []  # as in ir.Buffer
+        self.alignments: list[tuple[int, int, int]] = []  # (dimension, factor, offset)
         self.store_predicate: ir.Expr = ir.TRUE
+        self.has_cluster = False  # whether its blocks along blockIdx.x are one cluster
+        self.tma: Literal["load", "store"] | None = None
         self.tensorized: tuple[IterVar, TensorIntrinsic] | None = None
 
     def error(self, action: str, axis: object, reason: str) -> ScheduleError:

@@ -72,7 +72,7 @@ CUDA = Dialect(
     ),
     long_suffix="LL",
     thread_indices=ir.THREAD_TAGS,
-    kernel='extern "C" __global__ void __launch_bounds__({threads}) {name}({params})',
+    kernel='extern "C" __global__ void {cluster}__launch_bounds__({bounds}) {name}({params})',
     pointer="{type} *__restrict__ {name}",
     helper="static __device__ __forceinline__",
     long_helper="static __device__ __attribute__((noinline))",

@@ -33,6 +33,10 @@ class ValueRenderer(SourceWriter):
     def element(self, access: ir.Load | ir.Store) -> str:
         return f"{self.name(access.buffer, access.buffer.name)}[{self.index(access.indices[0])}]"
 
+    def tensor_map(self, copy: ir.TensorCopy) -> str:
+        tensor = copy.tensor.buffer
+        return self.name((tensor, copy.tensor_map), f"{tensor.name}_map")
+
     def index_type(self, index: ir.Index) -> str:
         return "int32" if self.ranges.is_narrow(index) else "int64"
 

@@ -2,8 +2,6 @@
 
 from tensorc import ir
 
-WGMMA_PREFIX = "tc_wgmma_product_"
-
 _WGMMA_TYPES = {"float16": "f32.f16.f16", "bfloat16": "f32.bf16.bf16", "int8": "s32.s8.s8"}
 # What the emulator computes in place of an instruction. The rest is in ptx_twins.h.
 _ROUNDED = {"add": "a + b", "sub": "a - b", "mul": "a * b", "fma": "tc_twin_fma(a, b, c)"}
@@ -11,19 +9,21 @@ _ROUNDED |= {"ex2": "exp2f(a)", "rcp": "1 / a"}
 _ROUNDING_MODES = {"rz": "FE_TOWARDZERO", "rm": "FE_DOWNWARD", "rp": "FE_UPWARD"}
 
 
-def define_wgmma(name: str, qualifiers: str) -> str:
-    """Defines one shape of `wgmma`. It names every register, so a C++ template can't spell it.
+def define_wgmma(wgmma: ir.WarpgroupMma, qualifiers: str) -> tuple[str, str]:
+    """Returns the name and the definition of the function for one shape of `wgmma`.
 
-    The name ends in the dtype, the columns, and a digit for each operand: 1 if it is transposed.
+    The instruction names every register, so a C++ template can't spell it.
     """
-    dtype, columns, transposed = name.removeprefix(WGMMA_PREFIX).split("_")
-    count, is_integer = int(columns) // 2, dtype == "int8"
+    dtype, columns = wgmma.a.corner.dtype, wgmma.columns
+    transposed = int(wgmma.a.is_transposed), int(wgmma.b.is_transposed)
+    name = f"tc_wgmma_product_{dtype}_{columns}_{transposed[0]}{transposed[1]}"
+    count, is_integer = columns // 2, dtype == "int8"
     kind, register, k = ("int", "r", 32) if is_integer else ("float", "f", 16)
     operands = ",".join(f"%{at}" for at in range(count))
     # The first 1 accumulates, and the other two leave the operands' signs alone.
     options = "1" if is_integer else f"1, 1, 1, {transposed[0]}, {transposed[1]}"
     outputs = ", ".join(f'"+{register}"(sums[{at}])' for at in range(count))
-    return (
+    return name, (
         f"{qualifiers} void {name}({kind} *sums, "
         "const void *a, int a_panel, const void *b, int b_panel) {\n"
         "  auto left = tc_wgmma_tile(a, a_panel), right = tc_wgmma_tile(b, b_panel);\n"

@@ -4,22 +4,29 @@ import math
 from collections.abc import Collection
 
 from tensorc import dtypes, ir
-from tensorc.codegen.launch_planning import STATUS, KernelParam, KernelParams
+from tensorc.codegen.launch_planning import STATUS, KernelParam, KernelParams, mapped_copies
 from tensorc.lowering.gpu import shared_layout
 
 from .expressions import ValueRenderer
-from .inline_ptx import WGMMA_PREFIX, define_wgmma
+from .instructions import render_instruction
 
 MAX_BLOCKS = 2**31 - 1
+TENSOR_MAP = "const __grid_constant__ tc_tensor_map {}"
 
 
 class KernelRenderer(ValueRenderer):
     def render(self, symbol: str, args: KernelParams, sizes: Collection[ir.Var]) -> str:
         launch, dialect = self.launch, self.dialect
-        params = ", ".join(self._param(param, kind, sizes) for param, (_, kind) in args.items())
+        params = [self._param(param, kind, sizes) for param, (_, kind) in args.items()]
+        params += [TENSOR_MAP.format(self.tensor_map(copy)) for copy in mapped_copies(launch)]
         block = [length.const for length in launch.lengths[3:]]
         header = dialect.kernel.format(
-            name=symbol, params=params, threads=math.prod(block), block=", ".join(map(str, block))
+            name=symbol,
+            params=", ".join(params),
+            block=", ".join(map(str, block)),
+            # With one block to a multiprocessor, ptxas knows the registers that there are to trade.
+            bounds=f"{math.prod(block)}{', 1' if ir.SetMaxRegisters in launch.kinds else ''}",
+            cluster=f"__cluster_dims__({launch.cluster}, 1, 1) " if launch.cluster > 1 else "",
         )
         with self.braces(header):
             spellings = zip(launch.threads, launch.lengths, dialect.thread_indices, strict=True)
@@ -83,16 +90,11 @@ class KernelRenderer(ValueRenderer):
                     self._statement(body)
             case ir.Barrier():
                 self.line(self.dialect.barrier)
-            case ir.Invoke(name, args):
-                if name.startswith(WGMMA_PREFIX):
-                    self.helpers.definitions[name] = define_wgmma(name, self.dialect.helper)
-                self.line(f"{name}({', '.join(map(self.value, args))});")
-            case ir.Copy(to, source, count, True):
-                nbytes = count * dtypes.itemsize(to.dtype)
-                self._statement(ir.Invoke(f"tc_cp_async<{nbytes}>", (to, source)))
-            case ir.Copy(to, source, count):
+            case ir.Copy(to, source, count, False):
                 ends = {"to": self.value(to), "source": self.value(source)}
                 self.line(self.dialect.copy.format(count=count, **ends))
+            case ir.Instruction():
+                render_instruction(self, stmt)
             case _:
                 raise AssertionError(f"no code for {stmt}")
 

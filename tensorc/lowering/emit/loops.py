@@ -7,7 +7,6 @@ from tensorc.lowering.loop_utils import allocate
 from tensorc.lowering.schedule.infer_bounds import accessed_region
 from tensorc.lowering.schedule.loop_nest import AttachPoint, Guard, GuardKind, LoopNest, guard_at
 
-from .pipelining import pipelined_loop, with_barriers
 from .storage import Storage
 
 CACHE_LINE_BYTES = 64
@@ -31,16 +30,13 @@ class LoopEmitter:
     ) -> ir.Stmt:
         """Wraps `body` in some of the nest's loops, each with those of `guards` at its level."""
         for level in sorted(levels, reverse=True):
-            loop, guard, ahead = nest.loops[level], guard_at(guards, level), list[LoopNest]()
+            loop, point, is_pipelined = nest.loops[level], AttachPoint(nest, level), False
             if with_producers:
-                body, ahead = self._with_producers(AttachPoint(nest, level), body)
-            if ahead:
-                fetch = self.storage.rewrite_reads(ir.block(*[self.emitted[one] for one in ahead]))
-                body = self.allocate(ahead, pipelined_loop(self.storage, ahead, guard, fetch, body))
-            elif loop.is_emitted:
-                body = ir.For(loop.var, ir.ZERO, loop.length, loop.kind, ir.when(guard, body))
-            else:
-                body = ir.when(guard, body)
+                body = self._with_producers(point, body)
+                is_pipelined = any(self.storage.num_stages(x) > 1 for x in self.nests.at(point))
+            body = ir.when(guard_at(guards, level), body)
+            if loop.is_emitted or is_pipelined:
+                body = ir.For(loop.var, ir.ZERO, loop.length, loop.kind, body)
         return body
 
     def for_each_element(
@@ -57,14 +53,20 @@ class LoopEmitter:
             body = allocate(self.storage.temporaries[nest], body)
         return body
 
-    def _with_producers(self, point: AttachPoint, body: ir.Stmt) -> tuple[ir.Stmt, list[LoopNest]]:
-        """Returns the body after what is computed here, and the producers that run ahead."""
+    def _with_producers(self, point: AttachPoint, body: ir.Stmt) -> ir.Stmt:
+        """Returns the body after what is computed here, of which the pipelined part comes first."""
         producers = self.nests.at(point)
         ahead = [nest for nest in producers if self.storage.num_stages(nest) > 1]
-        now = {nest: self.emitted[nest] for nest in producers if nest not in ahead}
+        steps: list[ir.Stmt] = []
+        if ahead:
+            fetch = ir.block(*[self.emitted[nest] for nest in ahead])
+            steps.append(ir.Producer.rebuild(self.storage.num_stages(ahead[0]), fetch))
+        for nest in [nest for nest in producers if nest not in ahead]:
+            emitted = self.emitted[nest]
+            steps.append(ir.Producer.rebuild(1, emitted) if nest.scope == "shared" else emitted)
         if not self.program.gpu:
-            body = ir.block(*_prefetches(self.storage, point), body)
-        return self.allocate(list(now), with_barriers(self.storage, now, body, point)), ahead
+            steps += _prefetches(self.storage, point)
+        return self.allocate(producers, ir.block(*steps, body))
 
 
 def guard_store(nest: LoopNest, store: ir.Stmt, guards: Sequence[Guard]) -> ir.Stmt:

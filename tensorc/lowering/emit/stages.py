@@ -12,6 +12,7 @@ from .loops import LoopEmitter, guard_store
 from .reduction import ReductionEmitter
 from .storage import Storage
 from .tensorize import emit_tensorized
+from .tma import emit_tma_load, emit_tma_store
 
 
 def emit_loops(nests: LoopNests) -> LoopProgram:
@@ -19,7 +20,7 @@ def emit_loops(nests: LoopNests) -> LoopProgram:
     program, storage = nests.program, Storage(nests)
     emitter, requirements = LoopEmitter(storage), Requirements(program)
     for nest in nests:
-        emitter.emitted[nest] = _emit_nest(emitter, nest)
+        emitter.emitted[nest] = _emit_nest(emitter, nest, requirements)
 
     roots = {nest.stage: nest for nest in nests.at(None)}
     steps = []
@@ -30,7 +31,8 @@ def emit_loops(nests: LoopNests) -> LoopProgram:
             step = emitter.emitted[root]
             if program.gpu:
                 threads, lengths = zip(*root.threads.lengths.items(), strict=True)
-                step = ir.Launch(root.op.name, threads, lengths, step)
+                has_cluster = bool(root.threads.cluster)
+                step = ir.Launch(root.op.name, threads, lengths, step, has_cluster, False)
             steps.append(step)
     body = allocate(storage.extern_temporaries, ir.block(*steps))
     body = storage.rewrite_reads(emitter.allocate(nests.at(None), body))
@@ -42,12 +44,13 @@ def emit_loops(nests: LoopNests) -> LoopProgram:
     return LoopProgram(function, program.target, facts, checks, program.fast_math)
 
 
-def _emit_nest(emitter: LoopEmitter, nest: LoopNest) -> ir.Stmt:
+def _emit_nest(emitter: LoopEmitter, nest: LoopNest, requirements: Requirements) -> ir.Stmt:
+    if nest.stage.tma == "load":
+        return emit_tma_load(emitter.storage, nest, requirements)
     definition = ir.substitute(nest.definition, nest.axis_values)
     if nest.stage.tensorized:
         body, levels = emit_tensorized(emitter, nest, definition)
     else:
-        emitter.storage.check_fragments(nest, definition)
         targets = [emitter.storage.element(tensor, nest.element) for tensor in nest.outputs]
         levels = nest.first_reduction
         if definition.reducer:
@@ -56,5 +59,7 @@ def _emit_nest(emitter: LoopEmitter, nest: LoopNest) -> ir.Stmt:
             pairs = zip(targets, definition.values, strict=True)
             stores = ir.block(*[ir.assign([to], [value]) for to, value in pairs])
             body = guard_store(nest, stores, nest.guards)
+    if nest.stage.tma == "store":
+        body, levels = emit_tma_store(emitter, nest, body)
     body = emitter.loops(nest, range(levels), body, nest.guards)
     return ir.when(guard_at(nest.guards, -1), body)

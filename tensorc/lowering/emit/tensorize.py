@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 
-from tensorc import dtypes, ir
+from tensorc import ir
 from tensorc.arith.simplify import simplify
 from tensorc.errors import ScheduleError
 from tensorc.lowering.schedule.loop_nest import AttachPoint, LoopNest
-from tensorc.te import mma
 from tensorc.te.definition import Definition
 from tensorc.te.intrinsic import Tile
 from tensorc.te.tensor import Tensor
 
-from . import warpgroups
 from .loops import LoopEmitter, guard_store
 from .storage import Storage
 
@@ -75,8 +73,9 @@ class _Match:
         # For each of the intrinsic's tensors, the stage's tensor and the corner of the tile.
         self.corners: dict[ir.Buffer, tuple[ir.Buffer, tuple[ir.Index, ...]]] = {}
         self._match_compute(definition)
-        if nest.uses_warpgroups and (problem := warpgroups.schedule_problem(storage, nest)):
-            raise self.error(problem)
+        warps = nest.threads.lengths[nest.threads.warp].value
+        if nest.uses_warpgroups and warps != ir.WARPS_PER_WARPGROUP:
+            raise self.error("a loop of length 4 must be bound to threadIdx.y")
 
     def error(self, reason: str) -> ScheduleError:
         return self.nest.stage.error(f"use {self.intrinsic.name!r} at", self.axis, reason)
@@ -159,37 +158,22 @@ class _Match:
         storage, lane = self.storage, self.nest.threads.lane
         tensor, corner = self.corners[pattern.buffer]
         scope, wanted = storage.buffer(tensor).scope, self.intrinsic.scopes.get(pattern)
-        is_fragment = scope in mma.FRAGMENT_SCOPES
-        if scope != wanted and (wanted or is_fragment):
+        if scope != wanted and (wanted or scope in ir.FRAGMENT_SCOPES):
             raise self.error(f"{tensor.name!r} is in {scope} memory, not {wanted or 'ordinary'}")
         facts = self.facts.in_loop(lane, ir.ZERO, self.nest.threads.lengths[lane])
         shape = pattern.buffer.shape
-        if is_fragment:
-            for index, length in zip(storage.in_region(tensor, corner)[-2:], shape, strict=True):
-                if simplify(index % length, facts) is not ir.ZERO:
-                    raise self.error(f"it straddles the tiles of {tensor.name!r}")
-            shape = (ir.product(shape) // mma.WARP_SIZE,)
-        elif self.nest.uses_warpgroups:
-            operand = self.intrinsic.inputs.index(pattern)
-            first = warpgroups.group_corner(storage, self.nest, operand, tensor, corner, facts)
-            if first is None:
-                reason = f"the four warps' parts of {tensor.name!r} aren't one aligned tile"
-                raise self.error(reason)
-            corner = first
+        if self.nest.uses_warpgroups and pattern is self.intrinsic.inputs[0]:
+            # The intrinsic describes one warp's rows of A, and the instruction takes four warps'.
+            first = [*corner]
+            first[-1 - self.intrinsic.k_axes[0]] -= self.nest.threads.warp * ir.FRAGMENT_ROWS
+            corner = tuple(first)
 
         def locate(indices: list[ir.Index]) -> ir.Load:
             pairs = zip(indices, shape, strict=False)
             if len(indices) != len(shape) or not all(facts.proves(ir.within(*p)) for p in pairs):
                 raise self.error(f"it uses {indices}, outside its tile {list(shape)}")
-            if is_fragment:
-                return storage.in_fragment(tensor, corner, indices[0])
             padded = [ir.ZERO] * (len(corner) - len(indices)) + indices
-            element = storage.element(tensor, [a + b for a, b in zip(corner, padded, strict=True)])
-            if wanted == "shared":
-                nbytes = element.buffer.offset(element.indices) * dtypes.itemsize(element.dtype)
-                if simplify(simplify(nbytes, facts) % 16, facts) is not ir.ZERO:
-                    raise self.error(f"the rows of {tensor.name!r} aren't aligned to 16 bytes")
-            return element
+            return storage.element(tensor, [a + b for a, b in zip(corner, padded, strict=True)])
 
         return Tile(locate, lane if self.storage.program.gpu else ir.ZERO)
 

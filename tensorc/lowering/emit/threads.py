@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from tensorc import ir
 from tensorc.lowering.schedule.loop_nest import Guard, GuardKind, LoopNest, LoopNests
-from tensorc.te.mma import FRAGMENT_SCOPES, WARP_SIZE
 
 
 def assign_threads(nests: LoopNests) -> LoopNests:
@@ -42,9 +41,6 @@ def _thread_guards(nest: LoopNest, needs_every_thread: bool) -> list[Guard]:
             reason = f"each {loop.var.name} needs a different element of it"
             raise nest.stage.error("bind", loop.axis, reason)
 
-    if nest.scope in FRAGMENT_SCOPES and threads.lengths[threads.lane].value != WARP_SIZE:
-        reason = f"{nest.scope} needs a loop of length {WARP_SIZE} to be bound to threadIdx.x"
-        raise nest.stage.error("set the scope of", None, reason)
     # Where several threads would store one element of common memory, the first does.
     predicate = _store_predicate(nest)
     spare = [var for var in threads.of_block if var not in divided | predicate.vars]

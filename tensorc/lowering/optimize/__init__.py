@@ -1,1 +1,1 @@
-"""The third phase legalizes and optimizes loops. Its result is what `tensorc.lower` returns."""
+"""The fourth phase legalizes and optimizes loops. Its result is what `tensorc.lower` returns."""

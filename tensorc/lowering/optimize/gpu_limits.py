@@ -52,21 +52,28 @@ def _dtypes(launch: ir.Launch) -> set[str]:
     return computed | read | {store.buffer.dtype for store in ir.find(launch, ir.Store)}
 
 
-def _differs(part: ir.Node, launch: ir.Launch) -> bool:
-    threads = frozenset(launch.threads[3:])
+def _differs(part: ir.Node, launch: ir.Launch, threads: frozenset[ir.Var]) -> bool:
     if not ir.contains(part, ir.Load):  # the usual case, which needs no look at the stores
         return not part.vars.isdisjoint(threads)
     return Divergence(launch.body, threads).differs(part)
 
 
+def _together(stmt: ir.Stmt, launch: ir.Launch) -> frozenset[ir.Var]:
+    """Returns the thread indices along which threads must reach something in here together."""
+    if ir.contains(stmt, ir.Barrier, ir.Shuffle):
+        return frozenset(launch.threads[3:])
+    most = max((kind.threads for kind in stmt.kinds if issubclass(kind, ir.Instruction)), default=1)
+    return frozenset(launch.threads[3 : {1: 3, ir.WARP_SIZE: 4, ir.WARPGROUP_SIZE: 5}[most]])
+
+
 def _divergence(stmt: ir.Stmt, launch: ir.Launch) -> str | None:
-    """Describes a barrier or a shuffle that only some threads reach, or returns None."""
-    if not ir.contains(stmt, ir.Barrier, ir.Shuffle):
+    """Describes a barrier or an instruction that only some threads reach, or returns None."""
+    if not (threads := _together(stmt, launch)):
         return None
     for part in stmt.children:
         if isinstance(part, ir.Stmt):
             if problem := _divergence(part, launch):
                 return problem
-        elif isinstance(stmt, ir.For | ir.If) and _differs(part, launch):
+        elif isinstance(stmt, ir.For | ir.If) and _differs(part, launch, threads):
             return f"threads wait for each other under `{part}`, which differs between them"
     return None

@@ -35,7 +35,7 @@ def legalize_loops(program: LoopProgram) -> LoopProgram:
 def _gpu_obstacle(loop: ir.For, body: ir.Stmt) -> str | None:
     if loop.kind is ir.LoopKind.PARALLEL:
         return "on a GPU, bind it instead"
-    more_than_stores = ir.For, ir.Allocate, ir.Barrier, ir.Invoke, ir.Shuffle
+    more_than_stores = ir.For, ir.Allocate, ir.Barrier, ir.Instruction, ir.Shuffle
     if loop.kind is ir.LoopKind.VECTORIZED and ir.contains(body, *more_than_stores):
         return "on a GPU, only an innermost loop can be"
     return None

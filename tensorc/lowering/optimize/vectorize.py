@@ -62,7 +62,8 @@ def _vector_loop(lane: ir.Var, count: int, body: ir.Stmt) -> ir.Stmt:
     if count == 0:
         return ir.NOTHING
     lanes = ir.as_index(count)
-    private = {b: replace(b, shape=(*b.shape, lanes), alignments=()) for b in allocations(body)}
+    own = allocations(body)
+    private = {one: replace(one, shape=(*one.shape, lanes), layout=ir.ROW_MAJOR) for one in own}
     body = relayout(body, private, lambda _, indices: (*indices, lane))
     body = ir.rewrite(body, lambda x: x.body if isinstance(x, ir.Allocate) else None, ir.Allocate)
     return allocate(private.values(), ir.For(lane, ir.ZERO, lanes, ir.LoopKind.VECTORIZED, body))

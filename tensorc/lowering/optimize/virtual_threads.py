@@ -27,7 +27,7 @@ def _interleave(loop: ir.For) -> ir.Stmt | None:
     if loop.length is None:
         raise ScheduleError(f"can't bind axis {loop.var.name!r} to vthread: its length varies")
     private = _private_buffers(loop)
-    new = {one: replace(one, shape=(loop.stop, *one.shape), alignments=()) for one in private}
+    new = {one: replace(one, shape=(loop.stop, *one.shape)) for one in private}
     return _sink_loop(loop, relayout(loop.body, new, lambda _, indices: (loop.var, *indices)))
 
 
@@ -56,10 +56,8 @@ def _writes(
     stmt: ir.Stmt, around: tuple[ir.Node, ...]
 ) -> Iterator[tuple[list[ir.Buffer], tuple[ir.Node, ...]]]:
     """Yields the buffers that each statement writes, with all that decides what it writes there."""
-    if isinstance(stmt, ir.Store | ir.TupleStore):
-        yield [store.buffer for store in ir.find(stmt, ir.Store)], (*around, stmt)
-    elif isinstance(stmt, ir.Invoke):
-        yield [address.buffer for address in ir.find(stmt, ir.Address)[:1]], (*around, stmt)
+    if isinstance(stmt, ir.Store | ir.TupleStore | ir.Instruction):
+        yield [element.buffer for element in ir.writes(stmt)], (*around, stmt)
     else:
         for inner in stmt.inner:
             yield from _writes(inner, around + stmt.operands)
@@ -68,7 +66,7 @@ def _writes(
 def _sink_loop(loop: ir.For, stmt: ir.Stmt) -> ir.Stmt:
     if loop.var not in stmt.vars:
         return stmt
-    is_compound = isinstance(stmt, ir.Block | ir.Allocate | ir.If) or (
+    is_compound = isinstance(stmt, ir.Block | ir.Allocate | ir.If | ir.Producer) or (
         isinstance(stmt, ir.For)
         and (stmt.kind is not ir.LoopKind.VECTORIZED or ir.contains(stmt, ir.Allocate, ir.Barrier))
     )

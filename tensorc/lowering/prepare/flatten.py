@@ -17,10 +17,10 @@ MAX_SHORT_LOOP_OPERATIONS = 128
 
 
 def flatten_buffers(program: LoopProgram) -> LoopProgram:
-    """Gives every buffer one dimension, so that an access has a single offset."""
+    """Applies each buffer's layout, so that it has one dimension and an access has one offset."""
     function = program.function
     buffers = [p for p in function.params if isinstance(p, ir.Buffer)] + allocations(function.body)
-    flat = {buffer: replace(buffer, shape=(buffer.size,), alignments=()) for buffer in buffers}
+    flat = {one: replace(one, shape=(one.size,), layout=ir.ROW_MAJOR) for one in buffers}
     params = tuple(flat[p] if isinstance(p, ir.Buffer) else p for p in function.params)
     body = relayout(function.body, flat, lambda buffer, indices: (buffer.offset(indices),))
     # Facts remember their proofs. With new ones, the lowered program doesn't keep this phase's.

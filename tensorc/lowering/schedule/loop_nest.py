@@ -17,8 +17,9 @@ from tensorc.lowering.program import Program, describe_stage
 from tensorc.target import Gpu
 from tensorc.te.axis import AxisMap, Fuse, IterVar, derive_guards, derive_lengths, derive_values
 from tensorc.te.expr import AxisVar
-from tensorc.te.mma import FRAGMENT_SCOPES
 from tensorc.te.stage import Stage
+
+MAX_CLUSTER = 8
 
 
 class Range(NamedTuple):
@@ -322,8 +323,8 @@ class LoopNests:
         """Returns the nests that are computed at an attach point, or at the root for None."""
         return [nest for nest in self.nests if nest.attach_point == attach_point]
 
-    def feeds_warpgroups(self, tensor: ir.Buffer) -> bool:
-        return any(nest.uses_warpgroups and tensor in nest.inputs for nest in self.nests)
+    def readers(self, tensor: ir.Buffer) -> list[LoopNest]:
+        return [nest for nest in self.nests if tensor in nest.inputs]
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.nests))
@@ -337,6 +338,7 @@ class Threads:
         self.of_block = [var for tag, var in self.vars.items() if tag.startswith("thread")]
         self.lane, self.warp = self.vars["threadIdx.x"], self.vars["threadIdx.y"]
         self.virtual: set[ir.Var] = set()
+        self.cluster: set[ir.Var] = set()  # blockIdx.x, if those blocks are one cluster
         self.lengths: dict[ir.Var, ir.Index] = dict.fromkeys(self.vars.values(), ir.ONE)
 
     def use(self, stage: Stage, loop: Loop) -> None:
@@ -348,16 +350,22 @@ class Threads:
             length = ir.maximum(length, self.lengths[var])
         elif stage.attached_at or ir.contains(length, AxisVar):
             raise stage.error("bind", axis, "only a kernel's outermost stage can bind blocks")
+        elif stage.has_cluster and var is self.vars["blockIdx.x"]:
+            if not 0 < (length.value or 0) <= MAX_CLUSTER:
+                reason = f"a cluster has 1 to {MAX_CLUSTER} blocks, not `{length}`"
+                raise stage.error("bind", axis, reason)
+            self.cluster.add(var)
         self.lengths[var] = length
 
     def differs_within_block(self, node: ir.Node) -> bool:
-        return not (node.vars.isdisjoint(self.of_block) and node.vars.isdisjoint(self.virtual))
+        """Returns whether it may differ between threads that wait for each other."""
+        return not all(map(node.vars.isdisjoint, (self.of_block, self.virtual, self.cluster)))
 
     def sharing(self, scope: str) -> set[ir.Var]:
         """Returns the indices over which one buffer of this scope is shared."""
         if scope == "shared":
             return {*self.of_block, *self.virtual}
-        return {self.lane} if scope in FRAGMENT_SCOPES else set()
+        return {self.lane} if scope in ir.FRAGMENT_SCOPES else set()
 
 
 def choose_scope(stage: Stage, gpu: Gpu | None) -> str:
@@ -366,7 +374,7 @@ def choose_scope(stage: Stage, gpu: Gpu | None) -> str:
     if gpu is None:
         if bound:
             raise stage.error("bind", bound[0], "the target is a CPU; use parallel")
-        if stage.scope in FRAGMENT_SCOPES:
+        if stage.scope in ir.FRAGMENT_SCOPES:
             raise stage.error("set the scope of", None, f"a CPU has no {stage.scope!r}")
         return "local" if stage.scope == "shared" else stage.scope
 

@@ -8,14 +8,17 @@ instruction has only its main loop to write.
 from .mma import MmaTiling, schedule_mma_gemm
 from .operands import cooperative_fetch
 from .simt import SimtTiling, schedule_simt_gemm
+from .tma import TmaTiling, schedule_tma_gemm
 from .wgmma import WgmmaTiling, schedule_wgmma_gemm
 
 __all__ = [
     "MmaTiling",
     "SimtTiling",
+    "TmaTiling",
     "WgmmaTiling",
     "cooperative_fetch",
     "schedule_mma_gemm",
     "schedule_simt_gemm",
+    "schedule_tma_gemm",
     "schedule_wgmma_gemm",
 ]

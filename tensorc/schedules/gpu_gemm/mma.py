@@ -3,17 +3,18 @@
 Blocks of A and B stream through several stages of swizzled shared memory. Each warp loads
 fragments of them with `ldmatrix`, and keeps its part of the accumulator in 16×16 tiles.
 
-The `wgmma` GEMM has the same operands, accumulator and stores, and takes them from here.
+The GEMMs for Hopper have the same operands, accumulator and stores, and take them from here.
 """
 
 from dataclasses import dataclass, replace
 
 from tensorc import dtypes, te
+from tensorc.ir import K_STEP_BYTES, WARP_SIZE
 from tensorc.schedules.arguments import check_pairs, check_types
 from tensorc.schedules.contraction import Contraction
-from tensorc.schedules.loops import register_tile
+from tensorc.schedules.loops import AttachPoint, register_tile
 from tensorc.target import Gpu
-from tensorc.te.mma import K_STEP_BYTES, WARP_SIZE
+from tensorc.te.mma import ACCUMULATOR_DTYPES
 
 from .operands import VECTOR_BYTES, Matrix, ThreadAxes, bind_threads, is_k_major, schedule_fetch
 from .product import Product, StoreLoops, matrices
@@ -21,8 +22,6 @@ from .product import Product, StoreLoops, matrices
 MMA_TILE = 16  # a fragment's size along M and N
 MAX_ACCUMULATORS = 128  # in a thread's registers
 MAX_FETCHES = 16  # the vectors that a thread copies for each block of K
-
-_ACCUMULATOR_DTYPES = {"float16": "float32", "bfloat16": "float32", "int8": "int32"}
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,8 @@ def schedule_mma_gemm(
     b_fragment = _fragment(product, b, product.padded_n, "B_fragment")
 
     m_axis, n_axis = ("threadIdx.z", tiling.warps[0]), ("threadIdx.y", tiling.warps[1])
-    acc = accumulate_in_warps(product, a_fragment, b_fragment, [m_axis], [n_axis], tiling.tile)
+    warps = WarpTiles([m_axis], [n_axis], tiling.tile)
+    acc = accumulate_in_blocks(product, a_fragment, b_fragment, warps)
     k_block, k_step, k_mma = split_reduced_axis(acc, a)
     i_tile, j_tile, i, j = acc.tile(acc.op.axis[-2], acc.op.axis[-1], MMA_TILE, MMA_TILE)
     acc.reorder(k_block, k_step, i_tile, j_tile, i, j, k_mma)
@@ -107,9 +107,8 @@ def schedule_mma_gemm(
         acc.unroll(axis)
     acc.tensorize(i, te.mma.multiply(a.tensor.dtype))
 
-    threads = [m_axis, n_axis, ("threadIdx.x", WARP_SIZE)]
     for shared, fragment, scope in ((a, a_fragment, "mma.a"), (b, b_fragment, "mma.b")):
-        schedule_fetch(s, shared, (acc, k_block), threads, tiling.stages)
+        schedule_fetch(s, shared, (acc, k_block), warps.thread_axes, tiling.stages)
         s[shared.tensor].swizzle()
         stage = s[fragment.tensor]
         stage.set_scope(scope)
@@ -128,7 +127,7 @@ def _fragment(product: Product, shared: Matrix, size: int | te.Expr, name: str) 
 def suits_tensor_cores(contraction: Contraction) -> bool:
     """Returns whether it is what tensor cores compute, with no loss of precision."""
     a, b = contraction.a[0].narrow.dtype, contraction.b[0].narrow.dtype
-    is_widened = a == b and _ACCUMULATOR_DTYPES.get(a) == contraction.dtype
+    is_widened = a == b and ACCUMULATOR_DTYPES.get(a) == contraction.dtype
     return is_widened and contraction.is_sum_of_products
 
 
@@ -139,6 +138,7 @@ def tensor_core_product(
     block: tuple[int, int, int],
     split_k: int,
     pack: str,
+    for_tma: bool = False,
 ) -> Product:
     """Returns the product for tensor cores. The block's K is in bytes."""
     if not suits_tensor_cores(contraction):
@@ -150,7 +150,7 @@ def tensor_core_product(
         pack = "".join(x for x, one in (("a", a), ("b", b)) if x in pack or not is_k_major(one))
     pack_k_major = True if itemsize == 1 else None
     block = (*block[:2], block[2] // itemsize)
-    return Product(s, contraction, epilogue, block, split_k, pack, pack_k_major)
+    return Product(s, contraction, epilogue, block, split_k, pack, pack_k_major, for_tma)
 
 
 def split_reduced_axis(acc: te.Stage, a: Matrix) -> tuple[te.IterVar, te.IterVar, te.IterVar]:
@@ -159,59 +159,71 @@ def split_reduced_axis(acc: te.Stage, a: Matrix) -> tuple[te.IterVar, te.IterVar
     return k_block, *acc.split(k_inner, K_STEP_BYTES // dtypes.itemsize(a.tensor.dtype))
 
 
-def accumulate_in_warps(
-    product: Product,
-    a: Matrix,
-    b: Matrix,
-    warps_m: ThreadAxes,
-    warps_n: ThreadAxes,
-    tile: tuple[int, int],
-) -> te.Stage:
-    """Has each warp keep a `tile` of the accumulator and then store it. Returns its stage.
+@dataclass(frozen=True)
+class WarpTiles:
+    """WarpTiles share a block's accumulator among its warps, which each keep and store a `tile`."""
 
-    `warps_m` and `warps_n` are the thread axes that count warps along M and N.
-    """
-    s, [acc] = product.s, product.accumulate([a], [b])
-    # A thread holds pairs, and pairs of halves would fill only half of each sector of memory that
-    # a warp touches. So a shuffle regroups them in runs of eight.
-    stores_halves = dtypes.itemsize(product.result.op.outputs[0].dtype) == 2
-    regroups = stores_halves and product.split_k == 1 and tile[1] % 32 == 0
-    regrouped = te.compute(acc.shape, lambda *index: acc(*index), "rows") if regroups else acc
-    store = product.store([regrouped])
+    along_m: ThreadAxes  # the thread axes that count warps along M
+    along_n: ThreadAxes
+    tile: tuple[int, int]
 
-    warp = _schedule_stores(store, warps_m, warps_n, tile, lanes=8 if regroups else 2)
+    @property
+    def thread_axes(self) -> ThreadAxes:
+        return [*self.along_m, *self.along_n, ("threadIdx.x", WARP_SIZE)]
+
+    def stored(self, product: Product, acc: te.Tensor) -> te.Tensor:
+        """Returns the accumulator, or a regrouped copy if that is quicker to store from."""
+        # A thread holds pairs, and pairs of halves would fill only half of each sector of memory
+        # that a warp touches. So a shuffle regroups them in runs of eight.
+        stores_halves = dtypes.itemsize(product.result.op.outputs[0].dtype) == 2
+        if stores_halves and product.split_k == 1 and self.tile[1] % 32 == 0:
+            rows: te.Tensor = te.compute(acc.shape, lambda *index: acc(*index), "rows")
+            return rows
+        return acc
+
+    def schedule_stores(
+        self, store: StoreLoops, is_regrouped: bool
+    ) -> tuple[te.IterVar, te.IterVar, te.IterVar]:
+        """Has each thread store what it holds. Returns the loops over blocks, and over warps.
+
+        A warp is 8 quads of 4 threads. A quad holds every eighth row, in runs of columns.
+        """
+        (stage, _, i, j), run = store, 8 if is_regrouped else 2
+        rest, quad = stage.split(i, 8)
+        rest, i_repeat = stage.split(rest, self.tile[0] // 8)
+        i_block, i_warps = bind_threads(stage, rest, self.along_m)
+        rest, lane = stage.split(j, run)
+        rest, thread_in_quad = stage.split(rest, 4)
+        rest, j_repeat = stage.split(rest, self.tile[1] // (4 * run))
+        j_block, j_warps = bind_threads(stage, rest, self.along_n)
+        warps = [*i_warps, *j_warps]
+        register_tile(
+            stage, [i_block, j_block, *warps, quad, thread_in_quad], [i_repeat, j_repeat], lane
+        )
+        stage.bind(stage.fuse(quad, thread_in_quad), te.thread_axis("threadIdx.x"))
+        return i_block, j_block, warps[-1]
+
+
+def place_accumulator(s: te.Schedule, acc: te.Tensor, stored: te.Tensor, warp: AttachPoint) -> None:
+    """Keeps the accumulator, and any regrouped copy that is `stored`, in each warp's registers."""
     s[acc].set_scope("mma.accumulator")
-    s[acc].compute_at(store.stage, warp)
-    if regroups:
-        stage = s[regrouped]
+    s[acc].compute_at(*warp)
+    if stored is not acc:
+        stage = s[stored]
         stage.set_scope("mma.rows")
-        stage.compute_at(store.stage, warp)
+        stage.compute_at(*warp)
         i_tile, j_tile, i, _ = stage.tile(stage.op.axis[-2], stage.op.axis[-1], MMA_TILE, 32)
         stage.unroll(i_tile)
         stage.unroll(j_tile)
         stage.tensorize(i, te.mma.regroup(acc.dtype))
-    return s[acc]
 
 
-def _schedule_stores(
-    store: StoreLoops, warps_m: ThreadAxes, warps_n: ThreadAxes, tile: tuple[int, int], lanes: int
-) -> te.IterVar:
-    """Has each thread store the accumulators that it holds. Returns the innermost loop over warps.
-
-    A warp is 8 quads of 4 threads. A quad holds every eighth row, in vectors of `lanes` columns.
-    """
-    stage, outer, i, j = store
-    rest, quad = stage.split(i, 8)
-    rest, i_repeat = stage.split(rest, tile[0] // 8)
-    i_block, i_warps = bind_threads(stage, rest, warps_m)
-    rest, lane = stage.split(j, lanes)
-    rest, thread_in_quad = stage.split(rest, 4)
-    rest, j_repeat = stage.split(rest, tile[1] // (4 * lanes))
-    j_block, j_warps = bind_threads(stage, rest, warps_n)
-    warps = [*i_warps, *j_warps]
-    register_tile(
-        stage, [i_block, j_block, *warps, quad, thread_in_quad], [i_repeat, j_repeat], lane
-    )
-    stage.bind(stage.fuse(*outer, i_block, j_block), te.thread_axis("blockIdx.x"))
-    stage.bind(stage.fuse(quad, thread_in_quad), te.thread_axis("threadIdx.x"))
-    return warps[-1]
+def accumulate_in_blocks(product: Product, a: Matrix, b: Matrix, warps: WarpTiles) -> te.Stage:
+    """Gives each tile of the result a block, which sums and stores it. Returns the sums' stage."""
+    [acc] = product.accumulate([a], [b])
+    stored = warps.stored(product, acc)
+    store = product.store([stored])
+    i_block, j_block, warp = warps.schedule_stores(store, is_regrouped=stored is not acc)
+    store.stage.bind(store.stage.fuse(*store.outer, i_block, j_block), te.thread_axis("blockIdx.x"))
+    place_accumulator(product.s, acc, stored, (store.stage, warp))
+    return product.s[acc]

@@ -6,6 +6,7 @@ copies it in global memory, with aligned rows, and transposed if that helps.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self, TypeAlias
 
 from tensorc import dtypes, ir, te
@@ -13,7 +14,8 @@ from tensorc.schedules.arguments import check_types
 from tensorc.schedules.blocks import bind_blocks
 from tensorc.schedules.contraction import Axes, Contraction, Operand, flat_extent, unravel
 from tensorc.schedules.loops import AttachPoint
-from tensorc.te.expr import as_index
+from tensorc.te.expr import as_index, from_index
+from tensorc.te.tensor import ComputeOp
 
 VECTOR_BYTES = 16
 
@@ -34,6 +36,12 @@ class Matrix:
 
     def __call__(self, batch: Sequence[Size], i: Size, k: Size) -> te.Expr:
         return self.tensor(*batch, i, k) if self.is_k_major else self.tensor(*batch, k, i)
+
+    @property
+    def lanes(self) -> int:
+        """This is the widest vector that a block's rows can be copied in."""
+        row_length = self.block[1 if self.is_k_major else 0]
+        return min(row_length, VECTOR_BYTES // dtypes.itemsize(self.tensor.dtype))
 
     def copy(self, name: str, dtype: str | None = None) -> Self:
         """Defines a copy in the same layout."""
@@ -91,6 +99,60 @@ def shared_matrix(
     return packed.copy(f"{operand.name}_shared")
 
 
+def tma_matrix(
+    contraction: Contraction,
+    operand: Operand,
+    own: Axes,
+    block: tuple[int, int],
+    is_packed: bool,
+    padded_k: Size,
+    pack_k_major: bool | None,
+) -> Matrix:
+    """Defines a matrix as `shared_matrix` does, but from a packed copy wherever TMA needs one.
+
+    If only the sizes decide that, the copy's first dimension is 1 or 0, so it costs nothing where
+    it isn't used.
+    """
+    define = partial(shared_matrix, contraction, operand, own, block)
+    load = operand.narrow.value
+    if is_packed or not _is_whole_matrix(load, own, contraction.reduced):
+        return define(True, padded_k, pack_k_major)
+    assert isinstance(load, ir.Load)
+    matrix = define(False, padded_k, None)
+    direct, excess = (
+        matrix.tensor,
+        load.buffer.shape[-1] % (VECTOR_BYTES // dtypes.itemsize(load.dtype)),
+    )
+    if excess is ir.ZERO:
+        return matrix
+
+    def padded(*index: te.Expr) -> te.Expr:
+        at = {axis.index: as_index(one) for axis, one in zip(direct.op.axis, index, strict=True)}
+        assert isinstance(direct.op, ComputeOp)
+        return te.Expr(ir.substitute(direct.op.definition.values[0], at))
+
+    shape = (from_index(ir.minimum(excess, 1)), *direct.shape)
+    packed = te.compute(shape, lambda *index: padded(*index[1:]), f"{operand.name}_packed")
+    is_ragged = te.Expr(ir.less(0, excess))
+
+    def element(*index: te.Expr) -> te.Expr:
+        return te.if_then_else(is_ragged, packed(0, *index), padded(*index))
+
+    return replace(matrix, tensor=te.compute(direct.shape, element, direct.name), packed=packed)
+
+
+def _is_whole_matrix(value: ir.Expr, own: Axes, reduced: Axes) -> bool:
+    """Returns whether a value reads a tensor whose last two dimensions are just these axes."""
+    if not isinstance(value, ir.Load) or len(own) != 1 or len(reduced) != 1:
+        return False
+    lengths = {axis.index: axis.length for axis in (*own, *reduced) if axis.start is ir.ZERO}
+    last = dict(zip(value.indices[-2:], value.buffer.shape[-2:], strict=True))
+    is_plain = not any(
+        at.vars & lengths.keys() or ir.FromValue in at.kinds for at in value.indices[:-2]
+    )
+    return is_plain and len(last) == 2 and last == lengths
+
+
 def axis_values(
     batch: Axes, indices: Sequence[Size], *flattened: tuple[Axes, Size]
 ) -> dict[te.IterVar, Size]:
@@ -105,11 +167,8 @@ def schedule_fetch(
     s: te.Schedule, matrix: Matrix, at: AttachPoint, threads: ThreadAxes, stages: int
 ) -> None:
     """Schedules the fetch of a matrix's blocks in the widest vectors, and any packing before it."""
-    row_length = matrix.block[1 if matrix.is_k_major else 0]
-    lanes = min(row_length, VECTOR_BYTES // dtypes.itemsize(matrix.tensor.dtype))
-    cooperative_fetch(s[matrix.tensor], at, threads, lanes, stages)
-    if matrix.packed is not None:
-        _schedule_packing(s[matrix.packed], lanes, matrix.is_transposed)
+    cooperative_fetch(s[matrix.tensor], at, threads, matrix.lanes, stages)
+    schedule_packing(s, matrix)
 
 
 @check_types
@@ -150,11 +209,15 @@ def bind_threads(
     return axis, loops
 
 
-def _schedule_packing(stage: te.Stage, lanes: int, is_transposed: bool) -> None:
+def schedule_packing(s: te.Schedule, matrix: Matrix) -> None:
+    """Schedules the kernel that packs a matrix, if it has one."""
+    if matrix.packed is None:
+        return
+    stage = s[matrix.packed]
     *batch, row, column = stage.op.axis
-    column, lane = stage.split(column, lanes)
+    column, lane = stage.split(column, matrix.lanes)
     # A block that transposes is tall, so that its reads fill whole cache lines too.
-    height, width = (32, 4) if is_transposed else (4, 32)
+    height, width = (32, 4) if matrix.is_transposed else (4, 32)
     row_block, column_block, row, column = stage.tile(row, column, height, width)
     bind_blocks(stage, stage.fuse(*batch, row_block, column_block))
     stage.bind(stage.fuse(row, column), te.thread_axis("threadIdx.x"))

@@ -5,6 +5,7 @@ that the epilogue stores the result straight from registers. With split-K, the f
 each slice's result, and a second one combines those and applies the epilogue.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -20,7 +21,7 @@ from tensorc.te.definition import Definition, Reducer
 from tensorc.te.expr import as_list
 from tensorc.te.reduction import Reduced
 
-from .operands import Matrix, Size, axis_values, round_up, shared_matrix
+from .operands import Matrix, Size, axis_values, round_up, shared_matrix, tma_matrix
 
 PACK_CHOICES = ("", "a", "b", "ab")
 REGISTERS_PER_BLOCK = 64 << 10
@@ -44,7 +45,8 @@ class Product:
     """A Product rewrites a contraction for blocks of a given M, N and K.
 
     A schedule copies `a` and `b` as it needs, and then calls `accumulate` and `store`. The operands
-    that `pack` names take the layout `pack_k_major`, or keep their own if that is None.
+    that `pack` names take the layout `pack_k_major`, or keep their own if that is None. `for_tma`
+    also packs those that TMA couldn't read.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class Product:
         split_k: int,
         pack: str,
         pack_k_major: bool | None,
+        for_tma: bool = False,
     ) -> None:
         self.s, self.contraction, self.split_k = s, contraction, split_k
         c, (block_m, block_n, block_k) = contraction, block
@@ -69,9 +72,18 @@ class Product:
         self.M, self.N, self.K = map(flat_extent, (c.rows, c.columns, c.reduced))
         self.padded_m, self.padded_n = round_up(self.M, block_m), round_up(self.N, block_n)
         self.padded_k = round_up(self.K, block_k * split_k)
-        shared = partial(shared_matrix, c, padded_k=self.padded_k, pack_k_major=pack_k_major)
+        define = tma_matrix if for_tma else shared_matrix
+        shared = partial(define, c, padded_k=self.padded_k, pack_k_major=pack_k_major)
         self.a = [shared(one, c.rows, (block_m, block_k), "a" in pack) for one in c.a]
         self.b = [shared(one, c.columns, (block_n, block_k), "b" in pack) for one in c.b]
+
+    @property
+    def stores_matrices(self) -> bool:
+        """This is true if the first kernel stores the result, whose last axes are M and N."""
+        c, op = self.contraction, self.result.op
+        axes = [self._result_axes[axis] for axis in (*c.rows, *c.columns)]
+        is_matrix = len(axes) == 2 and all(map(operator.is_, axes, op.axis[-2:]))
+        return is_matrix and self.split_k == 1 and len(op.outputs) == 1
 
     def accumulate(self, a: Sequence[Matrix], b: Sequence[Matrix]) -> list[te.Tensor]:
         """Defines the accumulators, from these copies of the operands."""

@@ -7,19 +7,20 @@ stages, and one stage is multiplied while later ones are fetched.
 from dataclasses import dataclass
 
 from tensorc import te
+from tensorc.ir import PANEL_BYTES, WARP_SIZE, WARPS_PER_WARPGROUP
 from tensorc.schedules.arguments import check_pairs, check_types
 from tensorc.schedules.contraction import Contraction
 from tensorc.target import Gpu
-from tensorc.te.mma import PANEL_BYTES, WARP_SIZE, WARPS_PER_WARPGROUP
 
 from .mma import (
     MMA_TILE,
-    accumulate_in_warps,
+    WarpTiles,
+    accumulate_in_blocks,
     split_reduced_axis,
     suits_tensor_cores,
     tensor_core_product,
 )
-from .operands import schedule_fetch
+from .operands import Matrix, schedule_fetch
 from .product import REGISTERS_PER_BLOCK
 
 GROUP_ROWS = WARPS_PER_WARPGROUP * MMA_TILE
@@ -32,7 +33,7 @@ class WgmmaTiling:
 
     Attributes:
         block: The rows and the columns that a block computes: multiples of 64, up to 256 columns.
-        stages: The depth of the software pipeline: 1, or at least 3.
+        stages: The depth of the software pipeline. From 3, one step's `wgmma` overlap the next.
         split_k: How many blocks share K. If several, a second kernel adds their results.
         pack: The operands to pack, as for `MmaTiling`. Pack one that gathers its elements, as a
             convolution's does: fetching such large blocks of it takes minutes to compile.
@@ -85,17 +86,25 @@ def schedule_wgmma_gemm(
         raise contraction.stage.error("tile", None, reason)
     block = (block_m, block_n, PANEL_BYTES)
     product = tensor_core_product(s, contraction, epilogue, block, tiling.split_k, tiling.pack)
-    [a], [b] = product.a, product.b
+    [a], [b], warps = product.a, product.b, warpgroup_tiles(tiling.block)
+    acc = accumulate_in_blocks(product, a, b, warps)
+    k_block = multiply_in_warpgroups(acc, a, b, block_n)
+    for shared in (a, b):
+        schedule_fetch(s, shared, (acc, k_block), warps.thread_axes, tiling.stages)
 
-    warps = [("threadIdx.z", block_m // GROUP_ROWS), ("threadIdx.y", WARPS_PER_WARPGROUP)]
-    acc = accumulate_in_warps(product, a, b, warps, [], (MMA_TILE, block_n))
+
+def warpgroup_tiles(block: tuple[int, int]) -> WarpTiles:
+    """Gives each warp 16 whole rows of a block."""
+    warps = [("threadIdx.z", block[0] // GROUP_ROWS), ("threadIdx.y", WARPS_PER_WARPGROUP)]
+    return WarpTiles(warps, [], (MMA_TILE, block[1]))
+
+
+def multiply_in_warpgroups(acc: te.Stage, a: Matrix, b: Matrix, columns: int) -> te.IterVar:
+    """Computes the accumulator with `wgmma`. Returns its loop over the blocks of K."""
     k_block, k_step, k_mma = split_reduced_axis(acc, a)
     *_, i, j = acc.op.axis
     acc.reorder(k_block, k_step, i, j, k_mma)
     acc.unroll(k_step)
     transposes = not a.is_k_major, not b.is_k_major
-    acc.tensorize(i, te.mma.multiply_shared(a.tensor.dtype, block_n, *transposes))
-
-    threads = [*warps, ("threadIdx.x", WARP_SIZE)]
-    for shared in (a, b):
-        schedule_fetch(s, shared, (acc, k_block), threads, tiling.stages)
+    acc.tensorize(i, te.mma.multiply_shared(a.tensor.dtype, columns, *transposes))
+    return k_block

@@ -9,8 +9,6 @@ from tensorc import ir
 from tensorc.errors import ScheduleError
 from tensorc.lowering.loop_utils import map_inner
 
-from .barriers import insert_barriers
-
 _BLOCK_TAGS, _THREAD_TAGS = ir.THREAD_TAGS[:3], ir.THREAD_TAGS[3:]
 
 
@@ -41,10 +39,7 @@ def _sink_allocation(name: str, buffer: ir.Buffer, body: ir.Stmt) -> ir.Stmt:
         raise ScheduleError(
             f"can't launch {name!r}: the {buffer.scope} buffer {buffer.name!r} outlives a kernel"
         )
-    changed = {
-        one: ir.Launch(one.name, one.threads, one.lengths, ir.Allocate(buffer, one.body))
-        for one in users
-    }
+    changed = {one: one.with_body(ir.Allocate(buffer, one.body)) for one in users}
     return ir.rewrite(body, changed.get, ir.Launch)
 
 
@@ -85,9 +80,7 @@ class _Kernel:
                         f"each {tag} has its own {buffer.name!r}, so what they write to it "
                         "can't be read outside their loop; use a shared buffer"
                     )
-        threads = frozenset(self._vars[tag] for tag in _THREAD_TAGS)
-        body = insert_barriers(self._name, body, threads)
-        return ir.Launch(self._name, tuple(self._vars.values()), lengths, body)
+        return ir.Launch(self._name, tuple(self._vars.values()), lengths, body, False, True)
 
     def _remove_bound_loops(self, stmt: ir.Stmt, bound: frozenset[str]) -> ir.Stmt:
         if isinstance(stmt, ir.For) and stmt.kind is ir.LoopKind.BOUND:

@@ -13,7 +13,6 @@ from tensorc.lowering.schedule.check_bounds import out_of_bounds_message
 from tensorc.te.extern import ExternOp
 
 from .launches import make_launches
-from .races import check_races
 
 
 def emit_extern(op: ExternOp, storage: Storage, requirements: Requirements) -> ir.Stmt:
@@ -30,9 +29,7 @@ def emit_extern(op: ExternOp, storage: Storage, requirements: Requirements) -> i
         storage.check_dense(call.start.buffer, op.name)
     body = ir.replace_accesses(body, storage.element, storage.is_tensor)
     if program.gpu:
-        body = make_launches(op.name, body)
-        check_races(body, requirements.checks)
-        return body
+        return make_launches(op.name, body)
     for loop in ir.find(body, ir.For):
         if loop.kind is ir.LoopKind.BOUND:
             raise ScheduleError(f"{op.name!r} binds {loop.var.name}, but the target is a CPU")

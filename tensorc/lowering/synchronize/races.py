@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 from tensorc import dtypes, ir
 from tensorc.errors import ScheduleError
+from tensorc.lowering.loop_program import LoopProgram
 
 _SIZES = (1 << 16, 1024, 64)  # a size that isn't fixed takes the first that the asserts allow
 _FIRST_STEPS = 6  # of a loop; then comes its last
@@ -41,12 +42,15 @@ class _OutOfBudget(Exception):
     pass
 
 
-def check_races(body: ir.Stmt, requirements: Sequence[ir.Require]) -> None:
-    conditions = [one.condition for one in requirements]
+def check_races(program: LoopProgram) -> LoopProgram:
+    """Refuses a script's kernel in which some threads are seen to race."""
+    conditions = [one.condition for one in program.requirements]
     allowed = (n for n in _SIZES if all(_Thread({}, n).value(one) == 1 for one in conditions))
-    size = next(allowed, None)
-    for launch in ir.find(body, ir.Launch):
+    scripts = [launch for launch in ir.find(program.body, ir.Launch) if launch.is_script]
+    size = next(allowed, None) if scripts else None
+    for launch in scripts:
         _check(launch, size)
+    return program
 
 
 def _check(launch: ir.Launch, size: int | None) -> None:
@@ -125,6 +129,8 @@ class _Thread:
         match stmt:
             case ir.Barrier():
                 self._barriers += 1
+            case ir.Producer(_, body):  # Pipelining will part it from the rest of its loop.
+                self.run(ir.block(ir.BARRIER, body, ir.BARRIER))
             case ir.Store(buffer, indices, value):
                 self._access(buffer, indices, self.value(value))
             case ir.If(test, then, otherwise) if isinstance(truth := self.value(test), int):
@@ -159,10 +165,10 @@ class _Thread:
             self.run(loop.body)
 
     def _skip(self, stmt: ir.Stmt) -> None:
-        if ir.contains(stmt, ir.Barrier):
+        if ir.contains(stmt, ir.Barrier, ir.Producer):
             self._barriers += 1
-        for store in ir.find(stmt, ir.Store):
-            self._locals.pop(store.buffer, None)
+        for element in ir.writes(stmt):
+            self._locals.pop(element.buffer, None)
 
     def _access(self, buffer: ir.Buffer, at: Sequence[ir.Index], written: _Value | None) -> _Value:
         indices = tuple(map(self.value, at))

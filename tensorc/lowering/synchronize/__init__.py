@@ -1,0 +1,1 @@
+"""The third phase orders a GPU kernel's threads and its asynchronous instructions."""
