@@ -40,6 +40,7 @@ CONSTRUCTED += (
     schedules.SimtTiling,
     schedules.MmaTiling,
     schedules.WgmmaTiling,
+    schedules.TmaTiling,
 )
 
 
@@ -61,12 +62,13 @@ def objects():
             schedule[tensor],
             "alignments attached_at bindings buffer_stages compute_op error is_inlined is_output "
             "is_swizzled kinds known_scope position prefetches redefine relations scope "
-            "store_predicate tensorized unroll_steps",
+            "has_cluster store_predicate tensorized tma unroll_steps",
         ),
         "Contraction": (schedules.Contraction, "a b definition dtype reading reduce"),
         "Blocking": (schedules.Blocking, ""),
         "SimtTiling": (schedules.SimtTiling, ""),
         "MmaTiling": (schedules.MmaTiling, ""),
+        "TmaTiling": (schedules.TmaTiling, ""),
         "WgmmaTiling": (schedules.WgmmaTiling, ""),
         "CascadeSum": (schedules.CascadeSum, ""),
         "PrimFunc": (script.PrimFunc, "of_statements"),

@@ -19,6 +19,7 @@ _WAIT_FOR_STORES = ir.Wait(ir.AsyncKind.TENSOR_STORE, 0)
 class _Kind(Enum):
     READ = auto()
     WRITE = auto()
+    FENCED_WRITE = auto()  # a write that the async proxy will see after a barrier
     TENSOR_STORE = auto()  # a read that goes on until it is waited for
 
 
@@ -28,6 +29,7 @@ class _Access(NamedTuple):
     is_own: bool  # whether it is by the buffer's `Producer`, which is still running
 
 
+_WRITES = {_Kind.WRITE, _Kind.FENCED_WRITE}
 _Accesses = frozenset[_Access]
 _Buffers = frozenset[ir.Buffer]
 
@@ -39,10 +41,14 @@ def insert_barriers(program: LoopProgram) -> LoopProgram:
 
 def _conflict(earlier: _Accesses, later: _Accesses) -> bool:
     return any(
-        a.buffer is b.buffer and _Kind.WRITE in (a.kind, b.kind) and not (a.is_own and b.is_own)
+        a.buffer is b.buffer and {a.kind, b.kind} & _WRITES and not (a.is_own and b.is_own)
         for a in earlier
         for b in later
     )
+
+
+def _changed(accesses: _Accesses, old: _Kind, new: _Kind) -> _Accesses:
+    return frozenset(one._replace(kind=new) if one.kind is old else one for one in accesses)
 
 
 class _Inserter:
@@ -65,6 +71,10 @@ class _Inserter:
         match stmt:
             case ir.Barrier():
                 return self._barrier(before), frozenset()
+            case ir.ProxyFence():
+                return stmt, _changed(before, _Kind.WRITE, _Kind.FENCED_WRITE)
+            case ir.Wait(ir.AsyncKind.TENSOR_STORE, 0):
+                return stmt, _changed(before, _Kind.TENSOR_STORE, _Kind.READ)
             case ir.Allocate(buffer, body):
                 body, after = self._visit(body, before, own)
                 return ir.Allocate(buffer, body), after
@@ -88,7 +98,7 @@ class _Inserter:
         accesses = self._accesses(stmt, own)
         if not accesses and not ir.contains(stmt, ir.Barrier):
             return stmt, before
-        if isinstance(stmt, ir.If) and self._may_hold_barriers(stmt):
+        if isinstance(stmt, ir.If) and self._may_hold_barriers(stmt, own):
             (then, a), (otherwise, b) = (self._visit(one, before, own) for one in stmt.inner)
             return ir.when(stmt.condition, then, otherwise), a | b
         # Before a loop, this may spare a barrier in each step.
@@ -97,7 +107,7 @@ class _Inserter:
             if _conflict(before, accesses)
             else (ir.NOTHING, before)
         )
-        if isinstance(stmt, ir.For) and self._may_hold_barriers(stmt):
+        if isinstance(stmt, ir.For) and self._may_hold_barriers(stmt, own):
             body, after = self._visit(stmt.body, before, own)
             if stmt.kind is not ir.LoopKind.VIRTUAL and _conflict(after, accesses):
                 body, after = self._visit(body, after, own)  # again, as the next step
@@ -106,10 +116,10 @@ class _Inserter:
             _check_without_barriers(self.launch.name, stmt, self.threads)
         return ir.block(first, stmt), before | accesses
 
-    def _may_hold_barriers(self, stmt: ir.For | ir.If) -> bool:
+    def _may_hold_barriers(self, stmt: ir.For | ir.If, own: _Buffers) -> bool:
         if ir.Producer in stmt.kinds:
             return True  # and if threads take different paths, `check_gpu_limits` refuses them
-        if isinstance(stmt, ir.For) and _only_fills(stmt):
+        if own or (isinstance(stmt, ir.For) and _only_fills(stmt)):
             return False
         return not any(map(self.divergence().differs, stmt.operands))
 

@@ -37,7 +37,7 @@ def reported(text, verbs):
 
 def test_names_are_unique_and_phases_are_in_order():
     assert len({one.name for one in PASSES}) == len(PASSES)
-    order = ["schedule", "emit", "optimize", "prepare"]
+    order = ["schedule", "emit", "synchronize", "optimize", "prepare"]
     assert list(PASSES) == sorted(PASSES, key=lambda one: order.index(one.phase))
 
 

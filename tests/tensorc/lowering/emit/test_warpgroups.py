@@ -63,9 +63,13 @@ def operands():
     return [a, b], a.astype(np.float32) @ b.astype(np.float32).T
 
 
-@pytest.mark.parametrize("stages", [1, 3])
-def test_a_matmul_is_right(hopper, stages):
-    check(*matmul((stages, stages)), hopper, *operands())
+@pytest.mark.parametrize(
+    "options",
+    [{"stages": stages} for stages in [(1, 1), (2, 2), (3, 3), (3, 1)]] + [{"apart": True}],
+    ids=str,
+)
+def test_a_matmul_is_right(hopper, options):
+    check(*matmul(**options), hopper, *operands())
 
 
 def test_the_emulator_sees_a_slot_that_is_refilled_while_it_is_read(emulator):
@@ -79,9 +83,6 @@ def test_the_emulator_sees_a_slot_that_is_refilled_while_it_is_read(emulator):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"stages": (2, 2)}, r"double_buffer\(3\) or more"),
-        ({"stages": (3, 1)}, r"double_buffer\(3\) or more"),
-        ({"apart": True}, "at the same one of its reduction's loops"),
         ({"warps": 2}, "length 4 must be bound to threadIdx.y"),
         ({"interleaved": True}, "aren't one aligned tile"),
     ],
