@@ -20,8 +20,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 WHEELS = ROOT / ".whl"
 MARK = "cuda_hardware"
-# A test with this word in its name or its file's may hang, or leave its CUDA context unusable.
-ISOLATED = re.compile(r"(?<![a-z])tma(?![a-z])")
+# A test with such a word in its name or its file's may hang, or leave its CUDA context unusable.
+ISOLATED = re.compile(r"(?<![a-z])(tma|tensor_maps?)(?![a-z])")
 PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", MARK]
 MAX_PROCESSES = 14
 
@@ -143,7 +143,9 @@ class Check:
 
     def test_together(self, files: Sequence[Path], but: Sequence[str]) -> bool:
         command = [*PYTEST, *files, *(f"--deselect={test}" for test in but)]
-        if find_spec("xdist"):
+        if find_spec("xdist"):  # it replaces a process that a hung test has ended
+            command += ["-o", f"faulthandler_timeout={TEST_SECONDS * 2 / 3:.0f}"]
+            command += ["-o", "faulthandler_exit_on_timeout=true"]
             command += ["-n", "auto", f"--maxprocesses={MAX_PROCESSES}", "--dist", "worksteal"]
         return self.run(command, TEST_SECONDS)
 

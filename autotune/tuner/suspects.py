@@ -8,14 +8,15 @@ from collections import Counter
 from collections.abc import Iterable
 
 from autotune.search import Point, SearchSpace
+from registry.params import params_key
 from registry.store import Status
 
 from .history import Entry
 
 STRIKES = 2
 
-# An algorithm alone, or with one of its knobs and the position of a value.
-_Trait = tuple[int, ...]
+# An algorithm alone, or with a knob and its value, or with a knob and a word of its value.
+_Trait = tuple[int | str, ...]
 
 
 class Suspects:
@@ -52,5 +53,9 @@ class Suspects:
         return bool(self._suspected and self._suspected & self._traits(point))
 
     def _traits(self, point: Point) -> set[_Trait]:
-        positions = self._space.spaces[point.algorithm].positions(point.index)
-        return {(point.algorithm,), *((point.algorithm, *one) for one in enumerate(positions))}
+        traits: set[_Trait] = {(point.algorithm,)}
+        for knob, value in self._space.get(point).to_dict().items():
+            # A generated GEMM's block names its instruction, as in ["tma", 128, 256].
+            words = [x for x in value if isinstance(x, str)] if isinstance(value, list) else []
+            traits |= {(point.algorithm, knob, params_key(one)) for one in (value, *words)}
+        return traits

@@ -21,6 +21,7 @@ def _add_algorithms(spec: OperatorSpec[Matmul]) -> Operator:
     add("transposed", "gpu", gpu.schedule_simt_transposed, dtype=["float32", "float64"])
     add("split_k", "gpu", gpu.schedule_split_k, suits=gpu.suits_split_k, dtype=FLOATS)
     add("warpgroups", "cuda", gpu.schedule_wgmma, requires=gpu.has_wgmma, dtype=_NARROW)
+    add("tma", "cuda", gpu.schedule_tma, requires=gpu.has_wgmma, dtype=_NARROW)
     add("tensor_cores", "cuda", gpu.schedule_mma, requires=gpu.has_mma, dtype=_NARROW)
     return operator
 

@@ -21,6 +21,7 @@ from .gpu import (
     schedule_mma,
     schedule_simt,
     schedule_split_k,
+    schedule_tma,
     schedule_wgmma,
     suits_split_k,
 )
@@ -119,4 +120,5 @@ _SPEC.add_algorithm("transposed", "cpu", _schedule_transposed, suits=_suits_tran
 _SPEC.add_algorithm("tiled", "gpu", schedule_simt)
 _SPEC.add_algorithm("split_k", "gpu", schedule_split_k, suits=suits_split_k)
 _SPEC.add_algorithm("warpgroups", "cuda", schedule_wgmma, requires=has_wgmma, dtype=HALVES)
+_SPEC.add_algorithm("tma", "cuda", schedule_tma, requires=has_wgmma, dtype=HALVES)
 _SPEC.add_algorithm("tensor_cores", "cuda", schedule_mma, requires=has_mma, dtype=HALVES)

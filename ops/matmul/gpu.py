@@ -1,19 +1,26 @@
 """These are the knobs of the GPU matmuls, whose schedules are in `tensorc.schedules`."""
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from registry import get_config
+from registry.space import Preset
 from tensorc import Target, dtypes, te
 from tensorc.schedules import (
     CascadeSum,
     Contraction,
     MmaTiling,
     SimtTiling,
+    TmaTiling,
     WgmmaTiling,
     bind_elementwise,
     schedule_mma_gemm,
     schedule_simt_gemm,
+    schedule_tma_gemm,
     schedule_wgmma_gemm,
 )
 
@@ -28,6 +35,8 @@ REDUCTION_THREADS = 128
 
 _PACKS = ["", "a", "b", "ab"]
 _THREADS = [(8, 16), (16, 16), (16, 8), (8, 8), (8, 32), (4, 16), (4, 8)]
+_TMA_BLOCKS = [(128, 256), (128, 128), (256, 128), (128, 192), (64, 256), (64, 128)]
+_TMA_STAGES = [4, 3, 5, 6]
 _Tiling = TypeVar("_Tiling", SimtTiling, MmaTiling, WgmmaTiling)
 
 
@@ -106,6 +115,50 @@ def schedule_wgmma(matmul: Matmul, pack: Sequence[str] = ()) -> Scheduled:
         split_k=[1, 2, 4, 8],
         pack=pack or _tensor_core_packs(matmul),
     )
+
+
+def schedule_tma(matmul: Matmul) -> Scheduled:
+    s, args, contraction, C = matmul.plain()
+    config, gpu, epilogue = get_config(), current_gpu(), s[C]
+    config.is_tuned_only = True  # it has never run on hardware
+
+    def is_worth_trying(tiling: TmaTiling, _: object) -> bool:
+        if tiling.split_k > 1:  # it is for idle multiprocessors, and leaves TMA nothing to store
+            is_busy = config.sizes and _tiles(tiling.block, config.sizes) >= gpu.multiprocessors
+            if is_busy or tiling.tma_store:
+                return False
+        return tiling.fits(contraction, gpu, epilogue)
+
+    def presets(sizes: Mapping[str, int]) -> Iterator[Preset]:
+        """Yields each way to run the two likeliest blocks, with the deepest pipeline that fits."""
+        fills = 4 * _tiles(_TMA_BLOCKS[0], sizes) >= 3 * gpu.multiprocessors
+        for block in _TMA_BLOCKS[:2] if fills else _TMA_BLOCKS[1::-1]:
+            for tma_store, cluster in itertools.product([False, True], [1, 2]):
+                tiling = TmaTiling(block, cluster=cluster, tma_store=tma_store)
+                for stages in sorted(_TMA_STAGES, reverse=True):
+                    if replace(tiling, stages=stages).fits(contraction, gpu, epilogue):
+                        ways = {"cluster": cluster, "tma_store": tma_store}
+                        yield {"block": list(block), "stages": stages, **ways}
+                        break
+
+    config.presets = lambda sizes: [{}, *presets(sizes)]
+    tiling = fitting_knobs(
+        partial(TmaTiling, multiprocessors=gpu.multiprocessors),
+        is_worth_trying,
+        block=_TMA_BLOCKS,
+        stages=_TMA_STAGES,
+        split_k=[1, 2, 4, 8],
+        pack=_tensor_core_packs(matmul)[:1],  # the schedule itself packs what TMA can't read
+        group=[8, 4, 16],
+        cluster=[1, 2],
+        tma_store=[False, True],
+    )
+    schedule_tma_gemm(s, contraction, tiling, epilogue)
+    return s, args
+
+
+def _tiles(block: tuple[int, int], sizes: Mapping[str, int]) -> int:
+    return sizes.get("B", 1) * math.ceil(sizes["M"] / block[0]) * math.ceil(sizes["N"] / block[1])
 
 
 def _tensor_core_packs(matmul: Matmul) -> list[str]:

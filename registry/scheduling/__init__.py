@@ -53,6 +53,7 @@ def autoschedule(args: Sequence[_Argument]) -> tuple[te.Schedule, list[_Argument
     if chosen != plan.knobs:
         plan = _run_rules(outputs, hints, chosen)
     config.decisions = plan.decisions
+    config.is_tuned_only |= plan.is_tuned_only
     return plan.schedule, list(args)
 
 

@@ -159,10 +159,15 @@ class Listing:
             yield "swizzle()"
         if stage.buffer_stages > 1:
             yield f"double_buffer({stage.buffer_stages})"
+        if stage.tma:
+            yield f"tma_{stage.tma}()"
 
     def _annotations(self, stage: te.Stage) -> Iterator[str]:
         for loop in stage.leaf_iter_vars:
-            if (thread := stage.bindings.get(loop.index)) is not None:
+            thread = stage.bindings.get(loop.index)
+            if thread is not None and thread.tag == "blockIdx.x" and stage.has_cluster:
+                yield f"bind_cluster({self._loop(loop)})"
+            elif thread is not None:
                 yield f'bind({self._loop(loop)}, te.thread_axis("{thread.tag}"))'
             elif kind := stage.kinds.get(loop.index):
                 yield f"{_PRIMITIVE_OF_KIND[kind]}({self._loop(loop)})"

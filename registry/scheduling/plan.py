@@ -25,6 +25,7 @@ class Plan:
         schedule: The schedule so far.
         decisions: A sentence for each stage that has been scheduled.
         knobs: The value of each knob that a rule has asked for.
+        is_tuned_only: Whether the schedule may run only where the tuner has checked it.
         regions: The extents that each fused stage computes at a time, by its axes' positions.
     """
 
@@ -38,6 +39,7 @@ class Plan:
         self.target = Target.current()
         self.decisions: dict[te.Stage, str] = {}
         self.knobs: dict[KnobKey, object] = {}
+        self.is_tuned_only = False
         self.regions: dict[te.Stage, list[int]] = {}
         self._sizes, self._chosen = sizes, chosen
         self._hints: dict[ir.Index, int] = {}

@@ -16,9 +16,11 @@ from tensorc.schedules import (
     Contraction,
     MmaTiling,
     SimtTiling,
+    TmaTiling,
     WgmmaTiling,
     schedule_mma_gemm,
     schedule_simt_gemm,
+    schedule_tma_gemm,
     schedule_wgmma_gemm,
 )
 
@@ -33,6 +35,7 @@ _PIECES: dict[type[Tiling], Callable[..., None]] = {
     SimtTiling: schedule_simt_gemm,
     MmaTiling: schedule_mma_gemm,
     WgmmaTiling: schedule_wgmma_gemm,
+    TmaTiling: schedule_tma_gemm,
 }
 
 
@@ -48,7 +51,8 @@ def tile_contraction(plan: Plan, stage: te.Stage) -> bool:
 
     largest = max(gemms, key=lambda gemm: plan.iterations(gemm.contraction.stage))
     gemm = _merge(plan, largest, gemms, stage) or largest
-    tiling, product = gemm.choose(), gemm.contraction.stage
+    tiling, product = gemm.choose(stage), gemm.contraction.stage
+    plan.is_tuned_only |= isinstance(tiling, TmaTiling)  # it has never run on hardware
     before = set(plan.schedule.stages)
     plan.expand(stage)
     piece = _PIECES[type(tiling)]

@@ -15,9 +15,11 @@ from registry.scheduling.inlining import cost
 from registry.scheduling.plan import Plan
 from tensorc import dtypes, ir, te
 from tensorc.frontend import Definition
-from tensorc.schedules import Contraction, MmaTiling, Operand, SimtTiling, WgmmaTiling
+from tensorc.schedules import Contraction, MmaTiling, Operand, SimtTiling, TmaTiling, WgmmaTiling
 
-Tiling: TypeAlias = SimtTiling | MmaTiling | WgmmaTiling
+from .common import gpu_of
+
+Tiling: TypeAlias = SimtTiling | MmaTiling | WgmmaTiling | TmaTiling
 
 # The blocks to choose from, by kind, each with its shallowest pipeline. Of two that the model can't
 # tell apart, the first is the default.
@@ -43,6 +45,10 @@ TILINGS: dict[str, Sequence[Tiling]] = {
     ],
 }
 MAX_BLOCKS = 6  # of each kind, in a knob
+# The best few of `wgmma`'s blocks are offered with TMA too, in each of these ways. They are values
+# of the block's knob, since a stored config would have no value for a knob of their own.
+TMA_BLOCKS = 2
+TMA_WAYS = [(), ("cluster",), ("store",), ("cluster", "store")]
 
 MULTIPROCESSORS = 128
 BUSY_THREADS = 256  # that keep one of them busy
@@ -88,7 +94,7 @@ class Gemm:
         return c.reduce(variables)[0].definition
 
     @cached_property
-    def blocks(self) -> dict[tuple[str, int, int], Tiling]:
+    def blocks(self) -> dict[tuple[str | int, ...], Tiling]:
         """Maps each value of the block's knob to a tiling that fits, with the default first."""
         fitting = {kind: list(filter(self._fits, TILINGS[kind])) for kind in TILINGS}
         if fitting["mma"]:
@@ -101,32 +107,43 @@ class Gemm:
         # `wgmma` must pack what it gathers, which for a convolution takes much memory.
         gathers = bool(self._gathered)
         best.sort(key=lambda one: (gathers and one[0] == "wgmma", self._least_time(one[1])))
-        return {(kind, *tiling.block): tiling for kind, tiling in best}
+        blocks: dict[tuple[str | int, ...], Tiling]
+        blocks = {(kind, *tiling.block): tiling for kind, tiling in best}
+        warpgroups = [tiling for kind, tiling in best if kind == "wgmma"]
+        for one, way in itertools.product(warpgroups[:TMA_BLOCKS], TMA_WAYS):
+            blocks["tma", *one.block, *way] = TmaTiling(
+                one.block,
+                one.stages,
+                cluster=2 if "cluster" in way else 1,
+                tma_store="store" in way,
+                multiprocessors=gpu_of(self.plan).multiprocessors,
+            )
+        return blocks
 
     @property
     def default(self) -> Tiling:
         return next(iter(self.blocks.values()))
 
-    def choose(self) -> Tiling:
+    def choose(self, epilogue: te.Stage) -> Tiling:
         """Declares the knobs, and returns the tiling that they give."""
         knob, default = self.plan.knob, self.default
         tiling = self.blocks[knob("gemm_block", list(self.blocks))]
         splits = sorted(self._splits(default), key=lambda split: self._time(default, split))
         split_k = knob("gemm_split_k", splits[:4])
         pack = knob("gemm_pack", [self._default_pack(default), "", "a", "b", "ab"])
-        if isinstance(tiling, WgmmaTiling):
+        if isinstance(tiling, WgmmaTiling | TmaTiling):
             pack = "".join(side for side in "ab" if side in pack + self._gathered)
-        return next(
-            filter(self._fits, self._pipelines(replace(tiling, split_k=split_k, pack=pack)))
-        )
+        pipelines = self._pipelines(replace(tiling, split_k=split_k, pack=pack))
+        return next(one for one in pipelines if self._fits(one, epilogue))
 
     def _pipelines(self, tiling: Tiling) -> Iterator[Tiling]:
         """Yields the pipeline that the knobs ask for, then smaller ones in case it won't fit."""
-        knob, gpu = self.plan.knob, self.plan.target.gpu
-        assert gpu
+        knob, gpu = self.plan.knob, gpu_of(self.plan)
         if not isinstance(tiling, SimtTiling):
             depths = range(knob("gemm_stages", [4, 3, 6]), tiling.stages - 1, -1)
             yield from (replace(tiling, stages=stages) for stages in depths)
+            if isinstance(tiling, TmaTiling) and tiling.tma_store:
+                yield from self._pipelines(replace(tiling, tma_store=False))
             return
         deepest = knob("gemm_stages", [3, 2, 4] if gpu.capability >= 80 else [2, 1])
         # Drivers other than CUDA's are slow to compile the fetch of a large block that gathers.
@@ -144,9 +161,10 @@ class Gemm:
         ):
             yield replace(tiling, block_k=block_k, thread_k=thread_k, unroll=unroll, stages=stages)
 
-    def _fits(self, tiling: Tiling) -> bool:
-        assert self.plan.target.gpu
-        return tiling.fits(self.contraction, self.plan.target.gpu)
+    def _fits(self, tiling: Tiling, epilogue: te.Stage | None = None) -> bool:
+        if isinstance(tiling, TmaTiling):
+            return tiling.fits(self.contraction, gpu_of(self.plan), epilogue)
+        return tiling.fits(self.contraction, gpu_of(self.plan))
 
     # The model
 
@@ -193,9 +211,8 @@ class Gemm:
 
     def _default_pack(self, tiling: Tiling) -> str:
         _, M, N, _ = self.sizes
-        assert self.plan.target.gpu
         if isinstance(tiling, SimtTiling):
-            pays = self.plan.target.gpu.capability >= 80 and min(M, N) >= MIN_SIDE_TO_TRANSPOSE
+            pays = gpu_of(self.plan).capability >= 80 and min(M, N) >= MIN_SIDE_TO_TRANSPOSE
             wanted = set(self._k_major if pays else "")
         else:  # only asynchronous copies keep tensor cores busy
             unaligned = {side for side, one in self._sides() if not self._is_aligned(one)}

@@ -64,6 +64,7 @@ def test_the_check_selects_every_test_that_needs_a_gpu():
     marked = {ROOT / line.partition("::")[0] for line in lines if ".py::" in line}
     assert marked and marked <= set(check["test_files"]())
     isolated = list(filter(check["ISOLATED"].search, lines))
+    assert any("tests/ops/" in test for test in isolated)
     assert not any("softmax" in test for test in isolated)
 
 

@@ -6,6 +6,8 @@ import pytest
 import ops
 import tensorc
 from autotune.tuner.task import Task
+from registry.errors import RecordWarning
+from registry.exporting.records import RecordFinder
 from registry.selection import Source, choose
 from registry.store import Record, Trial
 from registry.store.shipped import RecordList
@@ -16,6 +18,7 @@ from support.gpu_schedules import integers
 ODD, ALIGNED = {"M": 2047, "K": 2049, "N": 4095}, {"M": 2048, "K": 2048, "N": 4096}
 HOPPER = "cuda -arch=sm_90"
 WARPGROUPS = {"block": [256, 128], "stages": 3, "split_k": 1}
+TMA = {**WARPGROUPS, "pack": "", "group": 8, "cluster": 2, "tma_store": False}
 
 
 def resolve(values, op=ops.gemm, target=HOPPER):
@@ -80,6 +83,41 @@ def test_a_borrowed_config_packs_for_its_new_shape(tuned, stored, called, pack, 
     one = record(variant, tuned, "warpgroups", config, is_default=is_default)
     _, config = chosen(variant, called, one)
     assert (config["pack"], config["stages"]) == (pack, 4 if is_default else 3)
+
+
+@pytest.mark.parametrize("op", [ops.gemm, ops.dot, ops.batch_matmul, ops.dense], ids=str)
+def test_tma_is_a_candidate_and_no_default(op):
+    variants = [one for _, one in op.variants(Target(HOPPER)) if "warpgroups" in one.templates]
+    assert variants and all("tma" in list(one.templates)[1:] for one in variants)
+
+
+def test_tma_runs_only_at_the_shape_and_on_the_device_of_its_record():
+    variant, sizes = resolve(ALIGNED, target=f"{HOPPER} -name=H100")
+    records = [record(variant, sizes, "warpgroups", WARPGROUPS | {"pack": ""}, seconds=2.0)]
+    # There are more of these than a call would reject before it gave up.
+    others = [{}, {"group": 4}, {"group": 16}, {"stages": 4}, {"cluster": 1}]
+    records += [record(variant, sizes, "tma", TMA | other) for other in others]
+    assert chosen(variant, sizes, *records)[0] == "tma"
+    for shape in (ALIGNED | {"M": 1024}, None):  # the last is an export's generic kernel
+        assert chosen(variant, shape, *records) == ("warpgroups", records[0].trial.config)
+
+    similar, _ = resolve(ALIGNED, target=f"{HOPPER} -name=H200")
+    [(borrowed, _)] = RecordFinder([Source("the test", RecordList(records))]).sources_for(similar)
+    with pytest.warns(RecordWarning, match="runs only on cuda-H100-sm_90"):
+        assert choose(similar, sizes, 0, [borrowed]).candidate.template.name == "warpgroups"
+
+
+@pytest.mark.parametrize(
+    ("M", "block", "stages", "storing"), [(4096, [128, 256], 4, 3), (256, [128, 128], 6, 6)]
+)
+def test_the_tuner_starts_with_the_likely_winners_of_tma(M, block, stages, storing):
+    task = Task(*resolve({"M": M, "K": 4096, "N": 8192}), 0)
+    first = [task.candidate(point) for point in task.starting_points[:7]]
+    tried = [one.values for one in first if one.template.name == "tma"]
+    for depth, tma_store in [(stages, False), (storing, True)]:
+        for cluster in (1, 2):
+            ways = {"block": block, "stages": depth, "cluster": cluster, "tma_store": tma_store}
+            assert TMA | ways in tried
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from support.requirements import require
 
 CONV = {"N": 2, "C": 3, "H": 9, "W": 8, "F": 5, "KH": 3, "KW": 2}
 UNEVEN = {"stride": (2, 1), "padding": (1, 0, 2, 1), "dilation": (1, 2), "groups": 2}
+HALF_DENSE = {"M": 130, "K": 200, "N": 72, "activation": "relu", "dtype": "bfloat16"}
 CASES = [
     (ops.softmax, {"M": 3, "N": 301}),
     (ops.layer_norm, {"C": 2, "M": 3, "N": 77, "dtype": "float16"}),
@@ -42,7 +43,7 @@ def test_a_row_on_the_device_broadcasts_over_a_matrix(opencl):
     ("op", "values"),
     [
         *CASES,
-        (ops.dense, {"M": 130, "K": 200, "N": 72, "activation": "relu", "dtype": "bfloat16"}),
+        pytest.param(ops.dense, HALF_DENSE, id="dense-tma"),  # gpu-check isolates it by that word
         (ops.conv2d, CONV | UNEVEN | {"dtype": "float16"}),
     ],
     ids=lambda one: getattr(one, "name", ""),

@@ -2,16 +2,22 @@
 
 import itertools
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from registry import jit
+from registry.scheduling.listing import Listing
+from registry.selection import Source, choose
+from registry.store import Record, Trial
+from registry.store.shipped import RecordList
 from registry.variant import Candidate
 from tensorc import Target, ir
 from tensorc.runtime.gpu.toolchains import nvrtc
 
 from support.configs import check_configs
+from support.gpu_schedules import check_call, integers
 from support.requirements import require
 
 pytestmark = pytest.mark.usefixtures("private_catalog")
@@ -165,6 +171,48 @@ def test_a_default_on_tensor_cores_is_right_at_every_size(cuda, function, dtype)
         result = np.ones(expected.shape, expected.dtype)
         kernel(a, b, result)
         np.testing.assert_array_equal(result, expected)
+
+
+def with_tma(function, target, way, **values):
+    """Returns a variant, its sizes, and its default config but for a block that TMA feeds."""
+    variant, sizes = jit(function).resolve_sizes(values, Target(target))
+    space = variant.space(variant.default.template, sizes)
+    knob = space.knobs["gemm_block"]
+    blocks = [knob.entity(at).to_json() for at in range(len(knob))]
+    block = next(one for one in blocks if one[0] == "tma" and one[3:] == way)
+    return variant, sizes, space.get(0).to_dict() | {"gemm_block": block}
+
+
+def test_tma_needs_its_own_shapes_record_and_adds_no_knob():
+    variant, sizes, tma = with_tma(layer, HOPPER, [], a=LARGE, b=LARGE, dtype="float16")
+    released = {"gemm_block": ["wgmma", 128, 128], "gemm_split_k": 1, "gemm_pack": ""}
+    released |= {"recompute": 64, "gemm_stages": 3}
+    [(name, digest)] = variant.compute_hashes.items()
+    trials = [Trial(name, digest, tma, seconds=1.0), Trial(name, digest, released, seconds=2.0)]
+    records = RecordList(Record(variant.workload(sizes, 0), trial) for trial in trials)
+    for shape, config in [(sizes, tma), (dict.fromkeys(sizes, 1024), released), (None, released)]:
+        assert choose(variant, shape, 0, [Source("the test", records)]).candidate.values == config
+
+
+@pytest.mark.parametrize(
+    ("function", "a", "b", "way"),
+    [
+        (product, "200x72", "72x136", ["cluster", "store"]),
+        pytest.param(layer, "70x33", "130x33", ["store"], marks=pytest.mark.slow),
+        pytest.param(convolution, "2x8x13x13", "40x8x3x3", ["cluster"], marks=pytest.mark.slow),
+    ],
+)
+def test_a_block_with_tma_is_right_and_is_listed(cuda, function, a, b, way):
+    if cuda.gpu.capability != 90:
+        pytest.skip("needs sm_90")
+    variant, sizes, config = with_tma(function, cuda, way, a=a, b=b, dtype="float16")
+    instance = replace(variant.default, values=config, sizes=sizes).instantiate()
+    listing = "\n".join(Listing(instance.schedule, instance.args, sizes, {}).lines)
+    assert listing.count(".tma_load()") == 2 and (".bind_cluster(" in listing) == ("cluster" in way)
+    assert ".tma_store()" in listing or function is not product
+
+    inputs = [integers(*map(int, shape.split("x")), dtype="float16") for shape in (a, b)]
+    check_call(instance.compile(sizes).kernel(), inputs, function(*inputs))
 
 
 @pytest.mark.parametrize(
