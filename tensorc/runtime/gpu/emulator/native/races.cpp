@@ -33,6 +33,20 @@ History &history_of(const unsigned char *byte) {
   return (*link)->bytes[address % SPAN];
 }
 
+// Calls `visit(history, byte)` for each byte. Neighbours mostly have the same history, and then
+// they just take the first one's outcome.
+template <class Visit> void for_each_history(const unsigned char *byte, size_t bytes, Visit visit) {
+  for (const unsigned char *end = byte + bytes; byte < end;) {
+    History *history = &history_of(byte), before = *history;
+    visit(*history, byte++);
+    if (before.more || history->more) continue;
+    for (History *next = history + 1; byte < end && (uintptr_t)byte % SPAN; next++, byte++) {
+      if (memcmp(next, &before, sizeof before)) break;
+      *next = *history;
+    }
+  }
+}
+
 Touch touch_at(Event event, bool in_flight = false) { return {current_cluster + 1, event.agent, event.time, in_flight}; }
 bool is_of_this_cluster(Touch touch) { return touch.cluster_plus_one == current_cluster + 1; }
 
@@ -89,22 +103,18 @@ const Touch *unordered_reader(History &history, bool shared) {
   return history.more ? &history.more->touch : nullptr;
 }
 
-void record(const unsigned char *byte, size_t bytes, Access access, Touch now, bool shared) {
-  auto report = [&](Touch earlier, const char *did) {
-    size_t place = shared ? byte - tc_shared_start : (size_t)byte;
-    report_race(shared, place, current_name(), access == READ ? "reads" : "writes", earlier, did);
-  };
-  for (; bytes--; byte++) {
-    History &history = history_of(byte);
+void record(const unsigned char *start, size_t bytes, Access access, Touch now, bool shared) {
+  for_each_history(start, bytes, [&](History &history, const unsigned char *byte) {
+    auto report = [&](Touch earlier, const char *did) {
+      size_t place = shared ? byte - tc_shared_start : (size_t)byte;
+      report_race(shared, place, current_name(), access == READ ? "reads" : "writes", earlier, did);
+    };
     // Whatever met a copy in flight has been reported already.
     if (access != COPY_END && is_unordered(history.write, shared)) report(history.write, "wrote");
-    if (access == READ) {
-      add_reader(history, now, shared);
-      continue;
-    }
+    if (access == READ) return add_reader(history, now, shared);
     if (const Touch *read = unordered_reader(history, shared)) report(*read, "read");
     history.write = now;
-  }
+  });
 }
 }  // namespace
 
@@ -136,13 +146,13 @@ void record_load_source(const void *address, size_t bytes, Event end) {
 }
 
 void check_load_destination(unsigned rank, unsigned offset, unsigned bytes, int line) {
-  for (unsigned at = offset; at < offset + bytes; at++) {
-    History &history = history_of(shared_memory(rank) + at);
+  for_each_history(shared_memory(rank) + offset, bytes, [&](History &history, const unsigned char *byte) {
     const Touch *earlier = is_unordered(history.write, true) ? &history.write : unordered_reader(history, true);
-    if (!earlier) continue;
+    if (!earlier) return;
     Text doer = printed("the TMA load on line %d of %s", line, current_name().text);
-    report_race(true, at, doer, "overwrites", *earlier, earlier == &history.write ? "wrote" : "read");
-  }
+    const char *did = earlier == &history.write ? "wrote" : "read";
+    report_race(true, byte - shared_memory(rank), doer, "overwrites", *earlier, did);
+  });
 }
 
 // Checks a chunk that wgmma or a TMA store reads against threads' writes. Every thread of a warpgroup
@@ -151,16 +161,16 @@ void check_async_read(unsigned offset, bool by_wgmma, int line) {
   auto is_known = [&](Event event) {
     return by_wgmma ? has(clock_of(current_thread), event) : knows(current_thread, event);
   };
-  for (unsigned at = offset; at < offset + CHUNK_BYTES; at++) {
-    Touch write = history_of(tc_shared_start + at).write;
-    if (!is_of_this_cluster(write)) continue;
+  for_each_history(tc_shared_start + offset, CHUNK_BYTES, [&](History &history, const unsigned char *byte) {
+    Touch write = history.write;
+    if (!is_of_this_cluster(write)) return;
     bool is_ordered = !write.in_flight && is_known(write.event());
-    if (is_ordered && is_known(proxy_fence_after(write.event()))) continue;
+    if (is_ordered && is_known(proxy_fence_after(write.event()))) return;
     Text doer = printed("the %s line %d of %s", by_wgmma ? "wgmma after" : "TMA store on", line, current_name().text);
-    if (!is_ordered) report_race(true, at, doer, "reads", write, "wrote");
-    fail("missing proxy fence: %s reads byte %u of shared memory, which %s wrote with no fence between them",
-         doer.text, at, thread_name(write.agent).text);
-  }
+    if (!is_ordered) report_race(true, byte - tc_shared_start, doer, "reads", write, "wrote");
+    fail("missing proxy fence: %s reads byte %td of shared memory, which %s wrote with no fence between them",
+         doer.text, byte - tc_shared_start, thread_name(write.agent).text);
+  });
 }
 
 #define HOOKS(kind, bytes)                                                              \
