@@ -9,7 +9,7 @@ namespace {
 const tc_kernel *running_kernel;
 void **kernel_arguments;
 tc_index thread_indices[MAX_THREADS], block_indices[MAX_BLOCKS];
-Operands operands[MAX_THREADS];
+Operands operands[MAX_CLUSTER_THREADS];
 
 tc_index unflatten(unsigned flat, tc_index extent) {
   return {flat % extent.x, flat / extent.x % extent.y, flat / extent.x / extent.y};
@@ -46,7 +46,7 @@ bool run_warp(unsigned first) {
     if (stops[first].kind == Stop::BARRIER) arrive_at_barrier(first);
     if (stops[first].kind != Stop::WARP_OPERATION) return true;
     auto operation = (tc_warp_operation)stops[first].which;
-    run_warp_operation(operation, operands + first % MAX_THREADS, first, end - first);
+    run_warp_operation(operation, operands + first, first, end - first);
     for (unsigned thread = first; thread < end; thread++) stops[thread] = {};
   }
 }
@@ -155,6 +155,6 @@ void run_grid(const tc_kernel &kernel, void **arguments) {
 }
 
 void tc_warp_step(tc_warp_operation operation, int line, void *result, const void *a, const void *b) {
-  operands[current_thread % MAX_THREADS] = {result, a, b};
+  operands[current_thread] = {result, a, b};
   stop_at({Stop::WARP_OPERATION, line, operation});
 }

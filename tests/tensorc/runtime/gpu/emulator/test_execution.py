@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -43,6 +44,9 @@ KERNEL void widen(const unsigned short *in, float *out) {
 KERNEL void narrow(const float *in, unsigned short *out) {
   out[blockIdx.x] = tc_float_to_half(in[blockIdx.x]);
 }
+KERNEL void to_bfloat16(const float *in, unsigned short *out, int count) {
+  for (int at = 0; at < count; at++) out[at] = tc_float_to_bfloat16_rn(in[at]);
+}
 KERNEL void copy_in_stages(const int *in, int *seen) {
   int *shared = (int *)tc_shared;
   for (int i = 0; i < 12; i++) shared[i] = 7;
@@ -70,6 +74,7 @@ KERNELS = {
     "scalars": ["int8", "float64", "float16", POINTER, "bool", "int64", "float32"],
     "widen": 2,
     "narrow": 2,
+    "to_bfloat16": [POINTER, POINTER, "int32"],
     "copy_in_stages": 2,
 } | {f"shuffle_{dtype}": [POINTER, POINTER, "int32"] for dtype in SHUFFLED}
 ONE = (1, 1, 1)
@@ -115,6 +120,16 @@ def test_half_conversions_match_numpy_at_every_value_and_tie(module):
     values = np.concatenate([wide, ties, np.nextafter(ties, 0), np.nextafter(ties, ties * 2)])
     got, expected = np.empty(values.size, np.uint16), values.astype(np.float16).view(np.uint16)
     launch(module, "narrow", values, got, grid=(values.size, 1, 1), block=ONE)
+    assert (got == np.where(np.isnan(values), 0x7FFF, expected)).all()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_bfloat16_is_rounded_to_even_at_every_value_and_tie(module):
+    low = np.uint32([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF])
+    values = (np.arange(2**16, dtype=np.uint32)[:, None] << 16 | low).view(np.float32)
+    got = np.empty(values.shape, np.uint16)
+    launch(module, "to_bfloat16", values, got, values.size, block=ONE)
+    expected = values.astype(ml_dtypes.bfloat16).view(np.uint16)
     assert (got == np.where(np.isnan(values), 0x7FFF, expected)).all()
 
 
