@@ -145,6 +145,7 @@ void create_product_queues();
 void reset_products();
 void finish_products(unsigned first_thread, unsigned pending_groups);
 void require_products_done();
+void check_against_sums(const void *address);
 
 // registers.cpp
 void reset_registers();

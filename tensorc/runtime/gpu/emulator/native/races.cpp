@@ -47,7 +47,10 @@ template <class Visit> void for_each_history(const unsigned char *byte, size_t b
   }
 }
 
-Touch touch_at(Event event, bool in_flight = false) { return {current_cluster + 1, event.agent, event.time, in_flight}; }
+Touch touch_at(Event event, bool in_flight = false) {
+  return {current_cluster + 1, event.agent, event.time, in_flight};
+}
+
 bool is_of_this_cluster(Touch touch) { return touch.cluster_plus_one == current_cluster + 1; }
 
 bool is_unordered(Touch earlier, bool shared) {
@@ -61,8 +64,8 @@ bool is_unordered(Touch earlier, bool shared) {
                               const char *did) {
   Text where = printed(shared ? "shared memory at byte %zu" : "global memory at 0x%zx", place);
   unsigned cluster = earlier.cluster_plus_one - 1;
-  Text other = earlier.agent < thread_numbers ? thread_name(earlier.agent, cluster)
-                                              : printed("a TMA load in the cluster of %s", block_name(0, cluster).text);
+  Text other = printed("a TMA load in the cluster of %s", block_name(0, cluster).text);
+  if (earlier.agent < thread_numbers) other = thread_name(earlier.agent, cluster);
   if (earlier.in_flight)
     fail("race in %s: %s %s what a cp.async%s of %s may still be writing", where.text, doer.text, does,
          shared ? "" : ".bulk", other.text);
@@ -129,8 +132,9 @@ void start_race_check(const void *status) {
 }
 
 void record_access(const void *address, size_t bytes, Access access) {
+  if (is_on_a_stack(address)) return check_against_sums(address);
   // Any number of threads may report a failed check in the status.
-  if (is_on_a_stack(address) || address == status_word) return;
+  if (address == status_word) return;
   auto *start = (const unsigned char *)address;
   bool shared = is_near_shared(address);
   if (shared) {

@@ -20,11 +20,13 @@ Box checked_box(const char *what, const void *shared, const void *map, tc_corner
   memcpy(box.corner, corner.at, sizeof box.corner);
   if (box.map.magic != TensorMap::MAGIC) refuse("has a tensor map that was never encoded");
   if (corner.rank != box.map.rank) refuse("has not as many coordinates as its tensor map has dimensions");
-  if (!box.map.is_plain) refuse("needs an interleave, element strides, NaN fill or rounding, which aren't emulated");
+  if (!box.map.is_plain)
+    refuse("needs an interleave, element strides, NaN fill or rounding, which aren't emulated");
   unsigned element_bytes = box.map.strides[0];
   if (box.map.swizzle_bytes > box.map.box[0] * element_bytes)
     refuse("has rows that are narrower than their swizzle, which isn't emulated");
-  if (corner.at[0] * element_bytes % CHUNK_BYTES) refuse("has an innermost coordinate that is no multiple of 16 bytes");
+  if (corner.at[0] * element_bytes % CHUNK_BYTES)
+    refuse("has an innermost coordinate that is no multiple of 16 bytes");
   uint64_t bytes = element_bytes;
   for (unsigned axis = 0; axis < box.map.rank; axis++) bytes *= box.map.box[axis];
   require_shared(shared, bytes, "TMA");

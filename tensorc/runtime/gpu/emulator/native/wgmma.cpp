@@ -158,6 +158,17 @@ void require_products_done() {
       fail("%s never waits for its wgmma", thread_name(thread).text);
 }
 
+// For an ordinary access by the current thread to its own memory.
+void check_against_sums(const void *address) {
+  const Warpgroup &warpgroup = warpgroups[current_thread / WARPGROUP_SIZE];
+  for (unsigned at = warpgroup.finished; at < issuers[current_thread].started; at++) {
+    const Started &started = warpgroup.ring[at % PRODUCTS_IN_FLIGHT];
+    size_t offset = (uintptr_t)address - (uintptr_t)started.sums[current_thread % WARPGROUP_SIZE];
+    if (offset < started.product.columns / 2 * sizeof(float))
+      fail("race in registers: %s uses the sums of a wgmma that it hasn't waited for", current_name().text);
+  }
+}
+
 void tc_wgmma_begin(int line) { issuers[current_thread].fence_line = line; }
 
 void tc_start_product(tc_product product) {

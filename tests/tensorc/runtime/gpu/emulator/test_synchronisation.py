@@ -156,6 +156,7 @@ RACES = {
         "if (!t) tc_mbarrier_arrive(one), *shared = 1; tc_mbarrier_wait(one, 0); *mine = *shared;",
         "race in shared memory at byte 0",
     ),
+    "sums_in_flight": (MULTIPLY + "tc_wgmma_wait<1>(); *mine = sums[3];", "race in registers"),
     "outside_the_named_barrier": (
         "shared[t] = 1; tc_named_barrier(1 + t / 128, 128); *mine = shared[255 - t];",
         "race in shared memory",
