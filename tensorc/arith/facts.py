@@ -144,6 +144,8 @@ class Facts:
             scale = fact_factor.value
             if fact_factor is factor:
                 yield self.lower_bound(index - fact)
+            elif scale is None and (times := _ratio(factor, fact_factor)) > 0:
+                yield self.lower_bound(index - fact * times)
             elif scale is not None and scale * sign > 0:
                 if factor.terms:
                     without = index * abs(scale) - fact * (factor * sign)
@@ -193,3 +195,9 @@ class Facts:
                 low, high = dtypes.integer_range(expr.dtype)
                 return atom - low, high - atom
         return ()
+
+
+def _ratio(a: ir.Index, b: ir.Index) -> int:
+    """Returns `n` if `a` is `n * b`, and otherwise 0. `b` isn't a constant."""
+    times = a.terms[-1][1] // b.terms[-1][1] if a.terms else 0
+    return times if b * times is a else 0

@@ -1,7 +1,9 @@
 """A ValueRenderer renders indices and values as C expressions."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from tensorc import dtypes, ir
 from tensorc.codegen.code import bits_of, error_status
@@ -11,15 +13,29 @@ from tensorc.codegen.source import SourceWriter, identifier
 from .helpers import Helpers
 
 
+class _Scope(NamedTuple):
+    """A _Scope is a kernel or a loop, whose first lines compute what is `invariant` within it."""
+
+    invariant: frozenset[ir.Var]
+    lines: list[str]
+    names: dict[ir.Index, str]
+
+
 class ValueRenderer(SourceWriter):
     def __init__(self, launch: ir.Launch, helpers: Helpers, errors: list[str]) -> None:
         super().__init__(launch, errors)
         self.helpers, self.dialect, self.types = helpers, helpers.dialect, helpers.dialect.types
         self.widened: set[ir.Var] = set()  # parameters that are narrower than their `index_type`
-        # The variables that are fixed for a thread, and the lines that compute from them alone.
-        self.invariant: set[ir.Var] = set()
-        self.hoisted_lines: list[str] = []
-        self._hoisted: dict[ir.Index, str] = {}
+        self._scopes: list[_Scope] = []
+
+    @contextmanager
+    def hoisting(self, variables: Iterable[ir.Var]) -> Iterator[None]:
+        """Starts a scope in which these variables are fixed, as are those of outer scopes."""
+        outer = self._scopes[-1].invariant if self._scopes else frozenset()
+        self._scopes.append(_Scope(outer.union(variables), [], {}))
+        start = len(self.lines)
+        yield
+        self.lines[start:start] = self._scopes.pop().lines
 
     def name(self, key: Hashable, wanted: str) -> str:
         """Names something, with an underscore so that it isn't a keyword, macro or helper."""
@@ -42,22 +58,38 @@ class ValueRenderer(SourceWriter):
 
     def index(self, index: ir.Index) -> str:
         """Returns text whose C type is `index_type`. A sum isn't in parentheses."""
+        kernel = self._scopes[0]
         invariant = {
             monomial: coefficient
             for monomial, coefficient in index.terms
-            if all(a.vars <= self.invariant and not ir.contains(a, ir.FromValue) for a in monomial)
+            if all(_is_invariant(atom, kernel) for atom in monomial)
         }
         part = ir.from_terms(invariant)
         if isinstance(part, ir.Var) or all(map(self.ranges.is_narrow, ir.find(part, ir.Index))):
-            return self._index_text(index)
+            return self._loop_invariant(index)
         # Compilers leave 64-bit products and divisions inside a loop, if a condition guards them.
-        if part not in self._hoisted:
-            kind, text = self.types[self.index_type(part)], self._index_text(part)
-            self._hoisted[part] = self.name(object(), "fixed")
-            self.hoisted_lines.append(f"const {kind} {self._hoisted[part]} = {text};")
         dtype, rest = self.types[self.index_type(index)], index - part
-        text = f"({dtype}){self._hoisted[part]}"
-        return text if rest is ir.ZERO else f"{text} + ({dtype})({self._index_text(rest)})"
+        text = f"({dtype}){self._hoisted(part, kernel)}"
+        return text if rest is ir.ZERO else f"{text} + ({dtype})({self._loop_invariant(rest)})"
+
+    def _loop_invariant(self, index: ir.Index) -> str:
+        """Returns an index's text. A long division is done once in each step of its loop."""
+        if isinstance(index, ir.IndexOp) and self._is_long_division(index):
+            for scope in self._scopes[1:]:
+                if _is_invariant(index, scope):
+                    return self._hoisted(index, scope)
+        return self._index_text(index)
+
+    def _is_long_division(self, index: ir.IndexOp) -> bool:
+        is_wide = "int64" in (self.index_type(index.a), self.index_type(index.b))
+        return index.op in ("//", "%") and is_wide and index.b.value is None
+
+    def _hoisted(self, index: ir.Index, scope: _Scope) -> str:
+        if index not in scope.names:
+            kind, text = self.types[self.index_type(index)], self._index_text(index)
+            scope.names[index] = self.name(object(), "fixed")
+            scope.lines.append(f"const {kind} {scope.names[index]} = {text};")
+        return scope.names[index]
 
     def _index_text(self, index: ir.Index) -> str:
         dtype = self.index_type(index)
@@ -91,8 +123,9 @@ class ValueRenderer(SourceWriter):
             divisor = b if index.b.value else f"({unsigned})({b})"
             return f"(({unsigned})({a}) {op[0]} {divisor})"
         # Hundreds of these, inlined in an unrolled gather, would take minutes to compile.
-        is_long = op in ("//", "%") and dtype == "int64" and index.b.value is None
-        return f"{self.helpers.binary(op, dtype, inline=not is_long)}({a}, {b})"
+        # A producer warpgroup has too few registers for a call, though.
+        inline = not self._is_long_division(index) or ir.TensorLoad in self.launch.kinds
+        return f"{self.helpers.binary(op, dtype, inline)}({a}, {b})"
 
     def value(self, expr: ir.Expr) -> str:
         """Returns text that can be an operand as it is, and may add lines that must precede it."""
@@ -212,3 +245,7 @@ class ValueRenderer(SourceWriter):
 
     def _register_type(self, dtype: str) -> str:
         return "bool" if dtype == "bool" else self.types[dtype]
+
+
+def _is_invariant(index: ir.Index, scope: _Scope) -> bool:
+    return index.vars <= scope.invariant and not ir.contains(index, ir.FromValue)

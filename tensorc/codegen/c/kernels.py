@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
 
 from tensorc import dtypes, ir
 from tensorc.codegen.launch_planning import STATUS, KernelParam, KernelParams, mapped_copies
@@ -33,13 +34,11 @@ class KernelRenderer(ValueRenderer):
             for var, length, spelling in spellings:
                 self.ranges.bind(var, 0, min(self.ranges.of(length)[1], MAX_BLOCKS) - 1)
                 if var in launch.body.vars:
-                    self.line(f"const int {self.index(var)} = {spelling};")
+                    self.line(f"const int {self.name(var, var.name)} = {spelling};")
             for buffer, start in shared_layout(launch)[0].items():
                 self._declare(dialect.shared_array, buffer, start)
-            self.invariant = {*launch.threads, *[v for v in args if isinstance(v, ir.Var)]}
-            start = len(self.lines)
-            self._statement(launch.body)
-            self.lines[start:start] = self.hoisted_lines
+            with self.hoisting([*launch.threads, *[v for v in args if isinstance(v, ir.Var)]]):
+                self._statement(launch.body)
         return "\n".join(self.lines) + "\n"
 
     def _param(self, param: KernelParam, kind: str, sizes: Collection[ir.Var]) -> str:
@@ -104,9 +103,11 @@ class KernelRenderer(ValueRenderer):
         low, high = self.ranges.of(loop.start), self.ranges.of(loop.stop)
         self.ranges.bind(loop.var, low[0], max(low[1], high[1]))
         kind, name = self.dialect.types[self.index_type(loop.var)], self.index(loop.var)
+        scope: AbstractContextManager[None] = nullcontext()
         if loop.kind is ir.LoopKind.UNROLLED:
             self.line("#pragma unroll")
         elif ir.contains(loop.body, ir.For):
             self.line("#pragma unroll 1")  # only a plain innermost loop is left to the compiler
-        with self.braces(f"for ({kind} {name} = {start}; {name} < {stop}; ++{name})"):
+            scope = self.hoisting([loop.var])
+        with self.braces(f"for ({kind} {name} = {start}; {name} < {stop}; ++{name})"), scope:
             self._statement(loop.body)

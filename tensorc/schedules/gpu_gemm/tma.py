@@ -140,7 +140,8 @@ def _walk_tiles(
     stage.reorder(i_group, j_block, i_member, rank)
     tile = stage.fuse(*store.outer, i_group, j_block, i_member)
     clusters = max(1, tiling.multiprocessors // tiling.cluster)
-    _, cluster = stage.split(tile, te.derived_size(te.min(tile.extent, clusters), "clusters"))
+    wave, cluster = stage.split(tile, te.derived_size(te.min(tile.extent, clusters), "clusters"))
+    wave.name, cluster.name, i_member.name = "wave", "cluster", "group"  # for printed loops
     if tiling.cluster > 1:
         stage.bind_cluster(rank)
     stage.bind(cluster, te.thread_axis("blockIdx.y" if tiling.cluster > 1 else "blockIdx.x"))
