@@ -63,6 +63,7 @@ static __device__ __forceinline__ unsigned short tc_float_to_half(float value) {
 #endif
 """
 _HALF_WORDS = ("tc_half_to_float", "tc_float_to_half")
+_AMPERE_WORDS = ("tc_cp_async", "tc_ldmatrix", "tc_mma", "tc_float_to_bfloat16_rn")
 _HOPPER_WORDS = ("tc_wgmma", "tc_tma")
 
 CUDA = Dialect(
@@ -87,7 +88,7 @@ CUDA = Dialect(
     copy="tc_copy<{count}>({to}, {source});",
     shuffle="__shfl_sync(0xffffffff, {value}, {lane}, {width})",
     preludes=(
-        ((*_HALF_WORDS, "tc_cp_async", "tc_ldmatrix", "tc_mma", *_HOPPER_WORDS), _header("ptx.h")),
+        ((*_HALF_WORDS, *_AMPERE_WORDS, *_HOPPER_WORDS), _header("ptx.h")),
         (_HOPPER_WORDS, _header("wgmma.h")),
         (("tc_tma",), _header("tma.h")),
         (("__exp", "__log", "__sinf", "__cosf", "__tanhf", "__powf"), _header("fast_math.h")),

@@ -216,6 +216,8 @@ class ValueRenderer(SourceWriter):
             return f"({text} != 0)"
         if "float16" in (source, dtype):
             return f"{'tc_half_to_float' if source == 'float16' else 'tc_float_to_half'}({text})"
+        if dtype == "bfloat16":
+            return f"tc_float_to_bfloat16_rn({text})"
         if source in dtypes.FLOATS and dtype in dtypes.INTEGERS:
             low, high = (self._integer(end, dtype) for end in dtypes.integer_range(dtype))
             return f"{self.helpers.saturating_cast(source, dtype, (low, high))}({text})"

@@ -17,13 +17,19 @@ _CONSUMERS_BARRIER = 1  # `__syncthreads` has number 0
 _Call = tuple[str, *tuple[ir.Expr | ir.Index | int | str, ...]]  # a name, and the arguments
 
 
-def render_instruction(renderer: ValueRenderer, instruction: ir.Instruction) -> None:
+def render_instruction(
+    renderer: ValueRenderer, instruction: ir.Instruction, predicate: ir.Expr = ir.TRUE
+) -> None:
+    """Writes an instruction's calls. Only an `MbarrierArrive` can take a predicate."""
+
     def text(argument: ir.Expr | ir.Index | int | str) -> str:
         if isinstance(argument, ir.Index):
             return f"(int)({renderer.index(argument)})"
         return renderer.value(argument) if isinstance(argument, ir.Expr) else str(argument)
 
     for name, *arguments in _calls(renderer, instruction):
+        if predicate is not ir.TRUE:
+            name, arguments = f"{name}_if", [predicate, *arguments]
         renderer.line(f"{name}({', '.join(map(text, arguments))});")
 
 

@@ -68,6 +68,8 @@ class KernelRenderer(ValueRenderer):
                     self._statement(inner)
             case ir.For():
                 self._loop(stmt)
+            case ir.If(condition, ir.MbarrierArrive() as arrive, ir.NOTHING):
+                render_instruction(self, arrive, condition)
             case ir.If(condition, then, otherwise):
                 with self.braces(f"if ({self.value(condition)})"):
                     self._statement(then)

@@ -15,6 +15,12 @@ TC_PTX unsigned short tc_float_to_half(float value) {
   return bits;
 }
 
+TC_PTX unsigned short tc_float_to_bfloat16_rn(float value) {  // from sm_80
+  unsigned short bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
 TC_PTX unsigned tc_shared_address(const void *pointer) {
   return (unsigned)__cvta_generic_to_shared(pointer);
 }

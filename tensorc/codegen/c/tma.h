@@ -79,4 +79,22 @@ TC_PTX void tc_cluster_barrier() {
 // A warpgroup gives registers back to the block, or waits to take some from it.
 template <int COUNT> TC_PTX void tc_decrease_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 template <int COUNT> TC_PTX void tc_increase_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+
+// These arrive only if `when`. After a branch, ptxas may move uses of an accumulator above the wait
+// for it, and then serializes every wgmma (C7514).
+TC_PTX void tc_mbarrier_arrive_if(bool when, unsigned long long *mbarrier) {
+  asm volatile(
+      "{\n.reg .pred when;\nsetp.ne.b32 when, %0, 0;\n"
+      "@when mbarrier.arrive.shared::cta.b64 _, [%1];\n}" ::"r"((int)when), "r"(tc_shared_address(mbarrier)) : "memory");
+}
+
+TC_PTX void tc_mbarrier_arrive_at_if(bool when, unsigned long long *mbarrier, unsigned block) {
+  asm volatile(
+      "{\n.reg .pred when;\n.reg .b32 there;\nsetp.ne.b32 when, %0, 0;\n"
+      "@when mapa.shared::cluster.u32 there, %1, %2;\n"
+      "@when mbarrier.arrive.shared::cluster.b64 _, [there];\n}" ::"r"((int)when), "r"(tc_shared_address(mbarrier)), "r"(block) : "memory");
+}
+#else
+#define tc_mbarrier_arrive_if(when, ...) ((when) ? tc_mbarrier_arrive(__VA_ARGS__) : (void)0)
+#define tc_mbarrier_arrive_at_if(when, ...) ((when) ? tc_mbarrier_arrive_at(__VA_ARGS__) : (void)0)
 #endif

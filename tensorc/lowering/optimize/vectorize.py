@@ -21,6 +21,10 @@ def legalize_vectors(program: LoopProgram) -> LoopProgram:
             return None
         values = [value for value in ir.find(loop.body, ir.Expr) if loop.var in value.vars]
         values += [store.value for store in ir.find(loop.body, ir.Store)]
+        if program.target.gpu:  # Only its accesses of memory are vectors.
+            accessed = [*ir.reads(loop.body), *ir.writes(loop.body)]
+            in_memory = [x for x in accessed if x.buffer.scope in ("global", "shared")]
+            values = [x for x in in_memory if loop.var in x.vars] or values
         widest = max((dtypes.bits(value.dtype) for value in values), default=8)
         return _split(loop, _lanes(loop, program.target.vector_bits // widest))
 

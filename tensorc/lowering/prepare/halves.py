@@ -14,6 +14,7 @@ def expand_halves(program: LoopProgram) -> LoopProgram:
     """Rewrites float16 and bfloat16 arithmetic in float32, rounding after each operation."""
     target = program.target
     has_float16_conversions = target.gpu or not target.features.isdisjoint({"f16c", "neon"})
+    rounds_to_bfloat16 = target.gpu and target.gpu.capability >= ir.AMPERE
 
     def widen(value: ir.Expr) -> ir.Expr:
         if isinstance(value, ir.Const) or (value.dtype == "float16" and has_float16_conversions):
@@ -25,7 +26,7 @@ def expand_halves(program: LoopProgram) -> LoopProgram:
     def narrow(value: ir.Expr, dtype: str) -> ir.Expr:
         single = _round_to_odd(Expr(value)) if value.dtype == "float64" else Expr(value)
         single = single.astype("float32")
-        if dtype == "float16" and has_float16_conversions:
+        if has_float16_conversions if dtype == "float16" else rounds_to_bfloat16:
             return ir.Cast(single.as_node(), dtype)
         bits = _to_bfloat16(single) if dtype == "bfloat16" else _to_float16(single)
         return bits_as(bits.astype("uint16"), dtype).as_node()
