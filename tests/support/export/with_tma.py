@@ -1,11 +1,20 @@
 """Checks of exported TMA kernels that any libcuda.so.1 of an sm_90 can run."""
 
+import json
+
 import numpy as np
 from numpy.testing import assert_array_equal
 
+import ops
 import registry
-from tensorc import te
+from tensorc import Target, te
 from tensorc.schedules import Contraction, TmaTiling, schedule_tma_gemm
+
+from .helpers import add_record
+
+ALIGNED, RAGGED = (300, 72, 136), (131, 45, 51)
+CONFIG = {"block": [128, 128], "stages": 3, "split_k": 1, "pack": "", "group": 8}
+CONFIG |= {"cluster": 2, "tma_store": True}
 
 
 @registry.defop("product", "cuda")
@@ -59,3 +68,26 @@ def check_any_sizes(gpu):
     assert check_product(gpu, "product_float16", 2, 130, 72, 136) == 0
     assert check_product(gpu, "product_float16", 2, 67, 45, 51) > 0
     assert check_product(gpu, "product_float16", 1, 5, 0, 8) == 0
+
+
+def add_tma_record(db, sizes, target, **fields):
+    values = {**dict(zip("MKN", sizes, strict=True)), "dtype": "float16"}
+    add_record(db, ops.gemm, values, CONFIG, target=Target(target), template="tma", **fields)
+
+
+def export_gemm(folder, db, target):
+    """Returns the template of each kernel, by its sizes. Those of the generic one are ()."""
+    registry.export(ops.gemm, folder, target=target, db=db, tuned=True)
+    (entry,) = json.loads((folder / "myops.json").read_text())["operators"][0]["cuda"]
+    return {tuple((one["sizes"] or {}).values()): one["template"] for one in entry["kernels"]}
+
+
+def export_tuned_gemm(folder, db):
+    for sizes in (ALIGNED, RAGGED):
+        add_tma_record(db, sizes, "cuda")
+    assert export_gemm(folder, db, "cuda") == {ALIGNED: "tma", RAGGED: "tma", (): "warpgroups"}
+
+
+def check_tuned_gemm(gpu):
+    assert check_product(gpu, "gemm_float16", *ALIGNED) == 0
+    assert check_product(gpu, "gemm_float16", *RAGGED) > 0
