@@ -4,7 +4,7 @@
 #include "engine.h"
 
 namespace {
-constexpr unsigned MOST_CLUSTERS = (1 << 24) - 1, MOST_READERS = 1 << 28;
+constexpr unsigned MOST_CLUSTERS = (1 << 24) - 1, MOST_READERS = 1 << 26;
 
 struct Touch {
   uint64_t cluster_plus_one : 24, agent : 14, time : 25, in_flight : 1;
