@@ -112,7 +112,7 @@ def choose(variant: Variant, sizes: Sizes | None, threads: int, sources: list[So
     if skipped := search.skipped:
         more = f" (and {len(skipped) - 1} more)" if len(skipped) > 1 else ""
         warnings.warn(f"{variant.op}: {next(iter(skipped))}{more}", RecordWarning, stacklevel=2)
-    return replace(choice, skipped=(*skipped, *search.rejections))
+    return replace(choice, skipped=(*skipped, *search.rejections, *search.note))
 
 
 def why_unfit(variant: Variant, candidate: Candidate, sizes: Sizes | None) -> str | None:
@@ -152,6 +152,7 @@ class _RecordSearch:
         self._wanted = None if sizes is None else variant.workload(sizes, threads).sizes
         self.skipped: dict[str, None] = {}  # records that no longer apply, which earn a warning
         self.rejections: list[str] = []  # of configs that are fine at their own shape
+        self.note: tuple[str, ...] = ()  # of a tuned-only config that was passed over
 
     def best_of(self, sources: list[Source]) -> Choice:
         for source, workload in self._nearest_first(sources):
@@ -209,6 +210,8 @@ class _RecordSearch:
                 if not is_checked_here and variant.is_tuned_only(candidate):
                     if is_exact:
                         skip(f"it runs only on {workload.device}; name that GPU in the target")
+                    else:
+                        self.note = (f"a faster config runs only at {where}; tune this shape",)
                     continue
                 if reason := variant.why_outdated(candidate, fixed, trial):
                     skip(reason)

@@ -100,6 +100,8 @@ def test_tma_runs_only_at_the_shape_and_on_the_device_of_its_record():
     assert chosen(variant, sizes, *records)[0] == "tma"
     for shape in (ALIGNED | {"M": 1024}, None):  # the last is an export's generic kernel
         assert chosen(variant, shape, *records) == ("warpgroups", records[0].trial.config)
+    (note,) = choose(variant, ODD, 0, [Source("the test", RecordList(records))]).skipped
+    assert "a faster config runs only at M=2048" in note
 
     similar, _ = resolve(ALIGNED, target=f"{HOPPER} -name=H200")
     [(borrowed, _)] = RecordFinder([Source("the test", RecordList(records))]).sources_for(similar)
