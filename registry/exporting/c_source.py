@@ -12,11 +12,11 @@ from tensorc.runtime import (
     KernelLaunch,
     Param,
     SolveSize,
+    TensorMap,
     describe_cuda_driver,
     format_shape,
     required_cuda_version,
 )
-from tensorc.runtime.abi import TensorMap
 from tensorc.target import required_features
 
 from .header import dlpack_prototype, typed_prototype

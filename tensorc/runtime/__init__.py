@@ -5,7 +5,17 @@ A call goes from `Kernel` to `cpu.kernel` or `gpu.kernel`. `abi` describes what 
 
 from collections.abc import Callable
 
-from .abi import POINTER, Artifact, Dim, HostStep, KernelLaunch, LaunchPlan, Param, Signature
+from .abi import (
+    POINTER,
+    Artifact,
+    Dim,
+    HostStep,
+    KernelLaunch,
+    LaunchPlan,
+    Param,
+    Signature,
+    TensorMap,
+)
 from .arguments import scalar_word
 from .arrays import Array, as_array, is_array
 from .cpu import threads
@@ -31,7 +41,8 @@ from .torch_tensors import check_shareable, has_tangent, is_torch_tensor
 __all__ = [  # noqa: RUF022 (grouped by subject)
     # Kernels and their ABI
     "Kernel", "load", "Timings", "InlineCache", "CachedCall", "Artifact", "Signature", "Param",
-    "LaunchPlan", "KernelLaunch", "HostStep", "POINTER", "scalar_word", "find_function",
+    "LaunchPlan", "KernelLaunch", "TensorMap", "HostStep", "POINTER", "scalar_word",
+    "find_function",
     # Symbolic sizes
     "Dim", "Shape", "bind_sizes", "evaluate_dim", "format_shape", "plan_sizes", "SolveSize",
     "BroadcastSize",
