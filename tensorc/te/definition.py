@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorc import dtypes, ir
-from tensorc.ir.interpreter import Evaluator
+from tensorc.ir.interpreter import Evaluator, Value
 from tensorc.ir.node import cached_property
 
 
@@ -41,7 +41,7 @@ class Reducer(ir.Node):
             return True
         count, names = len(self.lhs), (*self.lhs, *self.rhs)
 
-        def combine(lhs: list[np.generic], rhs: list[np.generic]) -> list[np.generic]:
+        def combine(lhs: list[Value], rhs: list[Value]) -> list[Value]:
             evaluator = Evaluator(dict(zip(names, (*lhs, *rhs), strict=True)), {})
             return [evaluator.value(value) for value in self.result]
 
@@ -67,7 +67,7 @@ class Reducer(ir.Node):
         )
 
 
-def _are_close(a: np.generic, b: np.generic, dtype: str) -> bool:
+def _are_close(a: Value, b: Value, dtype: str) -> bool:
     if dtype not in dtypes.FLOATS:
         return bool(a == b)
     return math.isclose(a.item(), b.item(), rel_tol=4 * float(dtypes.float_info(dtype).eps))
