@@ -125,6 +125,8 @@ class _NormalForm:
 
     def _with_buffers(self, root: ir.NodeT, local: dict[ir.Buffer, ir.Buffer]) -> ir.NodeT:
         def rule(node: ir.Node) -> ir.Node | None:
+            if isinstance(node, ir.Producer):  # Its stages change nothing that is computed.
+                return node.body
             if not isinstance(node, ir.Load | ir.Store | ir.Allocate | ir.Prefetch):
                 return None
             return type(node)(local.get(node.buffer) or self._buffer(node.buffer), *node.fields[1:])

@@ -248,6 +248,16 @@ def _opcode(node: ir.Node) -> list[object]:
             return ["not"]
         case ir.Select() | ir.If():
             return ["if"]
+        case ir.LoadMatrix():
+            return ["ldmatrix", node.to.buffer.scope, node.is_transposed]
+        case ir.Mma():
+            return ["mma"]
+        case ir.WarpgroupMma():
+            return ["wgmma", node.columns]
+        case ir.MatrixDescriptor():
+            return ["matrix", node.is_transposed]
+        case ir.Shuffle():
+            return ["shuffle", node.width]
         case ir.HostCall():
             return ["host", node.name, *(arg for arg in node.args if isinstance(arg, str))]
     return []

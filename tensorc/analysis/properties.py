@@ -15,6 +15,7 @@ from tensorc.te.tensor import ComputeOp, Tensor
 from .in_place import output_accesses
 
 _Function = ir.Call | ir.Intrinsic
+_Product = ir.Mma | ir.WarpgroupMma
 _EXACT_CALLS = ("fabs", "copysign", "floor", "ceil", "trunc", "round", "rint")
 
 
@@ -54,6 +55,7 @@ def compute_properties(
     is_opaque = any(isinstance(node, ir.HostCall) for node in nodes)
     values = [node for node in nodes if isinstance(node, ir.Expr)]
     reducers = [node for node in nodes if isinstance(node, Reducer)]
+    sums = [node.accumulator for node in nodes if isinstance(node, _Product)]
     count = _Counter(read_arguments(args, broadcast), sizes)
 
     # The bound has a term of its own for the rounding of a result to its output's dtype.
@@ -74,7 +76,10 @@ def compute_properties(
             count.nbytes(op.outputs) for op in large_broadcasts(args, sizes, broadcast)
         ),
         floats=frozenset(node.dtype for node in values if _is_float(node)),
-        roundings=tuple(node.dtype for node in values if _rounds(node) and node not in results),
+        roundings=(
+            *(node.dtype for node in values if _rounds(node) and node not in results),
+            *(node.dtype for node in sums if _is_float(node)),
+        ),
         accumulators=frozenset(dtype for found in accumulators.values() for dtype in found),
         reduction_length=sum(
             count.reduction_length(op) for op, found in accumulators.items() if found
@@ -141,6 +146,7 @@ def _summed_dtypes(op: ExternOp) -> list[str]:
         for store in ir.find(op.body, ir.Store)
         if any(load.buffer is store.buffer for load in ir.find(store.value, ir.Load))
     ]
+    updated += [one.accumulator.buffer for one in ir.walk(op.body) if isinstance(one, _Product)]
     updated += [tensor.buffer for tensor in op.outputs if ir.contains(op.body, ir.HostCall)]
     return [buffer.dtype for buffer in updated if buffer.dtype in dtypes.FLOATS]
 
@@ -180,6 +186,10 @@ class _Counter:
     def statement_operations(self, stmt: ir.Node) -> int:
         if isinstance(stmt, ir.Store):
             return len(set(_arithmetic(stmt.value)))
+        if isinstance(stmt, _Product):  # This is one lane's share.
+            columns = stmt.columns if isinstance(stmt, ir.WarpgroupMma) else ir.FRAGMENT_ROWS
+            k = ir.K_STEP_BYTES // dtypes.itemsize(stmt.reads[-1].dtype)
+            return 2 * ir.FRAGMENT_ROWS * columns * k // ir.WARP_SIZE
         inner = sum(self.statement_operations(c) for c in stmt.children if isinstance(c, ir.Stmt))
         return inner * self.product([stmt.stop - stmt.start]) if isinstance(stmt, ir.For) else inner
 

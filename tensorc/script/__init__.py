@@ -5,7 +5,7 @@ from tensorc.te.functions import *
 from tensorc.te.prim_func import PrimFunc
 from tensorc.te.reduction import max, min
 
-from . import ptx
+from . import mma, ptx
 from .control import (
     axis,
     block,
@@ -16,6 +16,7 @@ from .control import (
     init,
     launch_thread,
     parallel,
+    pipelined,
     reads,
     serial,
     storage_sync,

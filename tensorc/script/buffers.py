@@ -56,7 +56,7 @@ class BufferView:
         self._check_rank(parts)
         if any(isinstance(part, slice) for part in parts):
             raise DefinitionError(f"a slice of {self.name!r} has no value; use a vectorized loop")
-        return self._load(tuple(as_index(part, f"an index of {self.name!r}") for part in parts))
+        return self.load(tuple(as_index(part, f"an index of {self.name!r}") for part in parts))
 
     def reshaped(self, lengths: Indices) -> BufferView:
         flat = ir.Buffer(self.name, self.dtype, lengths)
@@ -66,11 +66,14 @@ class BufferView:
             for length in reversed(self.lengths[1:]):
                 found.insert(0, rest % length)
                 rest //= length
-            return self._load((rest, *found)[: len(self.lengths)]).indices
+            return self.load((rest, *found)[: len(self.lengths)]).indices
 
         return BufferView(self.storage, lengths, index_map)
 
-    def _load(self, indices: Indices) -> ir.Load:
+    def whole(self) -> Region:
+        return Region(self, tuple((ir.ZERO, length) for length in self.lengths))
+
+    def load(self, indices: Indices) -> ir.Load:
         return ir.Load(self.storage, self._index_map(indices) if self._index_map else indices)
 
     def _check_rank(self, parts: Sequence[object]) -> None:
@@ -99,7 +102,7 @@ class Region:
 
         def index_map(indices: Indices) -> Indices:
             steps = (*[ir.ZERO] * len(padding), *indices)
-            return self.buffer._load(tuple(map(ir.Index.__add__, starts, steps))).indices
+            return self.buffer.load(tuple(map(ir.Index.__add__, starts, steps))).indices
 
         return BufferView(self.buffer.storage, lengths, index_map)
 

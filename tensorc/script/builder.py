@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
 
@@ -21,6 +21,8 @@ T = TypeVar("T")
 SCOPES = {"global": "global", "local": "local", "shared": "shared", "shared.dyn": "shared"}
 # A loop, a condition or an allocation, whose body is whatever follows it in its scope.
 Wrapper = Callable[[ir.Stmt], ir.Stmt]
+# It opens a context in which an error is reported at some line of the script.
+Line = Callable[[], AbstractContextManager[None]]
 
 _current: ContextVar[Builder | None] = ContextVar("builder", default=None)
 
@@ -44,8 +46,13 @@ class Builder:
     def __init__(self, variables: Variables | None = None) -> None:
         self._variables = variables or Variables()
         self._scopes: list[list[ir.Stmt | Wrapper]] = [[]]
-        self._loops: LoopNest = ()
+        self.loops: LoopNest = ()
         self._last_if: _OpenIf | None = None
+        # These are for `check_lanes`, which needs the whole script.
+        self.line: Line = nullcontext
+        self.lines: dict[ir.Stmt, Line] = {}
+        self.row_vectors: set[ir.Buffer] = set()
+        self.column_loops: set[ir.Var] = set()
 
     @staticmethod
     def current() -> Builder:
@@ -66,6 +73,7 @@ class Builder:
 
     def emit(self, stmt: ir.Stmt) -> None:
         self._scopes[-1].append(stmt)
+        self.lines.setdefault(stmt, self.line)
 
     def wrap_rest(self, wrapper: Wrapper) -> None:
         """Makes the rest of the current scope the body of a statement."""
@@ -74,12 +82,12 @@ class Builder:
     @contextmanager
     def scope(self) -> Iterator[None]:
         self._scopes.append([])
-        outer = self._loops
+        outer = self.loops
         try:
             yield
         finally:
-            items, self._loops = self._scopes.pop(), outer
-        self.emit(_nest(items))
+            items, self.loops = self._scopes.pop(), outer
+        self._scopes[-1].append(_nest(items))
 
     def store(self, to: ir.Load, value: object) -> None:
         """Emits a store, converting the value to the element's dtype."""
@@ -91,12 +99,15 @@ class Builder:
         """Returns uninitialized memory that lasts for the rest of the current scope."""
         if scope not in SCOPES:
             raise DefinitionError(f"the scope {scope!r} isn't one of {', '.join(SCOPES)}")
-        lengths = as_shape(shape, name)
-        if any(ir.contains(length, LoopVar) for length in lengths):
-            raise DefinitionError(f"the shape of {name!r} can't depend on a loop's variable")
-        buffer = ir.Buffer(name, dtypes.canonical(dtype), lengths, SCOPES[scope])
+        buffer = ir.Buffer(name, dtypes.canonical(dtype), as_shape(shape, name), SCOPES[scope])
+        return BufferView(self.declare(buffer))
+
+    def declare(self, buffer: ir.Buffer) -> ir.Buffer:
+        """Allocates a buffer for the rest of the current scope, and returns it."""
+        if any(ir.contains(length, LoopVar) for length in buffer.shape):
+            raise DefinitionError(f"the shape of {buffer.name!r} can't depend on a loop's variable")
         self.wrap_rest(lambda rest: ir.Allocate(buffer, rest))
-        return BufferView(buffer)
+        return buffer
 
     def variable(self, value: object, name: str, is_annotated: bool = False) -> ir.Load:
         """Returns a new scalar in memory, which starts with this value."""
@@ -107,7 +118,7 @@ class Builder:
         return element
 
     def assign(self, variable: ir.Load, value: object) -> None:
-        self._variables.record(variable, value, self._loops)
+        self._variables.record(variable, value, self.loops)
         self.store(variable, value)
 
     def snapshot(self, value: T, name: str) -> T | Expr:
@@ -122,7 +133,7 @@ class Builder:
         last = as_index(self.snapshot(stop, name), "a loop's bound")
         var, length = LoopVar.new(name), last - first
         length = length if length.terms else ir.maximum(length, 0)
-        self._loops += ((var, length.value),)
+        self.loops += ((var, length.value),)
         self.wrap_rest(lambda rest: ir.For.rebuild(var, ir.ZERO, length, kind, rest))
         return Expr(ir.FromIndex(first + var, "int32"))
 

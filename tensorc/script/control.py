@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
 from typing import Any, TypeVar
 
 from tensorc import ir
@@ -11,6 +13,7 @@ from tensorc.errors import DefinitionError
 from tensorc.te.expr import Expr, ExprLike, IndexLike, Operand, as_condition, as_index, binary
 
 from .builder import Builder
+from .producers import with_producer
 
 T = TypeVar("T")
 
@@ -58,6 +61,32 @@ def unroll(
 ) -> Loops:
     """Returns a loop like `serial`, which is unrolled if its length is a constant."""
     return _loop(ir.LoopKind.UNROLLED, start, stop, step)
+
+
+def pipelined(
+    start: IndexLike, stop: IndexLike | None = None, step: int = 1, *, stages: int = 2
+) -> Loops:
+    """Returns a loop like `serial`, in which a GPU fills shared buffers ahead of their use.
+
+    The body allocates those buffers, and its first statements fill them. From sm_80, plain copies
+    use `cp.async`. On a CPU it is an ordinary loop.
+
+    Args:
+        start: The first value, or with no `stop`, the number of iterations.
+        stop: The value that ends the loop, and is excluded.
+        step: A constant other than 0.
+        stages: The number of copies of each buffer. They are filled `stages - 1` steps ahead.
+    """
+    if not isinstance(stages, Integral) or stages < 1:
+        raise DefinitionError(f"stages must be a constant of 1 or more, not `{stages}`")
+    (open_serial,) = serial(start, stop, step).openers
+
+    def open_loop(name: str) -> Expr:
+        value = open_serial(name)
+        Builder.current().wrap_rest(partial(with_producer, int(stages)))
+        return value
+
+    return Loops([open_loop])
 
 
 def _loop(kind: ir.LoopKind, start: IndexLike, stop: IndexLike | None, step: int) -> Loops:

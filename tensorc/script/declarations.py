@@ -10,14 +10,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tensorc import dtypes
+from tensorc import dtypes, ir
 from tensorc.dtypes import DTypeLike
 from tensorc.errors import DefinitionError
 from tensorc.te.expr import ExprLike, Operand, Shape, as_index, const, from_index, var
 from tensorc.te.tensor import Tensor, as_shape, placeholder
 
-from .buffers import BufferView, Region
-from .builder import Builder
+from .buffers import BufferView, Indices, Region
+from .builder import SCOPES, Builder
+from .fragments import FRAGMENT_DTYPES, allocate_fragment
 
 
 @dataclass(frozen=True)
@@ -122,11 +123,34 @@ def alloc_buffer(
     Args:
         shape: Its shape, which can't depend on a loop's variable.
         dtype: Its element type.
-        scope: `"global"`, `"shared"` or `"local"`.
-        **layout: As for `match_buffer`.
+        scope: `"global"`, `"shared"` or `"local"`. A fragment for `T.mma` is in `"mma.a"`,
+            `"mma.b"` or `"mma.accumulator"`, where a vector has a value for each row.
+        **layout: `swizzle=True` permutes each row of a shared matrix in 16-byte steps, which avoids
+            bank conflicts and changes no index. The rest are as for `match_buffer`.
     """
+    swizzle = layout.pop("swizzle", False)
     _check_layout(layout)
-    return Declaration(lambda name: Builder.current().allocate(shape, dtype, scope, name))
+    if scope not in (known := (*SCOPES, *FRAGMENT_DTYPES)):
+        raise DefinitionError(f"the scope {scope!r} isn't one of {', '.join(known)}")
+
+    def declare(name: str) -> BufferView:
+        if swizzle:
+            return _swizzled(as_shape(shape, name), dtypes.canonical(dtype), scope, name)
+        if scope in FRAGMENT_DTYPES:
+            return allocate_fragment(as_shape(shape, name), dtypes.canonical(dtype), scope, name)
+        return Builder.current().allocate(shape, dtype, scope, name)
+
+    return Declaration(declare)
+
+
+def _swizzled(lengths: Indices, dtype: str, scope: str, name: str) -> BufferView:
+    if SCOPES.get(scope) != "shared" or len(lengths) < 2 or lengths[-1].terms or lengths[-2].terms:
+        raise DefinitionError("swizzle= is for a shared buffer with constant rows and columns")
+    itemsize = dtypes.itemsize(dtype)
+    # Where it wastes no columns, the swizzle is the one that `wgmma` reads.
+    kind = ir.Rotated if lengths[-1].const * itemsize % ir.PANEL_BYTES else ir.Panels
+    buffer = ir.Buffer(name, dtype, lengths, "shared", layout=kind(itemsize))
+    return BufferView(Builder.current().declare(buffer))
 
 
 def decl_buffer(

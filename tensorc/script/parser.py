@@ -21,6 +21,7 @@ from .builder import Builder
 from .control import serial
 from .declarations import BufferType, Handle, ScalarType
 from .dtype_inference import Key, Variables
+from .lanes import check_lanes
 from .source import Source
 from .source_files import source_of
 from .statements import StatementEvaluator
@@ -133,7 +134,7 @@ def _parse_once(
             if value is None:
                 raise DefinitionError(f"the handle {arg.arg!r} needs a match_buffer")
             args.append(value)
-    return args, builder.finish(), statements.attrs
+    return args, check_lanes(builder, builder.finish()), statements.attrs
 
 
 def _parameter(name: str, kind: object) -> Tensor | Var | Handle:

@@ -8,6 +8,7 @@ import ast
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -54,8 +55,10 @@ class StatementEvaluator:
         """Runs the statements. Those `after` them are the rest of the same scope."""
         for at, node in enumerate(suite):
             self._remaining = [*suite[at + 1 :], *after]
+            outer, self._builder.line = self._builder.line, partial(self._source.at, node)
             with self._source.at(node):
                 self._statement(node)
+            self._builder.line = outer
 
     def _statement(self, node: ast.stmt) -> None:
         match node:

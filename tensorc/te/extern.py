@@ -86,8 +86,8 @@ def call_packed(name: str, *args: HostArgument) -> ir.Stmt:
 
 
 def written_buffers(body: ir.Stmt) -> set[ir.Buffer]:
-    """Returns the buffers that the body stores to. A host function's writes don't show."""
-    return {store.buffer for store in ir.find(body, ir.Store)}
+    """Returns the buffers that the body writes. A host function's writes don't show."""
+    return {element.buffer for element in ir.writes(body)}
 
 
 def _host_argument(name: str, arg: HostArgument) -> ir.BufferArgument | ir.Index | str:

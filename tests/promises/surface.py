@@ -27,8 +27,8 @@ from tensorc.runtime import Timings
 PINS = Path(__file__).with_name("surface.txt")
 ROOT = Path(tensorc.__file__).parents[1]
 MODULES = """
-    tensorc tensorc.te tensorc.te.mma tensorc.tir tensorc.script tensorc.script.ptx
-    tensorc.contrib.cblas tensorc.contrib.cublas tensorc.contrib.hipblas
+    tensorc tensorc.te tensorc.te.mma tensorc.tir tensorc.script tensorc.script.mma
+    tensorc.script.ptx tensorc.contrib.cblas tensorc.contrib.cublas tensorc.contrib.hipblas
     tensorc.numpy tensorc.numpy.linalg tensorc.schedules
     registry ops autotune autotune.compat
 """

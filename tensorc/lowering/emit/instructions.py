@@ -17,6 +17,32 @@ def check_instructions(program: LoopProgram) -> LoopProgram:
     return program
 
 
+def spans(instruction: ir.Instruction) -> list[tuple[ir.Address, ir.Address]]:
+    """Returns the first and the last element of each operand, as one lane's instruction has it."""
+
+    def span(first: ir.Address, rows: int, columns: int) -> tuple[ir.Address, ir.Address]:
+        return first, ir.moved(first, rows - 1, columns - 1)
+
+    def tile(corner: ir.Address) -> tuple[ir.Address, ir.Address]:
+        assert isinstance(corner.buffer.layout, ir.Fragments)
+        return span(corner, *corner.buffer.layout.tile)
+
+    def matrix(operand: ir.MatrixDescriptor, rows: int) -> tuple[ir.Address, ir.Address]:
+        k = ir.K_STEP_BYTES // dtypes.itemsize(operand.corner.dtype)
+        return span(operand.corner, *(k, rows) if operand.is_transposed else (rows, k))
+
+    match instruction:
+        case ir.LoadMatrix(to, row):
+            return [tile(to), span(row, 1, ir.CHUNK_BYTES // dtypes.itemsize(row.dtype))]
+        case ir.Mma():
+            return [tile(corner) for corner in instruction.reads]
+        case ir.WarpgroupMma(sums, a, b, columns):
+            rows = ir.FRAGMENT_ROWS
+            left = matrix(a, rows * ir.WARPS_PER_WARPGROUP)
+            return [span(sums, rows, columns), left, matrix(b, columns)]
+    raise AssertionError(f"a script can't have `{instruction}`")
+
+
 class _Checker:
     def __init__(self, launch: ir.Launch) -> None:
         self.launch = launch

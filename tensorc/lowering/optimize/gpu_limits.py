@@ -60,9 +60,11 @@ def _differs(part: ir.Node, launch: ir.Launch, threads: frozenset[ir.Var]) -> bo
 
 def _together(stmt: ir.Stmt, launch: ir.Launch) -> frozenset[ir.Var]:
     """Returns the thread indices along which threads must reach something in here together."""
-    if ir.contains(stmt, ir.Barrier, ir.Shuffle):
+    shuffles = ir.Shuffle in stmt.kinds
+    if ir.Barrier in stmt.kinds or (shuffles and not launch.is_script):
         return frozenset(launch.threads[3:])
-    most = max((kind.threads for kind in stmt.kinds if issubclass(kind, ir.Instruction)), default=1)
+    least = ir.WARP_SIZE if shuffles else 1  # In a script that shuffles, threadIdx.x is one warp.
+    most = max([least, *(kind.threads for kind in stmt.kinds if issubclass(kind, ir.Instruction))])
     return frozenset(launch.threads[3 : {1: 3, ir.WARP_SIZE: 4, ir.WARPGROUP_SIZE: 5}[most]])
 
 

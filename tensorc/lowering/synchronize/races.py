@@ -13,11 +13,12 @@ from typing import NamedTuple, TypeAlias
 
 from tensorc import dtypes, ir
 from tensorc.errors import ScheduleError
+from tensorc.lowering.emit.instructions import spans
+from tensorc.lowering.gpu import produced_buffers
 from tensorc.lowering.loop_program import LoopProgram
+from tensorc.lowering.loop_utils import allocations
 
 _SIZES = (1 << 16, 1024, 64)  # a size that isn't fixed takes the first that the asserts allow
-_FIRST_STEPS = 6  # of a loop; then comes its last
-_THREAD_BUDGET, _KERNEL_BUDGET = 2_000, 20_000  # values that are computed
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "min": min, "max": max,
     "&": operator.and_, "|": operator.or_, "^": operator.xor,
@@ -36,6 +37,18 @@ class _Access(NamedTuple):
     indices: tuple[_Value, ...]
     barriers: int  # how many came before it
     written: _Value | None  # None for a read
+    is_async: bool  # whether it is unordered even with the thread's own
+
+
+class _Effort(NamedTuple):
+    first_steps: int  # of a loop; then comes its last
+    thread_budget: int  # values that are computed
+    kernel_budget: int
+
+
+_USUAL = _Effort(6, 2_000, 20_000)
+# Such a kernel has deep nests of loops, and stores its results only after them all.
+_WITH_FRAGMENTS = _Effort(1, 10_000, 40_000)
 
 
 class _OutOfBudget(Exception):
@@ -56,22 +69,23 @@ def check_races(program: LoopProgram) -> LoopProgram:
 def _check(launch: ir.Launch, size: int | None) -> None:
     lengths = [_Thread({}, size).value(length) for length in launch.lengths]
     seen: dict[object, list[tuple[_Position, _Value | None]]] = {}
-    evaluations = 0
+    has_fragments = any(one.scope in ir.FRAGMENT_SCOPES for one in allocations(launch))
+    effort, evaluations = _WITH_FRAGMENTS if has_fragments else _USUAL, 0
     for position in _positions([n if isinstance(n, int) else 0 for n in lengths]):
-        thread = _Thread(dict(zip(launch.threads, position, strict=True)), size)
+        thread = _Thread(dict(zip(launch.threads, position, strict=True)), size, effort)
         with suppress(_OutOfBudget):
             thread.run(launch.body)
-        for buffer, indices, barriers, written in thread.accesses:
+        for buffer, indices, barriers, written, is_async in thread.accesses:
             # Only shared memory is ordered by a barrier on every back end.
             among = (position[:3], barriers) if buffer.scope == "shared" else None
             earlier = seen.setdefault((buffer, indices, among), [])
             for other, other_written in earlier:
-                if other != position and other_written != written:
+                if (other != position or is_async) and other_written != written:
                     both = (other, other_written), (position, written)
                     raise _error(launch, buffer, indices, both)
             if len(earlier) < 2 or written is not None:
                 earlier.append((position, written))
-        if (evaluations := evaluations + thread.evaluations + 1) > _KERNEL_BUDGET:
+        if (evaluations := evaluations + thread.evaluations + 1) > effort.kernel_budget:
             return
 
 
@@ -105,6 +119,8 @@ def _error(
         if buffer.scope == "shared"
         else "global memory passes values only from one kernel to the next; use a shared buffer"
     )
+    if accesses[0][0] == accesses[1][0]:
+        advice = "a pipeline's copies end in any order, so fill each element once"
     return ScheduleError(
         f"can't launch {launch.name!r}: threads race on `{buffer.name}{list(indices)}`, which is "
         f"{' and '.join(describe(*one) for one in accesses)}: {advice}"
@@ -114,25 +130,36 @@ def _error(
 class _Thread:
     """A _Thread runs a kernel symbolically at one position, and records its accesses."""
 
-    def __init__(self, values: dict[ir.Node, _Value], size: int | None) -> None:
+    def __init__(
+        self, values: dict[ir.Node, _Value], size: int | None, effort: _Effort = _USUAL
+    ) -> None:
         self.accesses: list[_Access] = []
         self.evaluations = 0
-        self._values, self._size = values, size
+        self._values, self._size, self._effort = values, size, effort
+        self._identity = hash(tuple(values.values()))
         self._locals: dict[ir.Buffer, dict[object, _Value]] = {}
         self._computed: dict[ir.Node, _Value] = {}  # in this statement
         self._barriers = 0
+        self._filled: frozenset[ir.Buffer] = frozenset()  # by the current `Producer`
 
     def run(self, stmt: ir.Stmt) -> None:
-        if self.evaluations > _THREAD_BUDGET:
+        if self.evaluations > self._effort.thread_budget:
             raise _OutOfBudget
         self._computed = {}
         match stmt:
             case ir.Barrier():
                 self._barriers += 1
             case ir.Producer(_, body):  # Pipelining will part it from the rest of its loop.
+                outer, self._filled = self._filled, produced_buffers(stmt)
                 self.run(ir.block(ir.BARRIER, body, ir.BARRIER))
+                self._filled = outer
             case ir.Store(buffer, indices, value):
                 self._access(buffer, indices, self.value(value))
+            case ir.Instruction():
+                for end in [end for ends in spans(stmt) for end in ends]:
+                    if end.buffer.scope == "shared":  # which tensor cores only read
+                        self._access(end.buffer, end.indices, None)
+                self._skip(stmt)
             case ir.If(test, then, otherwise) if isinstance(truth := self.value(test), int):
                 self.run(then if truth else otherwise)
             case ir.For():
@@ -157,8 +184,8 @@ class _Thread:
         if not (isinstance(start, int) and isinstance(stop, int)):
             self._skip(loop)
             return
-        for step in range(start, min(stop, start + _FIRST_STEPS + 1)):
-            if step == start + _FIRST_STEPS < stop - 1:
+        for step in range(start, min(stop, start + self._effort.first_steps + 1)):
+            if step == start + self._effort.first_steps < stop - 1:
                 self._skip(loop)
                 step = stop - 1
             self._values[loop.var] = step
@@ -176,8 +203,11 @@ class _Thread:
         unknown = (hash((buffer, indices)),)
         if buffer.scope in ("global", "shared"):
             if is_known:
-                self.accesses.append(_Access(buffer, indices, self._barriers, written))
+                is_async = buffer in self._filled
+                self.accesses.append(_Access(buffer, indices, self._barriers, written, is_async))
             return unknown
+        if buffer.scope in ir.FRAGMENT_SCOPES:  # Each warp has its own, with the same indices.
+            unknown = (hash((unknown, self._identity)),)
         elements = self._locals.setdefault(buffer, {})
         if written is not None:
             if not is_known:

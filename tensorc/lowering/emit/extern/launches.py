@@ -9,6 +9,7 @@ from tensorc import ir
 from tensorc.errors import ScheduleError
 from tensorc.lowering.loop_utils import map_inner
 
+PRIVATE_SCOPES = ("local", *ir.FRAGMENT_SCOPES)  # Each thread has its own.
 _BLOCK_TAGS, _THREAD_TAGS = ir.THREAD_TAGS[:3], ir.THREAD_TAGS[3:]
 
 
@@ -88,10 +89,12 @@ class _Kernel:
             body = ir.substitute(stmt.body, {stmt.var: var})
             is_active = ir.TRUE if stmt.stop is self._lengths[tag] else ir.less(var, stmt.stop)
             return ir.when(is_active, self._remove_bound_loops(body, bound | {tag}))
-        loads = [x for part in stmt.operands for x in _loads(part)]
+        parts = (stmt,) if isinstance(stmt, ir.Instruction) else stmt.operands
+        loads = [element.buffer for part in parts for element in ir.reads(part)]
         self._read_in |= {buffer: bound & self._read_in.get(buffer, bound) for buffer in loads}
-        if isinstance(stmt, ir.Store) and stmt.buffer.scope == "local":
-            self._written_in[stmt.buffer] = bound | self._written_in.get(stmt.buffer, bound)
+        for element in ir.writes(stmt) if isinstance(stmt, ir.Store | ir.Instruction) else ():
+            if (buffer := element.buffer).scope in PRIVATE_SCOPES:
+                self._written_in[buffer] = bound | self._written_in.get(buffer, bound)
         if isinstance(stmt, ir.Store) and (spare := self._unbound_tags(stmt, bound)):
             # Outside a bound loop a statement runs once, so the first of those threads runs it.
             if stmt.buffer.scope == "global":
@@ -120,9 +123,5 @@ def _infer_scopes(nest: ir.Stmt) -> ir.Stmt:
     return ir.replace_buffers(nest, placed)
 
 
-def _loads(node: ir.Node) -> list[ir.Buffer]:
-    return [load.buffer for load in ir.find(node, ir.Load)]
-
-
 def _buffers(node: ir.Node) -> list[ir.Buffer]:
-    return _loads(node) + [store.buffer for store in ir.find(node, ir.Store)]
+    return [element.buffer for element in (*ir.reads(node), *ir.writes(node))]

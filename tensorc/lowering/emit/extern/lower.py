@@ -6,23 +6,26 @@ from tensorc import ir
 from tensorc.arith.facts import Facts
 from tensorc.arith.simplify import rewrite_loads
 from tensorc.errors import ScheduleError
+from tensorc.lowering.emit.instructions import spans
 from tensorc.lowering.emit.storage import Storage
 from tensorc.lowering.loop_utils import allocations, descend, rewrite_each
-from tensorc.lowering.program import Requirements
+from tensorc.lowering.program import Program, Requirements
 from tensorc.lowering.schedule.check_bounds import out_of_bounds_message
 from tensorc.te.extern import ExternOp
 
-from .launches import make_launches
+from .launches import PRIVATE_SCOPES, make_launches
 
 
 def emit_extern(op: ExternOp, storage: Storage, requirements: Requirements) -> ir.Stmt:
     program = storage.program
-    # No substitution reaches the shapes of its own buffers.
-    fixed = {own: replace(own, shape=program.shape(own)) for own in allocations(op.body)}
+    fixed = {own: _for_target(op.name, own, program) for own in allocations(op.body)}
     body = ir.replace_buffers(ir.substitute(op.body, program.fixed), fixed)
     for one in ir.find(body, ir.Require):
         requirements.add(one.condition, one.message)
     body = rewrite_each(body, lambda _: ir.NOTHING, ir.Require)
+    body = rewrite_each(
+        body, lambda x: None if program.gpu and x.stages > 1 else x.body, ir.Producer
+    )
     _check_independence(op.name, body)
     body = _check_bounds(requirements, op.name, body)
     for call in ir.find(body, ir.BufferArgument):
@@ -38,6 +41,19 @@ def emit_extern(op: ExternOp, storage: Storage, requirements: Requirements) -> i
     return rewrite_each(body, lambda _: ir.NOTHING, ir.Barrier)
 
 
+def _for_target(name: str, buffer: ir.Buffer, program: Program) -> ir.Buffer:
+    """Returns one of an extern's own buffers, whose shape no substitution reaches."""
+    gpu = program.gpu
+    if buffer.scope in ir.FRAGMENT_SCOPES and not (gpu and gpu.capability >= ir.AMPERE):
+        raise ScheduleError(
+            f"{name!r} has the fragment {buffer.name!r}, and tensor cores need CUDA at "
+            f"sm_{ir.AMPERE} or later, not {str(program.target)!r}"
+        )
+    return replace(
+        buffer, shape=program.shape(buffer), layout=buffer.layout if gpu else ir.ROW_MAJOR
+    )
+
+
 def _check_independence(name: str, body: ir.Stmt) -> None:
     """Refuses a parallel, vectorized or bound loop whose iterations all update one element."""
     for loop in ir.find(body, ir.For):
@@ -45,7 +61,7 @@ def _check_independence(name: str, body: ir.Stmt) -> None:
             own = allocations(loop.body)
             for store in _invariant_stores(loop.body, loop.var):
                 # Each thread has local memory of its own, and each block shared memory.
-                scopes = ("local", "shared") if loop.var.name.startswith("block") else ("local",)
+                scopes = PRIVATE_SCOPES + (("shared",) if loop.var.name.startswith("block") else ())
                 is_private = loop.kind is ir.LoopKind.BOUND and store.buffer.scope in scopes
                 element = ir.Load(store.buffer, store.indices)
                 if store.buffer not in own and not is_private and element in ir.walk(store.value):
@@ -79,11 +95,23 @@ def _check_bounds(requirements: Requirements, name: str, body: ir.Stmt) -> ir.St
     def check_load(load: ir.Load, facts: Facts, _: bool) -> ir.Expr:
         return load if isinstance(load, ir.Address) else checked("reads", load, facts, load)
 
+    def in_lane(address: ir.Address, lane: int) -> ir.Load:
+        """Returns one lane's element. The whole warp checks the first's and the last's."""
+        lanes = {var: ir.as_index(lane) for var in address.vars if var.name == "threadIdx.x"}
+        return ir.substitute(ir.Load(address.buffer, address.indices), lanes)
+
     def visit(stmt: ir.Stmt, facts: Facts) -> ir.Stmt:
         def check_operand(part: ir.Node) -> ir.Node:
             return part if isinstance(part, ir.Stmt) else rewrite_loads(part, facts, check_load)
 
         new: ir.Stmt = descend(stmt, facts, visit).map(check_operand)
+        if isinstance(new, ir.Instruction):
+            tests = [
+                checked("writes" if first in new.writes else "reads", end, facts, ir.TRUE)
+                for first, last in spans(new)
+                for end in (in_lane(first, 0), in_lane(last, ir.WARP_SIZE - 1))
+            ]
+            return ir.when(ir.all_of(*tests), new)
         if not isinstance(new, ir.Store):
             return new
         return ir.when(checked("writes", ir.Load(new.buffer, new.indices), facts, ir.TRUE), new)
