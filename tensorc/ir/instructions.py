@@ -118,6 +118,10 @@ class TensorLoad(TensorCopy):
     receivers: int
     mbarrier: Address | None
 
+    def completing(self, mbarrier: Address) -> TensorLoad:
+        where = self.to, self.source, self.tensor_map, self.coordinates
+        return TensorLoad(*where, self.receivers, mbarrier)
+
 
 class TensorStore(TensorCopy):
     """A TensorStore writes what of its box is inside the tensor. A later `Wait` ends its reads."""

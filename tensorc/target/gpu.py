@@ -16,6 +16,9 @@ _DEFAULT_CUDA_SHARED_KIB = 48
 _CUDA_MULTIPROCESSORS = {75: 40, 80: 108, 86: 72, 89: 58, 90: 132, 100: 148}
 _DEFAULT_CUDA_MULTIPROCESSORS = 128
 OLDEST_CAPABILITY = 75  # that current drivers and compilers take
+REGISTERS_PER_BLOCK = 64 << 10
+_REGISTER_STEP = 8  # threads get registers in multiples of this
+_MIN_PRODUCER_REGISTERS, _MAX_CONSUMER_REGISTERS = 32, 240
 _WEBGPU_LACKS = frozenset(["int64", "uint64", "float64"])
 
 
@@ -66,6 +69,18 @@ def smaller_cuda_gpu(gpu: Gpu) -> Gpu | None:
     same_generation = [one for one in _CUDA_SHARED_KIB if one // 10 == gpu.capability // 10]
     later = [cuda_gpu(one) for one in sorted(same_generation) if one > gpu.capability]
     return next((one for one in later if one.max_shared_bytes < gpu.max_shared_bytes), None)
+
+
+def register_budget(consumers: int) -> tuple[int, int, int]:
+    """Shares a block's registers between a producer warpgroup and so many consumer warpgroups.
+
+    Returns what a thread has at the launch, in the producer, and in a consumer.
+    """
+    groups = consumers + 1
+    launched = REGISTERS_PER_BLOCK // (groups * 128) // _REGISTER_STEP * _REGISTER_STEP
+    share = (launched * groups - _MIN_PRODUCER_REGISTERS) // consumers
+    consumer = min(share // _REGISTER_STEP * _REGISTER_STEP, _MAX_CONSUMER_REGISTERS)
+    return launched, launched * groups - consumer * consumers, consumer
 
 
 def nvptx_gpu(capability: int) -> Gpu:

@@ -12,6 +12,7 @@ import ops
 from tensorc import Target, te
 from tensorc import script as T
 from tensorc.driver import Compilation
+from tensorc.schedules import Contraction, TmaTiling, schedule_tma_gemm
 
 AVX2 = "llvm -mtriple=x86_64-linux-gnu -mcpu=znver2"
 NEON = "llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n1"
@@ -69,7 +70,21 @@ def reverse_in_shared_memory():
     return compilation(reverse.schedule, reverse.args, AMPERE)
 
 
+def tma_gemm():
+    A, B = (te.placeholder((1024, 1024), "float16", name) for name in "AB")
+    k = te.reduce_axis((0, 1024), "k")
+    P = te.compute(
+        A.shape, lambda i, j: te.sum(A[i, k].astype("float32") * B[j, k].astype("float32"), k), "P"
+    )
+    C = te.compute(A.shape, lambda i, j: P[i, j].astype("float16"), "C")
+    s = te.create_schedule(C)
+    tiling = TmaTiling(stages=3, cluster=2, tma_store=True, multiprocessors=8)
+    schedule_tma_gemm(s, Contraction.of(s[P]), tiling, s[C])
+    return compilation(s, [A, B, C], HOPPER)
+
+
 KERNELS = {
+    "gemm_float16_tma": tma_gemm,
     "blur_avx2": blur,
     "rfactored_sum_avx2": rfactored_sum,
     "script_cuda": reverse_in_shared_memory,

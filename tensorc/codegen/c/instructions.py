@@ -14,7 +14,8 @@ _QUEUES = {
 }
 _CONSUMERS_BARRIER = 1  # `__syncthreads` has number 0
 
-_Call = tuple[str, *tuple[ir.Expr | ir.Index | int | str, ...]]  # a name, and the arguments
+_Word = ir.Expr | ir.Index | int | str
+_Call = tuple[_Word, ...]  # a name, and then the arguments
 
 
 def render_instruction(
@@ -22,7 +23,7 @@ def render_instruction(
 ) -> None:
     """Writes an instruction's calls. Only an `MbarrierArrive` can take a predicate."""
 
-    def text(argument: ir.Expr | ir.Index | int | str) -> str:
+    def text(argument: _Word) -> str:
         if isinstance(argument, ir.Index):
             return f"(int)({renderer.index(argument)})"
         return renderer.value(argument) if isinstance(argument, ir.Expr) else str(argument)

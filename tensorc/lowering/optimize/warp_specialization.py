@@ -14,12 +14,7 @@ from tensorc import ir
 from tensorc.errors import ScheduleError
 from tensorc.lowering.loop_program import LoopProgram
 from tensorc.lowering.loop_utils import allocate, map_inner, rewrite_each
-from tensorc.target import Gpu
-
-REGISTERS_PER_BLOCK = 64 << 10
-REGISTER_STEP = 8  # threads get registers in multiples of this
-MIN_PRODUCER_REGISTERS = 32
-MAX_REGISTERS = 240
+from tensorc.target.gpu import Gpu, register_budget
 
 
 def specialize_warps(program: LoopProgram) -> LoopProgram:
@@ -27,15 +22,6 @@ def specialize_warps(program: LoopProgram) -> LoopProgram:
     gpu = program.target.gpu
     assert gpu
     return program.rewrite(lambda launch: _specialize(launch, gpu), ir.Launch)
-
-
-def register_budget(consumers: int) -> tuple[int, int, int]:
-    """Returns a thread's registers at the launch, in the producer, and in so many consumers."""
-    groups = consumers + 1
-    launched = REGISTERS_PER_BLOCK // (groups * ir.WARPGROUP_SIZE) // REGISTER_STEP * REGISTER_STEP
-    share = (launched * groups - MIN_PRODUCER_REGISTERS) // consumers
-    consumer = min(share // REGISTER_STEP * REGISTER_STEP, MAX_REGISTERS)
-    return launched, launched * groups - consumer * consumers, consumer
 
 
 def _specialize(launch: ir.Launch, gpu: Gpu) -> ir.Launch | None:

@@ -132,7 +132,7 @@ class _Inserter:
         return ir.block(*steps, ir.BARRIER)
 
     def _accesses(self, stmt: ir.Stmt, own: _Buffers) -> _Accesses:
-        stored = [store.source for store in ir.find(stmt, ir.TensorStore)]
+        stored: list[ir.Load] = [store.source for store in ir.find(stmt, ir.TensorStore)]
         kinds = {
             _Kind.READ: ir.reads(stmt),
             _Kind.WRITE: ir.writes(stmt),
@@ -146,7 +146,7 @@ class _Inserter:
         )
 
 
-def _shared(elements: list[ir.Load] | list[ir.Address]) -> set[ir.Load]:
+def _shared(elements: list[ir.Load]) -> set[ir.Load]:
     return {one for one in elements if one.buffer.scope == "shared"}
 
 

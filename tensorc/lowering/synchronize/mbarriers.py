@@ -1,8 +1,8 @@
 """A TMA pipeline hands its stages between a producer and the consumers through mbarriers.
 
 Each slot of the ring has two. `full` ends a phase when TMA has written the slot, and `empty` when
-every warp of the cluster has read it. The two sides count their own steps, across outer loops too,
-so the producer starts on a block's next tile while the consumers finish this one:
+every warp that got its data has read it. The two sides count their own steps, across outer loops
+too, so the producer starts on a block's next tile while the consumers finish this one:
 
     producer, for each step:              consumer, for each step:
       wait(empty[slot], parity ^ 1)         wait(full[slot], parity)
@@ -41,6 +41,8 @@ class Ring:
         self.pipeline, self.launch, self.stages = pipeline, launch, pipeline.stages
         if self.stages > MAX_STAGES:
             raise ScheduleError(f"a TMA pipeline has at most {MAX_STAGES} stages")
+        # The blocks that fill each other's slots, and so must wait for each other's warps.
+        self.blocks = max(load.receivers for load in ir.find(pipeline.fetch, ir.TensorLoad))
         slots = (ir.as_index(self.stages),)
         self.full, self.empty = (ir.Buffer(x, "uint64", slots, "shared") for x in ("full", "empty"))
         # The steps so far, modulo two rounds of the ring, which gives both the slot and the parity.
@@ -52,7 +54,7 @@ class Ring:
         return [self.held.buffer, self.consumed.buffer, self.produced.buffer, self.empty, self.full]
 
     def initialize_mbarriers(self) -> ir.Stmt:
-        warps = ir.product(self.launch.lengths[4:]).const * self.launch.cluster
+        warps = ir.product(self.launch.lengths[4:]).const * self.blocks
         slot = ir.Var.new("slot")
         full, empty = ir.Address(self.full, (slot,)), ir.Address(self.empty, (slot,))
         return self._for_each_slot(slot, ir.MbarrierInit(full, 1), ir.MbarrierInit(empty, warps))
@@ -84,9 +86,7 @@ class Ring:
             self.pipeline.in_slot(self.pipeline.fetch, slot),
             ir.Address(self.full, (slot,)),
         )
-        loads = rewrite_each(
-            fetch, lambda one: ir.TensorLoad(*one.fields[:-1], full), ir.TensorLoad
-        )
+        loads = rewrite_each(fetch, lambda load: load.completing(full), ir.TensorLoad)
         expect = ir.MbarrierExpect(full, _received_bytes(fetch))
         return ir.block(self._acquire(), expect, loads, self._advance(self.produced))
 
@@ -98,8 +98,8 @@ class Ring:
         )
 
     def _release(self) -> ir.Stmt:
-        """Has one lane of each warp arrive at each block of the cluster."""
-        lane, blocks, slot = self.launch.threads[3], self.launch.cluster, self.held.value
+        """Has one lane of each warp arrive at each block that fills the slot."""
+        lane, blocks, slot = self.launch.threads[3], self.blocks, self.held.value
         arrive = ir.MbarrierArrive(ir.Address(self.empty, (slot,)), lane if blocks > 1 else None)
         return ir.when(ir.all_of(ir.less(slot, self.stages), ir.less(lane, blocks)), arrive)
 
@@ -110,15 +110,15 @@ class Ring:
         return ir.For(var, ir.ZERO, ir.as_index(self.stages), ir.LoopKind.UNROLLED, ir.block(*body))
 
 
-def with_rings(rings: Sequence[Ring], launch: ir.Launch, body: ir.Stmt) -> ir.Stmt:
+def with_rings(rings: Sequence[Ring], body: ir.Stmt) -> ir.Stmt:
     """Returns a kernel's body after the setup of its rings, which ends with its first barrier."""
     if not rings:
         return body
     mbarriers = [ring.initialize_mbarriers() for ring in rings]
     setup = ir.Producer(1, ir.block(*mbarriers, ir.MbarrierInitFence(), ir.ProxyFence()))
     counters = [one.set(0) for ring in rings for one in (ring.produced, ring.consumed)]
-    if launch.cluster > 1:
-        tail = ir.Producer(1, ir.block(*[ring.await_releases() for ring in rings]))
+    if shared := [ring for ring in rings if ring.blocks > 1]:
+        tail = ir.Producer(1, ir.block(*[ring.await_releases() for ring in shared]))
         body = ir.block(*counters, setup, ir.ClusterBarrier(), body, tail)
     else:
         body = ir.block(*counters, setup, ir.BARRIER, body)

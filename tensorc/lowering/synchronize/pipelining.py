@@ -37,7 +37,7 @@ class _Pipeliner:
         for element in [*ir.reads(body), *ir.writes(body)] if self.buffers else []:
             if element.buffer in self.buffers:
                 raise self._error(f"{element.buffer.name!r} is also used outside the loop")
-        return self.launch.with_body(with_rings(self.rings, self.launch, body))
+        return self.launch.with_body(with_rings(self.rings, body))
 
     def _error(self, reason: str) -> ScheduleError:
         return ScheduleError(f"can't pipeline a loop of {self.launch.name!r}: {reason}")
@@ -60,7 +60,7 @@ class _Pipeliner:
                     loop = self._with_mbarriers(pipeline)
                 else:
                     loop = self._with_barriers(pipeline, repeats)
-                return allocate(reversed(pipeline.staged.values()), loop)
+                return allocate([*pipeline.staged.values()][::-1], loop)
         repeats |= isinstance(stmt, ir.For) and stmt.kind is not ir.LoopKind.VIRTUAL
         return map_inner(stmt, lambda inner: self._visit(inner, repeats))
 

@@ -24,7 +24,6 @@ from tensorc.te.reduction import Reduced
 from .operands import Matrix, Size, axis_values, round_up, shared_matrix, tma_matrix
 
 PACK_CHOICES = ("", "a", "b", "ab")
-REGISTERS_PER_BLOCK = 64 << 10
 REDUCTION_THREADS = 256
 MAX_UNROLLED_SLICES = 16
 

@@ -11,10 +11,10 @@ from tensorc import dtypes, te
 from tensorc.schedules.arguments import check_pairs, check_positive, check_types
 from tensorc.schedules.blocks import bind_blocks
 from tensorc.schedules.contraction import Contraction, Operand
-from tensorc.target import Gpu
+from tensorc.target.gpu import REGISTERS_PER_BLOCK, Gpu
 
 from .operands import VECTOR_BYTES, Matrix, schedule_fetch
-from .product import REGISTERS_PER_BLOCK, Product
+from .product import Product
 
 SUBTILE = 4
 MAX_TILE_REGISTERS = 168  # for a thread's accumulators and operands, of 255

@@ -11,7 +11,7 @@ from tensorc import dtypes, ir, te
 from tensorc.schedules.arguments import check_pairs, check_positive, check_types
 from tensorc.schedules.contraction import Contraction
 from tensorc.schedules.loops import AttachPoint
-from tensorc.target import Gpu
+from tensorc.target.gpu import Gpu, register_budget
 
 from .mma import WarpTiles, place_accumulator, suits_tensor_cores, tensor_core_product
 from .operands import VECTOR_BYTES, bind_threads, schedule_packing
@@ -20,8 +20,6 @@ from .wgmma import GROUP_ROWS, OTHER_REGISTERS, multiply_in_warpgroups, warpgrou
 
 MAX_BLOCK_SIDE = 256
 MBARRIER_BYTES = 8
-# What a consumer's thread has once the producer has given up its own, by the number of consumers.
-CONSUMER_REGISTERS = {1: 255, 2: 232, 3: 160, 4: 112}
 
 
 @dataclass(frozen=True)
@@ -71,10 +69,12 @@ class TmaTiling:
         shared = self.stages * ((block_m + block_n) * ir.PANEL_BYTES + 2 * MBARRIER_BYTES)
         if self.tma_store and self.split_k == 1:
             shared += block_m * block_n * dtypes.itemsize(result.dtype)
+        *_, registers = register_budget(max(1, block_m // GROUP_ROWS))
         return (
             gpu.capability == ir.HOPPER
+            and max(self.block) <= MAX_BLOCK_SIDE
             and shared + 2 * VECTOR_BYTES <= gpu.max_shared_bytes
-            and block_n // 2 + OTHER_REGISTERS <= CONSUMER_REGISTERS.get(block_m // GROUP_ROWS, 0)
+            and block_n // 2 + OTHER_REGISTERS <= registers
             and suits_tensor_cores(contraction)
         )
 

@@ -10,7 +10,7 @@ from tensorc import te
 from tensorc.ir import PANEL_BYTES, WARP_SIZE, WARPS_PER_WARPGROUP
 from tensorc.schedules.arguments import check_pairs, check_types
 from tensorc.schedules.contraction import Contraction
-from tensorc.target import Gpu
+from tensorc.target.gpu import REGISTERS_PER_BLOCK, Gpu
 
 from .mma import (
     MMA_TILE,
@@ -21,7 +21,6 @@ from .mma import (
     tensor_core_product,
 )
 from .operands import Matrix, schedule_fetch
-from .product import REGISTERS_PER_BLOCK
 
 GROUP_ROWS = WARPS_PER_WARPGROUP * MMA_TILE
 OTHER_REGISTERS = 40  # besides a thread's accumulators

@@ -20,6 +20,7 @@ CASES = {
     "vectorize": ((8,), "", "s[B].vectorize(i)"),
     "parallel": ((8,), "", "s[B].parallel(i)"),
     "bind": ((64,), "", BIND),
+    "bind_cluster": ((2,), "", "s[B].bind_cluster(i)"),
     "set_store_predicate": ((64,), BIND, "s[B].set_store_predicate(thread.var.equal(0))"),
     "tensorize": ((64, 2), "", "s[B].tensorize(j, doubling())"),
     "compute_at": ((64, 32), "", "s[B].compute_at(s[C], C.op.axis[0])"),
@@ -32,7 +33,7 @@ CASES = {
     "cache_write": ((64,), "", "s.cache_write(B, 'local')"),
 }
 # These leave out barriers or initialization, or show a layout.
-ABRIDGED = ["double_buffer", "rfactor", "storage_align", "swizzle"]
+ABRIDGED = ["double_buffer", "rfactor", "storage_align", "swizzle", "tma_load", "tma_store"]
 
 
 def doubling():
@@ -75,7 +76,7 @@ def test_the_documented_loops_are_the_lowered_ones(primitive):
     names |= {"doubling": doubling} | {axis.name: axis for axis in B.op.axis}
     for step, documented in zip((setup, call), before_and_after(primitive), strict=True):
         exec(step, names)
-        target = "cuda -arch=sm_80" if s[B].bindings else "cpu"
+        target = "cuda -arch=sm_90" if s[B].bindings else "cpu"
         assert_shows(documented, tensorc.lower(s, [A, output], target))
 
 
