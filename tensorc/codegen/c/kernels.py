@@ -37,6 +37,9 @@ class KernelRenderer(ValueRenderer):
                     self.line(f"const int {self.name(var, var.name)} = {spelling};")
             for buffer, start in shared_layout(launch)[0].items():
                 self._declare(dialect.shared_array, buffer, start)
+            for copy in mapped_copies(launch):
+                if not any(length.vars for length in copy.tensor_map.shape):  # else it may be zeros
+                    self.line(f"tc_prefetch_tensor_map(&{self.tensor_map(copy)});")
             with self.hoisting([*launch.threads, *[v for v in args if isinstance(v, ir.Var)]]):
                 self._statement(launch.body)
         return "\n".join(self.lines) + "\n"

@@ -60,6 +60,11 @@ TC_TMA("3d", "%4, %5, %6", (int a, int b, int c), ("r"(a), "r"(b), "r"(c)))
 TC_TMA("4d", "%4, %5, %6, %7", (int a, int b, int c, int d), ("r"(a), "r"(b), "r"(c), "r"(d)))
 TC_TMA("5d", "%4, %5, %6, %7, %8", (int a, int b, int c, int d, int e), ("r"(a), "r"(b), "r"(c), "r"(d), "r"(e)))
 
+// One thread fetches a map while the block starts, so that the first copy needn't wait for it.
+TC_PTX void tc_prefetch_tensor_map(const tc_tensor_map *map) {
+  if ((threadIdx.x | threadIdx.y | threadIdx.z) == 0) asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
+}
+
 TC_PTX void tc_tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 // Waits until at most this many of the thread's latest groups are still reading shared memory.
@@ -95,6 +100,7 @@ TC_PTX void tc_mbarrier_arrive_at_if(bool when, unsigned long long *mbarrier, un
       "@when mbarrier.arrive.shared::cluster.b64 _, [there];\n}" ::"r"((int)when), "r"(tc_shared_address(mbarrier)), "r"(block) : "memory");
 }
 #else
+#define tc_prefetch_tensor_map(map)
 #define tc_mbarrier_arrive_if(when, ...) ((when) ? tc_mbarrier_arrive(__VA_ARGS__) : (void)0)
 #define tc_mbarrier_arrive_at_if(when, ...) ((when) ? tc_mbarrier_arrive_at(__VA_ARGS__) : (void)0)
 #endif
