@@ -79,7 +79,10 @@ def objects():
             ops.dot,
             "add arguments output_types reload resolve_call resolve_sizes templates variants",
         ),
-        "Config": (registry.get_config(), "decisions errors hints is_allowed space"),
+        "Config": (
+            registry.get_config(),
+            "decisions errors hints is_allowed is_tuned_only presets space",
+        ),
         "ConfigSpace": (autotune.ConfigSpace(), "filters index_at knobs positions"),
         "SplitEntity": (space.SplitEntity, "to_json"),
         "ReorderEntity": (space.ReorderEntity, "to_json"),
