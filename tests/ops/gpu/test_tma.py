@@ -92,16 +92,17 @@ def test_the_presets_are_right_over_several_waves_on_a_real_gpu(dtype, first):
     ("op", "values"),
     [
         ("gemm", {"dtype": "float16"}),
+        ("gemm", {"dtype": "bfloat16", "M": 256, "N": 8192}),  # a block has only one tile
         ("gemm", {"dtype": "int8"}),
         ("dense", {"dtype": "bfloat16", "activation": "gelu"}),
     ],
 )
 def test_the_presets_compile_with_no_spill_and_no_complaint(op, values):
     require("nvrtc")
-    sizes = dict.fromkeys("MKN", 4096)
-    task = Task(*getattr(ops, op).resolve_sizes(values | sizes, Target("cuda -arch=sm_90")), 1)
+    values = dict.fromkeys("MKN", 4096) | values
+    task = Task(*getattr(ops, op).resolve_sizes(values, Target("cuda -arch=sm_90")), 1)
     assert len(presets(task)) >= 6
     for candidate in presets(task):
-        cubin = nvrtc.compile_cubin(candidate.instantiate().compile(sizes).source("cu"), 90)
+        cubin = nvrtc.compile_cubin(candidate.instantiate().compile(task.sizes).source("cu"), 90)
         spills = {(one.spill_bytes, one.stack_bytes) for one in cubin.kernels.values()}
         assert (spills, cubin.messages) == ({(0, 0)}, ()), candidate.values
