@@ -21,6 +21,7 @@ from tensorc.te.mma import ACCUMULATOR_DTYPES
 from .buffers import BufferView, Region
 from .builder import Builder
 from .control import Loops
+from .declarations import Declaration
 from .fragments import LANE_TAG, QUAD, QUADS, Fragment, check_tiles, current_lane
 
 __all__ = ["elements", "load", "multiply", "multiply_shared", "row_max", "row_sum"]
@@ -30,8 +31,8 @@ _WARPGROUP_ROWS = ir.WARPS_PER_WARPGROUP * _ROWS
 _MAX_WARPGROUP_COLUMNS = 256
 
 
-def load(to: BufferView | Region, source: BufferView | Region, transposed: bool = False) -> ir.Stmt:
-    """Returns the statement that fills an operand's fragment from shared memory, by `ldmatrix`.
+def load(to: BufferView | Region, source: BufferView | Region, transposed: bool = False) -> None:
+    """Fills an operand's fragment from shared memory, by `ldmatrix`.
 
     Args:
         to: A matrix in `"mma.a"` or `"mma.b"`.
@@ -44,7 +45,7 @@ def load(to: BufferView | Region, source: BufferView | Region, transposed: bool 
     if (fragment.dtype, fragment.shape) != (shared.dtype, shared.shape):
         raise DefinitionError(f"T.mma.load can't fill {fragment} from {shared}")
     tile = _operand_tile(fragment.dtype)
-    return _each_tile(
+    _emit_each_tile(
         fragment.shape,
         tile,
         lambda i, k: ir.LoadMatrix.of_tile(
@@ -55,8 +56,8 @@ def load(to: BufferView | Region, source: BufferView | Region, transposed: bool 
 
 def multiply(
     accumulator: BufferView | Region, a: BufferView | Region, b: BufferView | Region
-) -> ir.Stmt:
-    """Returns the statement that adds `a[i, k] * b[j, k]` to `accumulator[i, j]`, by `mma.sync`.
+) -> None:
+    """Adds `a[i, k] * b[j, k]` to `accumulator[i, j]`, by `mma.sync`.
 
     Args:
         accumulator: A matrix in `"mma.accumulator"`: float32, or int32 for int8 operands.
@@ -68,7 +69,7 @@ def multiply(
     left = _matrix(a, "T.mma.multiply's a", ir.OPERAND_A)
     right = _matrix(b, "T.mma.multiply's b", ir.OPERAND_B)
     _check_product(sums, left, right, sums.shape[0])
-    return _each_tile(
+    _emit_each_tile(
         (left.shape[1], *sums.shape),  # K goes outermost, so that neighbours are independent.
         (_operand_tile(left.dtype)[1], _ROWS, _ROWS),
         lambda k, i, j: ir.Mma(sums.at(i, j), left.at(i, k), right.at(j, k)),
@@ -81,8 +82,8 @@ def multiply_shared(
     b: BufferView | Region,
     transposed_a: bool = False,
     transposed_b: bool = False,
-) -> ir.Stmt:
-    """Returns the statement that multiplies shared matrices as `multiply` does, by sm_90's `wgmma`.
+) -> None:
+    """Multiplies shared matrices as `multiply` does, by sm_90's `wgmma`.
 
     The four warps of threadIdx.y run it together, with the same `a` and `b`. Both are in swizzled
     buffers whose rows are multiples of 128 bytes.
@@ -107,7 +108,8 @@ def multiply_shared(
     if rows != _ROWS or columns > _MAX_WARPGROUP_COLUMNS:
         raise DefinitionError(f"{name} adds to 16 rows by up to 256 columns, not to {sums}")
     _check_product(sums, left, right, _WARPGROUP_ROWS)
-    for operand in (left, right):
+    operands = left, right
+    for operand in operands:
         if not isinstance(operand.corner.buffer.layout, ir.Panels):
             raise DefinitionError(
                 f"{name} needs {operand.corner.buffer.name!r} to have swizzle=True, "
@@ -118,8 +120,7 @@ def multiply_shared(
         tiles = [ir.MatrixDescriptor.of_tile(x.at(ir.ZERO, k), x.is_transposed) for x in operands]
         return ir.WarpgroupMma(sums.corner, tiles[0], tiles[1], columns)
 
-    operands = left, right
-    return _each_tile(left.shape[1:], _operand_tile(left.dtype)[1:], step)
+    _emit_each_tile(left.shape[1:], _operand_tile(left.dtype)[1:], step)
 
 
 def elements(fragment: BufferView) -> Loops:
@@ -290,15 +291,15 @@ def _operand_tile(dtype: str) -> tuple[int, int]:
     return _ROWS, ir.K_STEP_BYTES // dtypes.itemsize(dtype)
 
 
-def _each_tile(
+def _emit_each_tile(
     lengths: tuple[int, ...], tile: tuple[int, ...], instruction: Callable[..., ir.Stmt]
-) -> ir.Stmt:
-    """Returns unrolled loops round an instruction, which takes each tile's first indices."""
+) -> None:
+    """Emits unrolled loops round an instruction, which takes each tile's first indices."""
     loops = [ir.Var.new("tile") for _ in lengths]
     body = instruction(*map(operator.mul, loops, tile))
     for var, length, step in reversed(list(zip(loops, lengths, tile, strict=True))):
         body = ir.For(var, ir.ZERO, ir.as_index(length // step), ir.LoopKind.UNROLLED, body)
-    return body
+    Builder.current().emit(body)
 
 
 def _describe(given: object) -> str:
@@ -308,4 +309,4 @@ def _describe(given: object) -> str:
         return f"the vector {given.name!r}"
     if isinstance(given, BufferView):
         return f"{'' if given.is_whole else 'a view of '}{given.name!r} in {given.storage.scope!r}"
-    return f"`{given}`"
+    return "a buffer with no name" if isinstance(given, Declaration) else f"`{given}`"

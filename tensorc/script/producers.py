@@ -45,15 +45,14 @@ def _obstacle(fill: ir.Stmt, rest: ir.Stmt, staged: Sequence[ir.Buffer]) -> str 
     temporaries = [one.buffer for one in ir.find(fill, ir.Allocate)]
     for element in ir.writes(fill):
         if element.buffer not in (*staged, *temporaries):
-            return f"they write {element.buffer.name!r}, which isn't the loop's own shared buffer"
+            return f"{element.buffer.name!r} outlasts them, and isn't the loop's own shared buffer"
     changed = _written(rest)
-    for buffer in [*(element.buffer for element in ir.reads(fill)), *staged]:
-        if buffer in changed:
-            return f"they use {buffer.name!r}, which the rest writes"
     for buffer in staged:
-        # Asynchronous copies end in any order.
-        if _count_stores(fill, buffer) > 1 or any(x.buffer is buffer for x in ir.reads(fill)):
-            return f"{buffer.name!r} must be filled by one assignment, which doesn't read it"
+        if buffer in changed or _count_stores(fill, buffer) > 1:  # Copies end in any order.
+            return f"{buffer.name!r} must be filled by one assignment"
+    for element in ir.reads(fill):
+        if element.buffer in changed or element.buffer in staged:
+            return f"they read {element.buffer.name!r}, which the loop writes"
     return None
 
 

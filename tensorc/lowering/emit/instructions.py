@@ -40,7 +40,8 @@ def spans(instruction: ir.Instruction) -> list[tuple[ir.Address, ir.Address]]:
             rows = ir.FRAGMENT_ROWS
             left = matrix(a, rows * ir.WARPS_PER_WARPGROUP)
             return [span(sums, rows, columns), left, matrix(b, columns)]
-    raise AssertionError(f"a script can't have `{instruction}`")
+    assert not instruction.reads, f"a script can't have `{instruction}`"
+    return []
 
 
 class _Checker:
