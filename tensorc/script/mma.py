@@ -89,7 +89,8 @@ def multiply_shared(
     buffers whose rows are multiples of 128 bytes.
 
     Args:
-        accumulator: 16 rows of an accumulator, by up to 256 columns.
+        accumulator: 16 rows of an accumulator, by up to 256 columns. Every such part of one buffer
+            has the same width, and starts at a multiple of it.
         a: A matrix of 64 rows, of which warp `w` multiplies the 16 from `16 * w`.
         b: A matrix with a row for each column of the accumulator.
         transposed_a: Whether K is the first dimension of `a`. It needs a 16-bit dtype.
@@ -107,6 +108,7 @@ def multiply_shared(
     rows, columns = sums.shape
     if rows != _ROWS or columns > _MAX_WARPGROUP_COLUMNS:
         raise DefinitionError(f"{name} adds to 16 rows by up to 256 columns, not to {sums}")
+    _check_aligned(f"{name}'s accumulator", sums.corner.indices[-1], columns)
     _check_product(sums, left, right, _WARPGROUP_ROWS)
     operands = left, right
     for operand in operands:

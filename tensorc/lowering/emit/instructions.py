@@ -55,6 +55,11 @@ class _Checker:
         if ir.WarpgroupMma in launch.kinds:
             self._require(gpu.capability == ir.HOPPER, "wgmma needs CUDA at exactly sm_90")
             self._require(warps == ir.WARPS_PER_WARPGROUP, "wgmma needs 4 warps along threadIdx.y")
+            # Only products of one shape may share registers with no fence between them.
+            widths = {(x.accumulator.buffer, x.columns) for x in ir.find(launch, ir.WarpgroupMma)}
+            self._require(
+                len(widths) == len(dict(widths)), "an accumulator's wgmma differ in width"
+            )
         needed = max(
             [ir.HOPPER if launch.has_cluster else 0, *(x.capability for x in instructions)]
         )
