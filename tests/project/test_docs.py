@@ -15,7 +15,7 @@ from support.requirements import framework, require
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 LOWERING = ROOT / "docs/internals/lowering.md"
-FOR_A_GPU = ("gpu.md", "math.md")
+FOR_A_GPU = ("gpu.md", "math.md", "scripts.md")
 FRAGMENTS = ("export.md", "remote.md")  # they go on from a library or a cluster of the reader's
 
 
