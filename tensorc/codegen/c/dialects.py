@@ -64,7 +64,8 @@ static __device__ __forceinline__ unsigned short tc_float_to_half(float value) {
 """
 _HALF_WORDS = ("tc_half_to_float", "tc_float_to_half")
 _AMPERE_WORDS = ("tc_cp_async", "tc_ldmatrix", "tc_mma", "tc_float_to_bfloat16_rn")
-_HOPPER_WORDS = ("tc_wgmma", "tc_tma")
+_TMA_WORDS = ("tc_tma", "tc_mbarrier")  # An empty product has mbarriers, and no copies.
+_HOPPER_WORDS = ("tc_wgmma", *_TMA_WORDS)
 
 CUDA = Dialect(
     types=_types(
@@ -90,7 +91,7 @@ CUDA = Dialect(
     preludes=(
         ((*_HALF_WORDS, *_AMPERE_WORDS, *_HOPPER_WORDS), _header("ptx.h")),
         (_HOPPER_WORDS, _header("wgmma.h")),
-        (("tc_tma",), _header("tma.h")),
+        (_TMA_WORDS, _header("tma.h")),
         (("__exp", "__log", "__sinf", "__cosf", "__tanhf", "__powf"), _header("fast_math.h")),
         (("tc_regroup",), _header("regroup.h")),
         (("tc_twin_",), _header("ptx_twins.h")),

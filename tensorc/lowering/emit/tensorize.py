@@ -93,6 +93,8 @@ class _Match:
 
     def _for_whole_tile(self, condition: ir.Expr, together: set[ir.Var]) -> ir.Expr:
         """Returns the guard at the tile's corner, which must agree with the rest of the tile."""
+        if self.facts.proves(ir.negate(condition)):  # as in an empty tensor
+            return ir.FALSE
         if isinstance(condition, ir.NonNegative):
             corner = ir.substitute(condition.index, dict.fromkeys(together, ir.ZERO))
             # Corners are multiples of `step` apart, so a tile that fits between two can't cross 0.

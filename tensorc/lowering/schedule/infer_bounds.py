@@ -81,7 +81,8 @@ def _enclosing_range(
         base, span = (simplify(index, facts) for index in union(known))
         is_invariant = span.vars <= set(program.arguments.sizes) and ir.FromValue not in span.kinds
         # A GPU's temporaries need a constant size, even if that is more than the whole dimension.
-        must_keep = program.gpu and span.value is not None and full_length.value is None
+        # So do the tiles of an empty one, or they would no longer match their instructions.
+        must_keep = program.gpu and span.value is not None and not full_length.value
         if is_invariant and (must_keep or facts.lower_bound(span + 1 - full_length) < 0):
             return Range(base, simplify(ir.maximum(span + 1, 0), program.facts))
     return Range(ir.ZERO, full_length)

@@ -36,7 +36,8 @@ class TmaTiling:
         group: About how many rows of clusters' tiles are walked together, a column at a time.
         cluster: The blocks in a cluster, which multicast B to each other: 1, 2 or 4.
         tma_store: Whether a tile goes through shared memory, for TMA to store in the background.
-            It has no effect with split-K, or if the result's last axes aren't the tile's.
+            It has no effect with split-K, if the result's last axes aren't the tile's, or if the
+            tile's rows aren't multiples of 128 bytes.
         multiprocessors: The most blocks to launch, which should be `Gpu.multiprocessors`.
     """
 
@@ -100,7 +101,8 @@ def schedule_tma_gemm(
     )
     [a], [b], warps = product.a, product.b, warpgroup_tiles(tiling.block)
     [acc] = product.accumulate([a], [b])
-    if tiling.tma_store and product.stores_matrices:
+    row_bytes = block_n * dtypes.itemsize(product.result.op.outputs[0].dtype)
+    if tiling.tma_store and product.stores_matrices and row_bytes % ir.PANEL_BYTES == 0:
         place_accumulator(s, acc, acc, _store_by_tma(s, product.store([acc]), warps, tiling))
     else:
         stored = warps.stored(product, acc)

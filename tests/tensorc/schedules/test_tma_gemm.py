@@ -164,6 +164,17 @@ def test_the_emulator_catches_a_wrong_swizzle(looping, emulator):
         run_changed(looping, emulator, swizzle_bytes=0)
 
 
+@pytest.mark.parametrize("shape", [(0, 8, 8), (8, 0, 8), (8, 8, 0)], ids=str)
+def test_a_tma_gemm_may_be_compiled_for_an_empty_size(emulator, shape):
+    scheduled, sizes = matmul(TmaTiling((64, 64), cluster=2)), dict(zip("MKN", shape, strict=True))
+    check_call(Compilation(*scheduled, emulator, "gemm", sizes=sizes).kernel(), *operands(*shape))
+
+
+def test_a_tile_that_is_narrower_than_a_panel_is_stored_from_registers():
+    scheduled = matmul(TmaTiling((64, 64), tma_store=True), "int8", "int8")
+    assert "tensor_store" not in str(tensorc.lower(*scheduled, HOPPER))
+
+
 def test_aligned_operands_are_not_packed():
     sizes = {"M": 100, "K": 72, "N": 136}
     plan = Compilation(*matmul(TmaTiling()), HOPPER, "gemm", sizes=sizes).artifact().plan
