@@ -19,6 +19,7 @@ from .programs.schedules import PRIMITIVES
 from .rules import check as rules
 from .scripts import check as scripts
 from .shrink import CASE_EDITS
+from .tensor_cores import check as tensor_cores
 
 PROGRAMS = Kind(
     "programs",
@@ -40,6 +41,14 @@ HISTORIES = Kind(
 RULES = Kind("rules", rules.judge, rules.generate, rules.EDITS, rules.FEATURES)
 FORMULAS = Kind("formulas", formulas.judge, formulas.generate, formulas.EDITS, formulas.FEATURES)
 KINDS = [PROGRAMS, RULES, FORMULAS, SCRIPTS, HISTORIES]
+TENSOR_CORES = Kind(
+    "tensor_cores",
+    tensor_cores.judge,
+    tensor_cores.generate,
+    tensor_cores.EDITS,
+    tensor_cores.FEATURES,
+    min_accepted=0.95,
+)
 
 
 def seed_range(text):
@@ -75,6 +84,12 @@ def run_campaign(kind, options):
     return summary.passed
 
 
+def run_tensor_cores(options):
+    if options.target == "cpu":  # which has none, so it emulates them
+        options = argparse.Namespace(**vars(options) | {"target": "cuda", "emulate": True})
+    return run_campaign(TENSOR_CORES, options)
+
+
 def run_indices(options):
     counts = indices.run(options.seeds)
     shown = ", ".join(f"{name} {count}" for name, count in counts.items())
@@ -89,7 +104,7 @@ def run_readers(options):
 
 
 PARTS = {kind.name: partial(run_campaign, kind) for kind in KINDS}
-PARTS |= {"indices": run_indices, "readers": run_readers}
+PARTS |= {"indices": run_indices, "readers": run_readers, "tensor_cores": run_tensor_cores}
 
 
 def main(argv=None):

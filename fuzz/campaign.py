@@ -17,7 +17,6 @@ from tensorc.support.worker import Worker, WorkerCrashed, WorkerTimeout
 from .outcome import FAILURES, Outcome, outcome_of_error
 from .shrink import shrink
 
-MIN_ACCEPTED = 0.7
 # Compiled code and GPU drivers hold on to memory, so a child is replaced after this many calls.
 MAX_CALLS = 2000
 
@@ -38,6 +37,7 @@ class Kind(Generic[C]):
     generate: Callable[[int, str], C] | None = None
     edits: Sequence[Callable[[C], Iterable[C]]] = ()  # each gives smaller cases
     features: Mapping[str, Sequence[str]] = field(default_factory=dict)  # rows of the summary
+    min_accepted: float = 0.7  # the share of its cases that must be right
 
 
 class Sandbox:
@@ -170,7 +170,8 @@ class Summary:
     @property
     def passed(self):
         # A few cases say little about the share.
-        return not self.failed_seeds and (self.cases < 100 or self.accepted >= MIN_ACCEPTED)
+        has_enough = self.cases < 100 or self.accepted >= self.kind.min_accepted
+        return has_enough and not self.failed_seeds
 
     def __str__(self):
         rows = {

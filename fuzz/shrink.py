@@ -27,7 +27,7 @@ def shrink(case, kinds_of_edit, still_fails):
             return case
 
 
-def _schedule_edits(case):
+def schedule_edits(case):
     lines = textwrap.dedent(case.schedule).strip().splitlines()
     yield replace(case, schedule="")
     for at in reversed(range(len(lines))):
@@ -44,7 +44,7 @@ def _assigned(line):
     return set(re.findall(r"\w+", line.rpartition(" = ")[0]))
 
 
-def _call_edits(case):
+def call_edits(case):
     for call in case.calls:
         yield replace(case, calls=(call,))
     yield replace(case, broadcast=False)
@@ -99,7 +99,7 @@ def _expression_edits(case):
             yield _with_compute(case, map(ast.unparse, ast.parse(source).body))
 
 
-CASE_EDITS = (_schedule_edits, _call_edits, _statement_edits, _expression_edits)
+CASE_EDITS = (schedule_edits, call_edits, _statement_edits, _expression_edits)
 
 
 def simpler_texts(expression):

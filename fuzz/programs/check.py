@@ -74,20 +74,21 @@ def _run(compilation, sizes, small_call, extreme_call):
             (compilation.prepared, extreme_call, np.ndarray.flatten),
         )
         for form, call, copy in forms:
-            _compare("the interpreter", call, copy, partial(_interpret, form, sizes))
+            compare("the interpreter", call, copy, partial(interpret_call, form, sizes))
         ran.add("interpreted")
     if steps <= MAX_COMPILED_STEPS[kind]:
         for call, at_end in ((small_call, True), (extreme_call, False)):
-            _compare("the kernel", call, partial(guarded, at_end=at_end), compilation.kernel())
+            compare("the kernel", call, partial(guarded, at_end=at_end), compilation.kernel())
         ran.add("compiled")
     return ran
 
 
-def _interpret(function, sizes, *args):
+def interpret_call(function, sizes, *args):
     interpret(function, args, sizes)
 
 
-def _compare(who, call, copy, run):
+def compare(who, call, copy, run):
+    """Runs a call on copies of its arrays, and raises unless they end as they should."""
     args = [copy(x) if isinstance(x, np.ndarray) else x for x in call.before]
     run(*args)
     for at, (got, wanted) in enumerate(zip(args, call.after, strict=True)):

@@ -101,12 +101,15 @@ def _fractions(generator: np.random.Generator, shape: tuple[int], dtype: str) ->
 
 
 def _define(text: str, front_end: object) -> Callable[..., None]:
-    """Runs the text as a notebook runs a cell, with `front_end` for `T`."""
+    return run_source(text, {"T": front_end, "inf": math.inf})["main"]
+
+
+def run_source(text: str, names: dict) -> dict:
+    """Runs the text as a notebook runs a cell, so that a script can find its own source."""
     name = f"<script {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
     linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
-    names = {"T": front_end, "inf": math.inf}
     exec(compile(text, name, "exec"), names)
-    return names["main"]
+    return names
 
 
 # The oracle: `T` as plain Python, which shares no code with the compiler.
