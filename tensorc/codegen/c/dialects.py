@@ -38,9 +38,14 @@ def _header(name: str) -> str:
 
 
 _CUDA_COPY = """\
-template <typename T, int N> struct __align__(sizeof(T) * N) tc_lanes { T at[N]; };
+template <typename T, int N>
+struct __align__(sizeof(T) * N) __attribute__((may_alias)) tc_lanes { T at[N]; };
 template <int N, typename T> static __device__ __forceinline__ void tc_copy(T *to, const T *from) {
-  *(tc_lanes<T, N> *)to = *(const tc_lanes<T, N> *)from;
+  // Narrow elements go in words, or ptxas joins them itself and may then serialize wgmma (C7514).
+  if constexpr (sizeof(T) < 4 && sizeof(T) * N >= 4)
+    tc_copy<sizeof(T) * N / 4>((unsigned *)to, (const unsigned *)from);
+  else
+    *(tc_lanes<T, N> *)to = *(const tc_lanes<T, N> *)from;
 }
 """
 _OPENCL_HALVES = """\

@@ -28,7 +28,7 @@ class Staging:
     def scratch(self, nbytes: int) -> Memory:
         """Returns memory that is this call's until `release`."""
         if not nbytes and self._queue.backend.has_pointers:
-            return self._queue.backend.no_bytes  # not from the pool, so a CUDA graph may keep it
+            return self._queue.backend.no_bytes
         self._borrowed.append(self._queue.borrow(nbytes))
         return self._borrowed[-1][1]
 

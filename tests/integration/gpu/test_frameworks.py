@@ -67,7 +67,7 @@ def test_a_kernel_can_be_captured_in_a_cuda_graph(torch):
     gc.collect()  # Freeing an earlier test's array would wait for the device, and end the capture.
     with torch.cuda.graph(graph):
         kernel(a, b, out)
-        with pytest.raises(tensorc.DeviceError, match="needs temporaries or copies"):
+        with pytest.raises(tensorc.DeviceError, match="copies a host or strided array"):
             kernel(a.T, b, out)
     a += 1
     graph.replay()

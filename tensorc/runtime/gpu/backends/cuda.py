@@ -146,16 +146,25 @@ class _Queue(Queue):
         return self._owner.resource if self._owner else None
 
     def borrow(self, nbytes: int) -> tuple[int, Memory]:
-        if self._owner and cuda_driver.is_capturing(self.stream):
-            # The graph would go on using the memory after the pool had lent it out again.
-            raise DeviceError("a CUDA graph can't capture a call that needs temporaries or copies")
-        return super().borrow(nbytes)
+        if not self._is_capturing():
+            return super().borrow(nbytes)
+        # A graph would go on using the pool's memory after it is lent out again, so it has its own.
+        address, stream = ctypes.c_uint64(), c_void_p(self.stream)
+        cuda_driver.call("cuMemAllocAsync", ctypes.byref(address), ctypes.c_size_t(nbytes), stream)
+        return nbytes, Memory(address.value, owner=None)
+
+    def give_back(self, blocks: Sequence[tuple[int, Memory]]) -> None:
+        super().give_back([block for block in blocks if block[1].owner])
+        for address in [memory.address for _, memory in blocks if not memory.owner]:
+            cuda_driver.call("cuMemFreeAsync", ctypes.c_uint64(address), c_void_p(self.stream))
 
     def upload(self, to: Memory, host: Array) -> None:
+        self._check_may_wait()
         self._driver.memcpy_htod_async(to.address, base.as_bytes(host), self.native)
         self._wait()
 
     def download(self, host: Array, source: Memory) -> None:
+        self._check_may_wait()
         self._driver.memcpy_dtoh_async(base.as_bytes(host), source.address, self.native)
         self._wait()
 
@@ -172,6 +181,16 @@ class _Queue(Queue):
         end.record(stream)
         end.synchronize()
         return float(end.time_since(start)) / 1000
+
+    def _is_capturing(self) -> bool:
+        return bool(self._owner) and cuda_driver.is_capturing(self.stream)
+
+    def _check_may_wait(self) -> None:
+        if self._is_capturing():
+            raise DeviceError(
+                "a CUDA graph can't capture a call that copies a host or strided array, "
+                "or whose kernel checks its indices"
+            )
 
     def _wait(self) -> None:
         self._driver.Event().record(self.native).synchronize()

@@ -29,9 +29,7 @@ bool is_device_memory(CUdeviceptr start, size_t bytes) {
   return bytes <= allocation.bytes && start - base <= allocation.bytes - bytes;
 }
 
-CUresult cuMemAlloc(CUdeviceptr *pointer, size_t bytes) {
-  NEEDS_CONTEXT;
-  TRY(check_not_capturing("allocating"));
+static CUresult allocate(CUdeviceptr *pointer, size_t bytes) {
   if (!bytes) return refuse(CUDA_ERROR_INVALID_VALUE, "an allocation can't be empty");
   if (bytes > TOTAL_BYTES - used_bytes) return CUDA_ERROR_OUT_OF_MEMORY;
   size_t page = sysconf(_SC_PAGESIZE), usable = round_up(bytes, page);
@@ -43,6 +41,25 @@ CUresult cuMemAlloc(CUdeviceptr *pointer, size_t bytes) {
   allocations[*pointer] = {bytes, mapping, usable + page};
   used_bytes += bytes;
   return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *pointer, size_t bytes) {
+  NEEDS_CONTEXT;
+  TRY(check_not_capturing("allocating"));
+  return allocate(pointer, bytes);
+}
+
+// These two work only in a capture. The graph keeps the address, and each run leaves garbage there.
+CUresult cuMemAllocAsync(CUdeviceptr *pointer, size_t bytes, CUstream stream) {
+  NEEDS_CONTEXT;
+  return capture(stream, [] {}) ? allocate(pointer, bytes) : CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream) {
+  NEEDS_CONTEXT;
+  if (!allocations.count(pointer)) return refuse(CUDA_ERROR_INVALID_VALUE, "no such allocation");
+  auto scramble = [=] { memset((void *)pointer, 0xff, allocations[pointer].bytes); };
+  return capture(stream, scramble) ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
 }
 
 CUresult cuMemFree(CUdeviceptr pointer) {

@@ -123,7 +123,7 @@ def test_the_driver_encodes_a_map_once_for_each_address_and_shape():
 
 
 @on_test_driver()
-def test_a_graph_captures_maps_and_a_temporary_of_no_bytes():
+def test_a_graph_captures_maps_and_temporaries():
     import pycuda.driver
 
     kernel, (x, y, z), odd = build(Target("cuda")), arrays((2, 21, 72)), arrays((1, 1, 4))
@@ -133,8 +133,9 @@ def test_a_graph_captures_maps_and_a_temporary_of_no_bytes():
         kernel(0, *others, stream=stream)
         cuda_driver.call("cuStreamBeginCapture_v2", handle, 0)
         kernel(5, x, y, z, stream=stream)
-        with pytest.raises(DeviceError, match="can't capture a call that needs temporaries"):
-            kernel(5, *odd, stream=stream)
+        kernel(5, *odd, stream=stream)
+        with pytest.raises(DeviceError, match="can't capture a call that copies"):
+            kernel(5, np.zeros(x.shape, x.dtype), y, z, stream=stream)
         cuda_driver.call("cuStreamEndCapture", handle, byref(graph))
         assert not y.numpy().any()
         cuda_driver.call("cuGraphInstantiateWithFlags", byref(executable), graph, c_uint64(0))
