@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensorc
-from tensorc import ArgumentError, DeviceError, Target
+from tensorc import ArgumentError, DeviceError, Target, te
 from tensorc.runtime import abi
 from tensorc.runtime.gpu import cuda_driver, toolchains
 from tensorc.runtime.gpu.kernel import GpuKernel
@@ -17,6 +17,7 @@ from tensorc.runtime.gpu.tensor_maps import TiledMap, encode_map, evaluate_map
 
 from support.cuda_driver.child import encoded_maps, launches, on_test_driver
 from support.gpu_fixtures import *  # noqa: F403
+from support.gpu_schedules import spread
 
 HEADERS = [
     Path(tensorc.__file__).parent / "codegen/c" / name for name in ("ptx.h", "wgmma.h", "tma.h")
@@ -126,14 +127,22 @@ def test_the_driver_encodes_a_map_once_for_each_address_and_shape():
 def test_a_graph_captures_maps_and_temporaries():
     import pycuda.driver
 
-    kernel, (x, y, z), odd = build(Target("cuda")), arrays((2, 21, 72)), arrays((1, 1, 4))
+    X = te.placeholder((8,))
+    temporary = te.compute((8,), lambda i: X[i] + 1)
+    Y = te.compute((8,), lambda i: temporary[7 - i])
+    s = te.create_schedule(Y)
+    spread(s[temporary]), spread(s[Y])
+    reverse = tensorc.build(s, [X, Y], "cuda")
+    a, b = (tensorc.array(np.arange(8, dtype="float32"), tensorc.cuda()) for _ in range(2))
+    kernel, (x, y, z) = build(Target("cuda")), arrays((2, 21, 72))
     with tensorc.cuda().backend():
         stream, graph, executable = pycuda.driver.Stream(), c_void_p(), c_void_p()
         handle, others = c_void_p(stream.handle), arrays((1, 3, 8))
         kernel(0, *others, stream=stream)
+        reverse(b, a, stream=stream)
         cuda_driver.call("cuStreamBeginCapture_v2", handle, 0)
+        reverse(a, b, stream=stream)
         kernel(5, x, y, z, stream=stream)
-        kernel(5, *odd, stream=stream)
         with pytest.raises(DeviceError, match="can't capture a call that copies"):
             kernel(5, np.zeros(x.shape, x.dtype), y, z, stream=stream)
         cuda_driver.call("cuStreamEndCapture", handle, byref(graph))
@@ -142,6 +151,7 @@ def test_a_graph_captures_maps_and_temporaries():
         cuda_driver.call("cuGraphLaunch", executable, handle)
     assert_array_equal(y.numpy(), x.numpy() + 5)
     assert_array_equal(z.numpy(), x.numpy())
+    assert_array_equal(b.numpy(), np.arange(8) + 2)
 
 
 def test_the_driver_s_arguments_are_innermost_first():
