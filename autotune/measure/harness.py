@@ -41,11 +41,13 @@ class Harness:
         The process ends if a call, or the timing, takes `hang_seconds`.
         """
         kernel, args = load(artifact), self._buffers.arguments(artifact.signature)
+        # A library such as cuBLAS loads in the first call, which may take seconds.
+        first_limit = None if artifact.plan and artifact.plan.host_steps else hang_seconds
         call_seconds = []
         for number, case in enumerate(self._cases):
             self._set_up(case, number)
             started = time.perf_counter()
-            with watchdog(hang_seconds):
+            with watchdog(hang_seconds if number else first_limit):
                 kernel(*args)
                 self._device.sync()
             call_seconds.append(time.perf_counter() - started)

@@ -2,9 +2,10 @@
 
 import importlib
 import os
+import time
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import pytest
 
@@ -15,7 +16,7 @@ from autotune.measure.runner import LocalRunner
 from autotune.remote import connect
 from registry import defop, get_config
 from registry.store import Status
-from tensorc import Target
+from tensorc import Target, te
 from tensorc import script as T
 from tensorc.runtime.gpu import toolchains
 from tensorc.support.worker import add_initializer
@@ -83,6 +84,29 @@ def test_a_hang_or_a_fault_fails_only_its_own_kernel():
     watchdog.HANG_SECONDS = 0.5
     with closing(LocalRunner(Target("cuda"))) as runner:
         check_runner(runner)
+
+
+@cache
+def register_slow_starter():
+    start = cache(lambda: time.sleep(0.5))
+
+    @tensorc.register_function("double")
+    def double(source, result):
+        start()
+        result.copyfrom(2 * source.numpy())
+
+
+@on_test_driver()
+def test_a_library_that_is_slow_to_start_is_no_hang():
+    watchdog.HANG_SECONDS = 0.1
+    add_initializer(register_slow_starter)
+    A = te.placeholder((100,), name="A")
+    B = te.extern(A.shape, [A], lambda i, o: te.call_packed("double", *i, *o), name="B")
+    artifact = tensorc.build(te.create_schedule(B.op), [A, B], "cuda").artifact
+    with closing(LocalRunner(Target("cuda"))) as runner:
+        runner.prepare(cases(), 1)
+        result = runner.submit(artifact, 1e-5, NO_TIMEOUT).result()
+    assert result.status == Status.OK, result
 
 
 @pytest.mark.cuda_hardware
