@@ -75,6 +75,7 @@ class CudaBackend(Backend):
     def load(self, code: bytes, launches: Sequence[KernelLaunch]) -> list[Function]:
         cuda_driver.check_driver(cuda_driver.required_cuda_version(code), "this kernel")
         module = self.hold(cuda_driver.Module(code))
+        _ = self.no_bytes  # A graph's capture may be the first to need it, and can't allocate.
         return [_Function(module, launch) for launch in launches]
 
     def queue(self, stream: object = None) -> Queue:

@@ -80,7 +80,7 @@ LAUNCH = abi.KernelLaunch(
 
 
 def build(target, launch=LAUNCH):
-    plan = abi.LaunchPlan((launch,), temporaries=(("%", "N", 8),))  # as if to pack odd rows
+    plan = abi.LaunchPlan((launch,), temporaries=(("%", "N", 24),))  # empty at some sizes
     source = "".join(path.read_text(encoding="utf-8") for path in HEADERS) + SOURCE
     code = toolchains.compile_source(source, plan, target)
     return GpuKernel(abi.Artifact("swap", SIGNATURE, str(target), "swap", code, plan=plan))
@@ -137,8 +137,8 @@ def test_a_graph_captures_maps_and_temporaries():
     kernel, (x, y, z) = build(Target("cuda")), arrays((2, 21, 72))
     with tensorc.cuda().backend():
         stream, graph, executable = pycuda.driver.Stream(), c_void_p(), c_void_p()
-        handle, others = c_void_p(stream.handle), arrays((1, 3, 8))
-        kernel(0, *others, stream=stream)
+        handle, others = c_void_p(stream.handle), arrays((1, 3, 16))
+        kernel(0, *others, stream=stream)  # Its temporary is empty only in the graph.
         reverse(b, a, stream=stream)
         cuda_driver.call("cuStreamBeginCapture_v2", handle, 0)
         reverse(a, b, stream=stream)
