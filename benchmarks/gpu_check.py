@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.util import find_spec
+from itertools import groupby, zip_longest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -59,6 +60,12 @@ def test_files() -> list[Path]:
     folders = {conftest.parent for conftest in conftests}
     files = sorted(ROOT.glob("tests/**/test_*.py"))
     return [file for file in files if gives_mark(file) or folders & set(file.parents)]
+
+
+def in_turns(tests: Sequence[str]) -> list[str]:
+    """Takes a test from each file in turn, so that one file's hangs can't use up all the time."""
+    files = [list(group) for _, group in groupby(tests, lambda test: test.partition("::")[0])]
+    return [test for turn in zip_longest(*files) for test in turn if test]
 
 
 def stop(process: subprocess.Popen[bytes]) -> None:
@@ -161,7 +168,7 @@ class Check:
         files = test_files()
         isolated = list(filter(ISOLATED.search, self.list_tests(files)))
         passed = {
-            "the tests of tma": self.test_apart(isolated),
+            "the tests of tma": self.test_apart(in_turns(isolated)),
             "the other tests": self.test_together(files, but=isolated),
             "the matrix products": self.benchmark("gpu_gemm.py", GEMM_SECONDS, arguments),
         }

@@ -74,6 +74,11 @@ def benchmarks(monkeypatch):
     return importlib.import_module
 
 
+def test_every_file_has_a_turn_before_any_has_two(benchmarks):
+    tests = ["a.py::x", "a.py::y", "a.py::z", "b.py::x", "c.py::x", "c.py::y"]
+    assert benchmarks("gpu_check").in_turns(tests) == [tests[at] for at in (0, 3, 4, 1, 5, 2)]
+
+
 @pytest.mark.slow
 def test_an_isolated_test_that_hangs_stops_no_other(benchmarks, tmp_path, monkeypatch, capsys):
     script, file = benchmarks("gpu_check"), tmp_path / "test_two.py"
