@@ -99,6 +99,7 @@ class _Inserter:
         if not accesses and not ir.contains(stmt, ir.Barrier):
             return stmt, before
         if isinstance(stmt, ir.If) and self._may_hold_barriers(stmt, own):
+            before |= self._accesses(stmt.condition, own)  # as a pipelined loop's guard may have
             (then, a), (otherwise, b) = (self._visit(one, before, own) for one in stmt.inner)
             return ir.when(stmt.condition, then, otherwise), a | b
         # Before a loop, this may spare a barrier in each step.
@@ -109,7 +110,9 @@ class _Inserter:
         )
         if isinstance(stmt, ir.For) and self._may_hold_barriers(stmt, own):
             body, after = self._visit(stmt.body, before, own)
-            if stmt.kind is not ir.LoopKind.VIRTUAL and _conflict(after, accesses):
+            # A schedule's virtual threads always end up interleaved, and a script's may take turns.
+            repeats = stmt.kind is not ir.LoopKind.VIRTUAL or self.launch.is_script
+            if repeats and _conflict(after, accesses):
                 body, after = self._visit(body, after, own)  # again, as the next step
             return ir.block(first, stmt.with_body(body)), before | after
         if self.launch.is_script and not ir.contains(stmt, ir.Barrier):
@@ -131,11 +134,11 @@ class _Inserter:
             steps.append(ir.ProxyFence())
         return ir.block(*steps, ir.BARRIER)
 
-    def _accesses(self, stmt: ir.Stmt, own: _Buffers) -> _Accesses:
-        stored: list[ir.Load] = [store.source for store in ir.find(stmt, ir.TensorStore)]
+    def _accesses(self, node: ir.Node, own: _Buffers) -> _Accesses:
+        stored: list[ir.Load] = [store.source for store in ir.find(node, ir.TensorStore)]
         kinds = {
-            _Kind.READ: ir.reads(stmt),
-            _Kind.WRITE: ir.writes(stmt),
+            _Kind.READ: ir.reads(node),
+            _Kind.WRITE: ir.writes(node),
             _Kind.TENSOR_STORE: stored,
         }
         return frozenset(

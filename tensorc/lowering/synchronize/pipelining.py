@@ -100,8 +100,10 @@ class _Pipeliner:
         return Pipeline(loop, first.stages, staged, guard, fetch, body)
 
     def _with_mbarriers(self, pipeline: Pipeline) -> ir.Stmt:
-        if ir.Store in pipeline.fetch.kinds or not is_only_wgmma(pipeline.body):
+        if ir.Store in pipeline.fetch.kinds:
             raise self._error("where TMA loads one stage of a loop, it must load them all")
+        if not is_only_wgmma(pipeline.body):
+            raise self._error("TMA loads its operands, so the rest of it must be only wgmma")
         self.rings.append(Ring(pipeline, self.launch))
         return self.rings[-1].loop()
 
@@ -130,7 +132,7 @@ class _Pipeliner:
 
         step = [
             ir.Wait(ir.AsyncKind.COPY, lead - 1) if is_async else ir.NOTHING,
-            ir.ProxyFence() if ir.WarpgroupMma in body.kinds else ir.NOTHING,
+            ir.ProxyFence() if ir.contains(body, ir.WarpgroupMma, ir.TensorStore) else ir.NOTHING,
             ir.BARRIER,
             start(loop.var + lead),  # first, since issuing a `wgmma` waits for those before it
         ]
@@ -138,6 +140,8 @@ class _Pipeliner:
             step += [issue(body), ir.Wait(ir.AsyncKind.WGMMA, 1)]
         else:
             step.append(self._visit(body, repeats=True))
+        if any(x.source.buffer in pipeline.staged.values() for x in ir.find(body, ir.TensorStore)):
+            step.append(ir.Wait(ir.AsyncKind.TENSOR_STORE, 0))  # the next fetch refills its slot
         ahead, ends = ir.Var.new(f"{loop.var.name}.ahead"), drain(body) if overlaps else ir.NOTHING
         return ir.block(
             ir.For(

@@ -59,3 +59,24 @@ def test_on_a_cpu_it_is_an_ordinary_loop():
     script = paged_sums(3, lambda length, _: T.serial(length))
     assert "S: float32[4, 8]  # shared\n" in str(tensorc.lower(script))
     check(tensorc.build(script))
+
+
+def test_a_barrier_parts_the_guard_of_the_last_step_from_a_later_write():
+    @T.prim_func
+    def masked(A: T.Buffer((4, 8)), Masks: T.Buffer((2, 8), "int32"), B: T.Buffer((8,))):
+        t = T.launch_thread("threadIdx.x", 8)
+        mask = T.alloc_buffer((8,), "int32", "shared")
+        mask[t] = Masks[0, t]
+        B[t] = 0
+        for step in T.pipelined(4, stages=2):
+            if mask[step] > 0:
+                S = T.alloc_buffer((8,), scope="shared")
+                S[t] = A[step, t]
+                B[t] += S[7 - t]
+        mask[t] = Masks[1, t]
+        B[t] += mask[7 - t]
+
+    lowered = tensorc.lower(masked, target="cuda -arch=sm_80")
+    a, masks = integers(4, 8), integers(2, 8, dtype="int32")
+    expected = (a[masks[0, :4] > 0].sum(axis=0) + masks[1])[::-1].astype(np.float32)
+    check_call(lambda *arrays: interpret(lowered, arrays, []), [a, masks], expected)

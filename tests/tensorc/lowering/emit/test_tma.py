@@ -118,7 +118,7 @@ def test_one_loop_cannot_mix_the_two_kinds_of_fetch():
         tensorc.lower(*matmul.in_blocks(), HOPPER)
 
 
-def doubled(columns, tile_columns):
+def doubled(columns, tile_columns, stages=1):
     X = te.placeholder((20, columns), name="X")
     Y = te.compute(X.shape, lambda i, j: X[i, j] * 2, "Y")
     s = te.create_schedule(Y)
@@ -126,6 +126,7 @@ def doubled(columns, tile_columns):
     i_block, j_block, _, _ = s[Y].tile(*s[Y].op.axis, 8, tile_columns)
     bind(s[Y], bx=i_block)
     tile.compute_at(s[Y], j_block)
+    tile.double_buffer(stages)
     bind(tile, tx=tile.op.axis[1])
     s[Y].tma_store()
     return s, [X, Y]
@@ -136,6 +137,11 @@ def test_a_tma_store_needs_no_tensor_cores_and_leaves_ragged_rows_to_the_loops(h
     for columns in (0, 4, 70, 100):
         x = integers(20, columns)
         check_call(kernel, [x], x * 2)
+
+
+def test_a_tma_store_of_a_pipelined_tile_gets_its_fence_and_its_wait(hopper):
+    x = integers(20, 160)
+    check(*doubled(160, 32, stages=2), hopper, [x], x * 2)
 
 
 def test_a_store_that_would_overwrite_the_next_tile_is_refused():

@@ -8,6 +8,7 @@ import pytest
 
 import tensorc
 from tensorc import DeviceError, te
+from tensorc import script as T
 from tensorc.driver import Compilation
 from tensorc.runtime import load
 from tensorc.runtime.gpu.toolchains import compile_source, nvrtc
@@ -83,3 +84,16 @@ def test_oclgrind_finds_a_race_only_when_a_barrier_is_removed(monkeypatch):
     intact, *broken = done.stderr.split("<removed>")
     assert intact.strip() == ""
     assert ["data race" in report for report in broken] == [True, True]
+
+
+def test_a_scripts_virtual_threads_can_exchange_values(target):
+    @T.prim_func
+    def reverse(A: T.Buffer((64,)), B: T.Buffer((64,))):
+        t = T.launch_thread("threadIdx.x", 32)
+        S = T.alloc_buffer((64,), scope="shared")
+        for v in T.thread_binding(2, thread="vthread"):
+            S[v * 32 + t] = A[v * 32 + t]
+            B[v * 32 + t] = S[63 - v * 32 - t]
+
+    a = integers(64)
+    check_call(tensorc.build(reverse, target=target), [a], a[::-1])
