@@ -1,5 +1,6 @@
 """A built-in operator is one `OperatorSpec`, and one call of `add_algorithm` for each template."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeAlias, TypeVar
@@ -42,6 +43,7 @@ class OperatorSpec(Generic[_Compute]):
     attrs_valid: Predicate = lambda **_: True
     auto_broadcast: bool = False
     broadcast: Sequence[str] = ()
+    optional: Sequence[str] = ()
     prepare: Callable[[Inputs, object, Attrs], tuple[Inputs, Attrs]] | None = None
 
     def add_algorithm(
@@ -77,6 +79,7 @@ class OperatorSpec(Generic[_Compute]):
 
         template.__name__, template.__doc__ = name, self.doc
         options: dict[str, object] = {"prepare": self.prepare, "requires": requires}
+        options["optional"] = self.optional
         if self.broadcast:
             options["broadcast"] = self.broadcast
         if suits:
@@ -91,6 +94,20 @@ class OperatorSpec(Generic[_Compute]):
             options=options,
             **self.axes,
         )(template)
+
+
+def activated(y: NDArray[np.floating], activation: str | None) -> NDArray[np.floating]:
+    """Applies one of `tensorc.nn.ACTIVATIONS`, for a reference."""
+    match activation:
+        case "relu" | "relu6":
+            y = np.clip(y, 0, 6 if activation == "relu6" else np.inf)
+        case "gelu":
+            y = y * (1 + np.vectorize(math.erf, "d")(y * math.sqrt(0.5))) / 2
+        case "gelu_tanh":
+            y = y * (1 + np.tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3))) / 2
+        case "silu":
+            y = y * np.exp(-np.logaddexp(0, -y))
+    return y
 
 
 def pairwise_sum(x: Array, axes: Sequence[int]) -> Array:

@@ -47,6 +47,8 @@ def defop(
         suits, and leaves it out for all others.
     - `"fast_math": True` lets a GPU use its quicker and less exact float32 functions.
     - `"prepare": lambda inputs, out, attrs: (inputs, attrs)` rewrites a call before dispatch.
+    - `"optional": ["bias"]` names axes that a variant's params leave out while they have their
+        first value. So an operator can gain an axis, and keep its records and exported symbols.
 
     Args:
         name: The operator's name.
@@ -77,11 +79,12 @@ def defop(
     broadcast_sizes = _names(options.pop("broadcast", ()))
     broadcast = bool(auto_broadcast) or broadcast_sizes
     fast_math = options.pop("fast_math", False)
+    optional = _names(options.pop("optional", ()))
     hooks = {role: options.pop(role, None) for role in ("prepare", "requires", "suits")}
     hooks |= {"attrs_valid": attrs_valid, "reference": reference}
     target = "cpu" if target == "llvm" else target
     check(target in TARGETS, f"the target {target!r} isn't one of {', '.join(TARGETS)}")
-    known = "'broadcast', 'fast_math', 'prepare', 'requires' or 'suits'"
+    known = "'broadcast', 'fast_math', 'optional', 'prepare', 'requires' or 'suits'"
     check(not options, f"unknown options {list(options)}; try {known}")
     check(isinstance(fast_math, bool), f"fast_math must be True or False, not {fast_math!r}")
     for axis, listed in values.items():
@@ -89,6 +92,8 @@ def defop(
         check(bool(listed), f"the axis {axis!r} has no values")
     for attr in attr_names:
         check(attr in values, f"attrs names {attr!r}, which isn't an axis")
+    for axis in optional:
+        check(axis in values, f"the option 'optional' names {axis!r}, which isn't an axis")
     for role, hook in hooks.items():
         check(hook is None or callable(hook), f"{role} must be a function")
 
@@ -106,7 +111,8 @@ def defop(
                 f"{name}: the template must take the axes {list(values)}, but: {error}"
             ) from None
         identity = name, function.__name__, function, target, values, attr_names
-        return register(Template(*identity, broadcast=broadcast, fast_math=fast_math, **hooks))
+        template = Template(*identity, broadcast=broadcast, fast_math=fast_math, **hooks)
+        return register(replace(template, optional=optional))
 
     return decorate
 

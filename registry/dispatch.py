@@ -1,5 +1,7 @@
 """Dispatch is the first step of a call: it finds the variant and the sizes that arguments mean."""
 
+import inspect
+import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from numbers import Integral
@@ -74,7 +76,7 @@ class Dispatcher:
         given = {name: value for name, value in values.items() if name not in axis_names}
         variant = _likeliest(self._variants_with(axes, target), given)
         if prepare := self._templates[0].prepare:
-            _, attrs = prepare((), None, variant.params)
+            _, attrs = prepare((), None, self._templates[0].with_defaults(variant.params))
             variant = self._variants_with(attrs, target)[0]
         for name, value in given.items():
             if name in variant.signature.sizes and not is_size(value):
@@ -182,6 +184,8 @@ class Dispatcher:
         templates = self._templates_for(variant.target)
         for name, default in _default_attrs(templates).items():
             simpler = {**variant.params, name: None}
+            if name in templates[0].optional:
+                del simpler[name]
             is_dtype = default is None and variant.params.get(name) in dtypes.ALL
             if is_dtype and any(template.accepts(simpler) for template in templates):
                 other = self._variant(simpler, variant.target)
@@ -312,10 +316,24 @@ def _no_variant_error(templates: Sequence[Template], given: Params) -> ArgumentE
             axes.setdefault(name, []).extend(map(str, values))
     if unknown := sorted(given.keys() - axes.keys()):
         return ArgumentError(f"{op} has no axis {unknown[0]!r}; it has {', '.join(axes) or 'none'}")
+
+    def is_valid(values: Params) -> bool:
+        return any(any(True for _ in t.combinations({**attrs, **values})) for t in templates)
+
+    # The fault is with each value without which the rest would do, or else with several.
+    faults = [n for n in given if is_valid({k: v for k, v in given.items() if k != n})]
+    faults = faults or list(given)
     for name in attrs:
-        axes[name].append("and any other valid one")
-    listed = "; ".join(f"{name}: {', '.join(dict.fromkeys(axes[name]))}" for name in given)
-    return ArgumentError(f"{op} has no variant with {describe(given)} (it lists {listed})")
+        values = (value for template in templates for value in template.axes.get(name, ()))
+        if not all(isinstance(value, str | bool | None) for value in values):
+            axes[name].append("and any other valid one")
+    listed = "; ".join(f"{name}: {', '.join(dict.fromkeys(axes[name]))}" for name in faults)
+    lines = [f"{op} has no variant with {describe(given)} (it lists {listed})"]
+    doc = inspect.getdoc(templates[0].function) or ""
+    for name in faults:  # The docstring's entry says which of the unlisted values are valid.
+        if entry := re.search(rf"^( +){re.escape(name)}: .*(\n\1 +.*)*", doc, re.MULTILINE):
+            lines.append(" ".join(entry[0].split()))
+    return ArgumentError("\n  ".join(lines))
 
 
 def _ambiguity_error(first: Variant, second: Variant) -> OperatorError:

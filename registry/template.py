@@ -44,6 +44,7 @@ class Template:
     suits: Callable[[Params], object] | None
     fast_math: bool = False
     prepare: _Prepare | None = None
+    optional: tuple[str, ...] = ()  # the axes that params leave out while they have their default
 
     @property
     def functions(self) -> list[Callable[..., object]]:
@@ -67,7 +68,14 @@ class Template:
         for values in itertools.product(*choices):
             params = dict(zip(self.axes, values, strict=True))
             if self.attrs_valid is None or self.attrs_valid(**params):
-                yield params
+                yield {name: v for name, v in params.items() if not self._is_implied(name, v)}
+
+    def _is_implied(self, axis: str, value: object) -> bool:
+        return axis in self.optional and repr(value) == repr(self.axes[axis][0])
+
+    def with_defaults(self, params: Params) -> dict[str, Any]:
+        """Returns the params with the optional axes that they leave out."""
+        return {**params, **{n: self.axes[n][0] for n in self.optional if n not in params}}
 
     def _matching_values(self, axis: str, value: object) -> Sequence[object]:
         """Returns the listed value that equals `value`, if any. An attr's needn't be listed."""
@@ -77,6 +85,7 @@ class Template:
         return [value] if axis in self.attrs else []
 
     def accepts(self, params: Params) -> bool:
+        params = self.with_defaults(params)
         return params.keys() == self.axes.keys() and any(True for _ in self.combinations(params))
 
     @property
@@ -97,7 +106,7 @@ class Template:
         self, params: Params, target: Target, config: Config, compute_only: bool = False
     ) -> Instance:
         """Runs the function. With `compute_only`, tensors that come alone get plain loops."""
-        arguments = dict(params)
+        arguments = self.with_defaults(params)
         if "fallback" in inspect.signature(self.function).parameters:
             arguments["fallback"] = config.is_fallback
         token = running_config.set(config)

@@ -98,7 +98,8 @@ class Variant:
         """Returns a view with the templates that suit these sizes, and then those that take any."""
         templates = list(self.all_templates.values())
         values = {**self.params, **(sizes or {})}
-        suited = [t for t in templates if t.suits and sizes is not None and t.suits(values)]
+        picky = templates if sizes is not None else []
+        suited = [t for t in picky if t.suits and t.suits(t.with_defaults(values))]
         general = [t for t in templates if t.suits is None]
         chosen = tuple(suited + general or templates)
         if chosen not in self._views:

@@ -115,8 +115,8 @@ class _Entry(NamedTuple):
         return [next(sides[param["is_output"]], None) for param in self.params]
 
     def has_axes(self, given: dict[str, object]) -> bool:
-        wanted = self.attrs | given
-        return all(name in self.axes and self.axes[name] == wanted[name] for name in wanted)
+        wanted, own = self.attrs | given, self.attrs | self.axes  # an optional attr may be absent
+        return all(name in own and own[name] == wanted[name] for name in wanted)
 
     def takes(self, types: Sequence[_ArgType], is_output: bool) -> bool:
         params = self.params_where(is_output)
@@ -357,7 +357,7 @@ def _check_outputs(op: str, outputs: Sequence[_Array]) -> None:
 def _exported_attrs(op: str) -> str:
     """Lists the attrs as they must be spelled here. The operator may take other spellings too."""
     spellings = dict.fromkeys(
-        ", ".join(f"{n}={e.axes[n]!r}" for n, usual in e.attrs.items() if e.axes[n] != usual)
+        ", ".join(f"{n}={value!r}" for n, value in e.axes.items() if e.attrs.get(n, value) != value)
         for e in _entries.values()
         if e.op == op
     )

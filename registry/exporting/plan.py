@@ -79,7 +79,8 @@ def _entries(
 def _typed_entry(library: str, axes: Params, variant: Variant) -> TypedEntry:
     template = variant.default.template
     defaults = template.default_attrs
-    attrs = {name: axes[name] for name in defaults if repr(axes[name]) != repr(defaults[name])}
+    given = {name: axes.get(name, default) for name, default in defaults.items()}
+    attrs = {name: value for name, value in given.items() if repr(value) != repr(defaults[name])}
     values = [template.in_symbol(value) for name, value in axes.items() if name not in defaults]
     if not values:  # The symbol would be the DLPack entry's.
         values = [next(p.dtype for p in variant.signature.params if p.shape is not None)]

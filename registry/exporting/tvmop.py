@@ -69,7 +69,8 @@ def _entries(typed: TypedEntry) -> Iterator[TvmopEntry]:
 
 def _stem(typed: TypedEntry) -> str:
     template = typed.variant.default.template
-    return template.op + "".join(f"{name}_{typed.axes[name]}" for name in template.attrs)
+    stated = [name for name in template.attrs if name in typed.axes]
+    return template.op + "".join(f"{name}_{typed.axes[name]}" for name in stated)
 
 
 def _has_indices(typed: TypedEntry) -> bool:

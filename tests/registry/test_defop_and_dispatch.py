@@ -51,6 +51,26 @@ def test_attrs_default_to_the_first_value_and_may_be_unlisted():
         every(x, step=0)
 
 
+def test_an_optional_axis_is_left_out_of_the_params_while_it_has_its_default():
+    @defop(name="times", attrs=["by"], options={"optional": ["by"]}, dtype="float32", by=[1, 2])
+    def times(dtype, by):
+        return elementwise(lambda x: x * by, dtype)
+
+    x = np.arange(3, dtype=np.float32)
+    for attrs, stated in [({}, {}), ({"by": 1}, {}), ({"by": 2}, {"by": 2})]:
+        np.testing.assert_array_equal(times(x, **attrs), x * attrs.get("by", 1))
+        assert times.resolve_call([x], None, attrs)[0].params == {"dtype": "float32", **stated}
+
+
+def test_the_error_for_a_bad_attr_says_what_is_valid():
+    x = np.ones((2, 8), np.float32)
+    with pytest.raises(ArgumentError, match=r"lists activation: None, relu, gelu[\w, ]*\)") as info:
+        ops.dense(x, x, activation="swish")
+    assert "any other" not in str(info.value)
+    with pytest.raises(ArgumentError, match=r"lists out_dtype: .*\n  out_dtype: The result's"):
+        ops.gemm(x, x, trans_b=True, out_dtype="int8")
+
+
 def test_an_array_that_is_passed_by_name_is_refused_with_advice():
     x, row = np.ones((2, 8), np.float32), np.ones(8, np.float32)
     with pytest.raises(ArgumentError, match="as gamma=; pass the inputs by position"):
