@@ -243,7 +243,7 @@ def _opcode(node: ir.Node) -> list[object]:
         case ir.Reinterpret():
             return ["reinterpret", node.dtype]
         case ir.PackedDot():
-            return ["dot", node.group]
+            return ["dot" if node.a.dtype == "int32" else "unsigned dot", node.group]
         case ir.Not():
             return ["not"]
         case ir.Select() | ir.If():

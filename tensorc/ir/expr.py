@@ -104,7 +104,10 @@ class Binary(Expr):
 
 
 class PackedDot(Expr):
-    """A PackedDot is the dot product of two int32 that each pack `group` signed integers."""
+    """A PackedDot is the dot product of two words that each pack `group` integers.
+
+    An int32's are signed. `a` may instead be a uint32, whose four bytes are unsigned.
+    """
 
     a: Expr
     b: Expr
@@ -115,8 +118,10 @@ class PackedDot(Expr):
         """Returns the same value in shifts and multiplications."""
         bits, total = 32 // self.group, cast(FALSE, "int32")
         for low in range(0, 32, bits):
-            up, down = const(32 - bits - low, "int32"), const(32 - bits, "int32")
-            parts = [Binary(">>", Binary("<<", word, up), down) for word in (self.a, self.b)]
+            parts = []
+            for word in (self.a, self.b):
+                up, down = const(32 - bits - low, word.dtype), const(32 - bits, word.dtype)
+                parts.append(cast(Binary(">>", Binary("<<", word, up), down), "int32"))
             total = Binary("+", total, Binary("*", *parts))
         return total
 

@@ -52,6 +52,8 @@ _MNEMONICS = {
     "fma": ("vfmadd132", "vfmadd213", "vfmadd231"),
     "fma4": ("vfmaddps",),
 }
+# These choose a named CPU's dot products, but aren't in its device name.
+_DOT_PRODUCTS = frozenset({"avxvnni", "avx512vnni", "avx512vl", "i8mm"})
 
 
 @cache
@@ -61,7 +63,9 @@ def usable_features(cpu: Cpu) -> frozenset[str]:
     if cpu.arch == "aarch64" and (cpu.is_host or cpu.is_exact):
         # LLVM detects few of an Arm host's features, and none on macOS. Its model implies the rest.
         return listed | _enabled_features(cpu)
-    return listed
+    if cpu.is_host or cpu.is_exact or listed.isdisjoint({"avx2", "dotprod"}):
+        return listed
+    return listed | (_enabled_features(cpu) & _DOT_PRODUCTS)
 
 
 @cache

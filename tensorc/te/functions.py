@@ -196,20 +196,23 @@ def isfinite(x: ExprLike) -> Expr:
 
 
 def packed_dot(a: ExprLike, b: ExprLike, group: int) -> Expr:
-    """Returns the dot product of the small signed integers that are packed into two int32.
+    """Returns the dot product of the small integers that are packed into two words, as an int32.
 
-    Vectorized, this is `vpmaddwd` or VNNI for pairs on x86, and `sdot` for fours on Arm.
+    Vectorized, this uses the CPU's dot-product instructions, and never saturates.
 
     Args:
-        a: An int32 that holds two int16 or four int8.
-        b: Another such int32.
+        a: An int32 that holds two int16 or four int8, or a uint32 that holds four uint8.
+        b: An int32 that holds two int16 or four int8.
         group: How many integers each holds: 2 or 4.
     """
-    left, right = promote(a, b)
-    if left.dtype != "int32" or group not in (2, 4):
-        raise DefinitionError(
-            f"packed_dot takes int32 in groups of 2 or 4, not {left.dtype} in {group}"
-        )
+    left, right = to_node(a), to_node(b)
+    if (left.dtype, right.dtype, group) != ("uint32", "int32", 4):
+        left, right = promote(a, b)
+        if left.dtype != "int32" or group not in (2, 4):
+            raise DefinitionError(
+                "packed_dot takes int32 in groups of 2 or 4, or uint32 and int32 in groups of 4, "
+                f"not {to_node(a).dtype} and {to_node(b).dtype} in {group}"
+            )
     return Expr(ir.PackedDot(left, right, group))
 
 

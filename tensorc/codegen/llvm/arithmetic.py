@@ -116,23 +116,3 @@ def math_function(code: FunctionBuilder, call: ir.Call, args: Sequence[Value]) -
     if args[0].lanes == 1:
         return one(args)
     return code.pack([one([code.lane(arg, at) for arg in args]) for at in range(args[0].lanes)])
-
-
-# By the integers in a word and the lanes: the feature that it needs, and the intrinsic.
-_DOT_PRODUCTS = {
-    (2, 4): ("sse2", "llvm.x86.sse2.pmadd.wd"),
-    (2, 8): ("avx2", "llvm.x86.avx2.pmadd.wd"),
-    (2, 16): ("avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
-    (4, 4): ("dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8"),
-}
-
-
-def packed_dot(code: FunctionBuilder, a: Value, b: Value, group: int) -> Value | None:
-    """Emits `pmaddwd` or `sdot`, which LLVM fuses with an addition, or returns None."""
-    a, b = code.broadcast(a, b)
-    feature, name = _DOT_PRODUCTS.get((group, a.lanes), ("", ""))
-    if feature not in code.module.features:
-        return None
-    operands = [code.bitcast(word, f"i{32 // group}", a.lanes * group) for word in (a, b)]
-    zeros = a._replace(ref="zeroinitializer")  # what `sdot` accumulates to
-    return code.pure_call(name, operands if group == 2 else [zeros, *operands], a)

@@ -7,7 +7,7 @@ from functools import reduce
 from tensorc import dtypes, ir
 from tensorc.codegen.code import bits_of, error_status
 
-from . import arithmetic, builder
+from . import arithmetic, builder, dot_products
 from .builder import VOID, FunctionBuilder, Value, constant, i32, i64, memory_type, register_type
 
 STATUS = "status"  # the name under which a function knows where to report a failure
@@ -140,6 +140,8 @@ class ValueEmitter:
                 return code.intrinsic("fmuladd", self.value(a), self.value(b), self.value(addend))
             case ir.Binary("min" | "max" as op, a, b) if expr.dtype in dtypes.FLOATS:
                 return arithmetic.float_extreme(code, op, self._extreme_operands(op, a, b))
+            case ir.Binary("+", _, ir.PackedDot()) | ir.PackedDot() if native := self._dots(expr):
+                return native
             case ir.Binary(op, a, b):
                 return arithmetic.binary(code, op, a.dtype, self.value(a), self.value(b))
             case ir.Const(_, dtype) if dtype in dtypes.HALVES:
@@ -158,9 +160,8 @@ class ValueEmitter:
                 return arithmetic.compare(code, op, a.dtype, self.value(a), self.value(b))
             case ir.NonNegative(index):
                 return self._non_negative(index)
-            case ir.PackedDot(a, b, group):
-                native = arithmetic.packed_dot(code, self.value(a), self.value(b), group)
-                return native or self.value(expr.expand())
+            case ir.PackedDot():
+                return self.value(expr.expand())
             case ir.Not(operand):
                 return self.negated(self.value(operand))
             case ir.And(parts) | ir.Or(parts):
@@ -176,6 +177,22 @@ class ValueEmitter:
                 self.fail(self.error_code(message))
                 return constant(0, register_type(dtype))
         return self.names[expr]
+
+    def _dots(self, expr: ir.Expr) -> Value | None:
+        """Emits a dot product, or a sum that ends in unsigned ones, if the CPU has a way to."""
+        start, dots = dot_products.split_sum(expr)
+        if dots:
+            operands = [
+                dot_products.UnsignedDot(
+                    self.value(dot.a), self.value(dot.b), dot_products.largest_byte(dot.a)
+                )
+                for dot in dots
+            ]
+            return dot_products.add_unsigned_dots(self.code, self.value(start), operands)
+        if isinstance(expr, ir.PackedDot):
+            a, b = self.value(expr.a), self.value(expr.b)
+            return dot_products.signed_dot(self.code, a, b, expr.group)
+        return None
 
     def _extreme_operands(self, op: str, a: ir.Expr, b: ir.Expr) -> list[Value]:
         """Takes three operands of a nested min or max at once, as one compare finds two NaNs."""
