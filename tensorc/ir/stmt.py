@@ -231,7 +231,7 @@ def replace_buffers(root: NodeT, new: Mapping[Buffer, Buffer]) -> NodeT:
     """Returns `root` with buffers replaced by others of the same rank, in allocations too."""
 
     def rule(node: Node) -> Node | None:
-        if isinstance(node, Load | Store | Allocate) and node.buffer in new:
+        if isinstance(node, Load | Store | Allocate | Prefetch) and node.buffer in new:
             return type(node)(new[node.buffer], *node.fields[1:])
         return None
 
