@@ -31,6 +31,8 @@ def emit_loops(nests: LoopNests) -> LoopProgram:
             step = emitter.emitted[root]
             if program.gpu:
                 threads, lengths = zip(*root.threads.lengths.items(), strict=True)
+                if ir.ZERO in lengths:  # Its facts would be contradictory, and mislead the checks.
+                    continue
                 has_cluster = bool(root.threads.cluster)
                 step = ir.Launch(root.op.name, threads, lengths, step, has_cluster, False)
             steps.append(step)

@@ -14,7 +14,7 @@ from tensorc.schedules.loops import AttachPoint
 from tensorc.target.gpu import Gpu, register_budget
 
 from .mma import WarpTiles, place_accumulator, suits_tensor_cores, tensor_core_product
-from .operands import VECTOR_BYTES, bind_threads, schedule_packing
+from .operands import VECTOR_BYTES, Size, bind_threads, schedule_packing
 from .product import StoreLoops
 from .wgmma import GROUP_ROWS, OTHER_REGISTERS, multiply_in_warpgroups, warpgroup_tiles
 
@@ -137,17 +137,23 @@ def _walk_tiles(
     stage = store.stage
     i_cluster, rank = stage.split(i_block, tiling.cluster)
     # Groups of nearly equal height leave the fewest gaps in the last one.
-    groups = te.derived_size((i_cluster.extent + tiling.group - 1) // tiling.group, "groups")
+    groups = _factor((i_cluster.extent + tiling.group - 1) // tiling.group, "groups")
     i_group, i_member = stage.split(i_cluster, nparts=groups)
     stage.reorder(i_group, j_block, i_member, rank)
     tile = stage.fuse(*store.outer, i_group, j_block, i_member)
     clusters = max(1, tiling.multiprocessors // tiling.cluster)
-    wave, cluster = stage.split(tile, te.derived_size(te.min(tile.extent, clusters), "clusters"))
+    wave, cluster = stage.split(tile, _factor(te.min(tile.extent, clusters), "clusters"))
     wave.name, cluster.name, i_member.name = "wave", "cluster", "group"  # for printed loops
     if tiling.cluster > 1:
         stage.bind_cluster(rank)
     stage.bind(cluster, te.thread_axis("blockIdx.y" if tiling.cluster > 1 else "blockIdx.x"))
     return rank
+
+
+def _factor(formula: Size, name: str) -> Size:
+    """Returns a size to split by. A split takes a symbolic 0 for 1, but refuses a constant one."""
+    size = te.derived_size(formula, name)
+    return max(size, 1) if isinstance(size, int) else size
 
 
 def _store_by_tma(

@@ -31,9 +31,9 @@ def hopper(cuda):
     return cuda
 
 
-def matmul(tiling, dtype="float16", out_dtype="float16", trans_a=False, trans_b=False):
+def matmul(tiling, dtype="float16", out_dtype="float16", trans_a=False, trans_b=False, shape=None):
     """Returns the schedule and its arguments, or None if the tiling doesn't fit."""
-    M, K, N = map(te.size_var, "MKN")
+    M, K, N = shape or map(te.size_var, "MKN")
     A = te.placeholder((K, M) if trans_a else (M, K), dtype, "A")
     B = te.placeholder((N, K) if trans_b else (K, N), dtype, "B")
     k, wide = te.reduce_axis((0, K), "k"), "int32" if dtype == "int8" else "float32"
@@ -165,8 +165,11 @@ def test_the_emulator_catches_a_wrong_swizzle(looping, emulator):
 
 
 @pytest.mark.parametrize("shape", [(0, 8, 8), (8, 0, 8), (8, 8, 0)], ids=str)
-def test_a_tma_gemm_may_be_compiled_for_an_empty_size(emulator, shape):
-    scheduled, sizes = matmul(TmaTiling((64, 64), cluster=2)), dict(zip("MKN", shape, strict=True))
+@pytest.mark.parametrize("is_static", [False, True])
+def test_a_tma_gemm_may_be_compiled_for_an_empty_size(emulator, shape, is_static):
+    tiling = TmaTiling((64, 64), cluster=2, tma_store=True)
+    scheduled = matmul(tiling, shape=shape if is_static else None)
+    sizes = {} if is_static else dict(zip("MKN", shape, strict=True))
     check_call(Compilation(*scheduled, emulator, "gemm", sizes=sizes).kernel(), *operands(*shape))
 
 
