@@ -31,11 +31,11 @@ class _Kernel:
             families.append("mma" if family == "mma" else rng.choice(["mma", "wgmma", "tma"]))
             problem.labels.add("two products")
 
-        self.store = rng.choice(["registers", "registers", "regrouped", "shared", "tma"])
+        self.store = rng.choice(["registers", "regrouped", "regrouped", "shared", "tma", "tma"])
         width = self.tile["N"] if self.store == "regrouped" else self.block["N"]
         panel = 128 // dtypes.itemsize(problem.out_dtype)
         if width % {"regrouped": 32, "tma": panel}.get(self.store, 1):
-            self.store = "registers"
+            self.store = "registers"  # as the tile's rows are too short
         self._schedule_output()
         sums = [self._product(str(at), one) for at, one in enumerate(families, 1)]
         value, reference = (f"({' - '.join(parts)})" for parts in zip(*sums, strict=True))
@@ -152,7 +152,7 @@ class _Kernel:
             family == "mma" or columns % 64 == 0 or columns == self.block["N"]
         )
         operands = problem.operands(suffix, is_tma, is_tma and not may_transpose)
-        blocks, steps = rng.choice([1, 1, 2]), rng.choice([1, 2, 2, 3, 4, 4])
+        blocks, steps = rng.choice([1, 2]), rng.choice([1, 2, 2, 3, 4, 4])
         self.depth = blocks * steps * k_mma
         padded = {x: f"round_up({x}, {self.block[x] * self.cluster[x]})" for x in "MN"}
         padded["K"] = f"round_up(K, {self.depth})"
@@ -170,7 +170,7 @@ class _Kernel:
             is_k_major = operand.is_k_major if is_tma or rng.random() < 0.8 else rng.random() < 0.5
             is_k_major |= not may_transpose
             shared = self._pad(operand, padded, is_k_major)
-            at = usual if is_tma or rng.random() < 0.7 else rng.choice(list(depths))
+            at = usual if is_tma or rng.random() < 0.4 else rng.choice(list(depths))
             if operand is resident:
                 self.longest_k = min(self.longest_k or 128, 2 * self.depth)
                 where, depth = f"s[C], {'row' if operand.own == 'M' else 'tile'}", 2 * self.depth

@@ -193,12 +193,12 @@ class Evaluator:
                 return typed(np.logical_not(self.value(operand)), "bool")
             case ir.And(parts) | ir.Or(parts):
                 join = np.logical_and if isinstance(expr, ir.And) else np.logical_or
-                return functools.reduce(join, map(self.value, parts))
+                return typed(functools.reduce(join, map(self.value, parts)), "bool")
             case ir.Shuffle(operand, lane, width):
                 warp = max(width, ir.WARP_SIZE)
                 self.teams(warp, warp, expr)
                 sources = np.arange(self.size) // width * width + self.index(lane) % width
-                return np.broadcast_to(self.value(operand), self.size)[sources]
+                return np.broadcast_to(self.value(operand), self.size).take(sources)
             case ir.Trap(message):
                 raise CallFailed(message)
         if self._parent:
@@ -214,9 +214,10 @@ class Evaluator:
             self.value(common)
         result = np.empty(self.size, dtypes.to_numpy(select.dtype))
         for side, chosen in ((select.then, holds), (select.otherwise, np.logical_not(holds))):
-            some = self.child({}, np.flatnonzero(chosen))
+            lanes = np.flatnonzero(chosen)
+            some = self.child({}, lanes)
             some.computed = {expr: some._own(value) for expr, value in self.computed.items()}
-            result[chosen] = some.value(side)
+            result[lanes] = some.value(side)
         return result
 
 

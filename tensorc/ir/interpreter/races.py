@@ -49,7 +49,7 @@ class _History:
 
     def __init__(self, size: int) -> None:
         self.writer, self.written_at = np.zeros((2, size), np.int64)
-        self.reads = [np.zeros((3, 0), np.int64)]  # rows of offsets, actors and times
+        self.reads: list[Integers] = [np.zeros((3, 0), np.int64)]  # offsets, actors and times
 
 
 class ThreadRaces:
@@ -64,7 +64,7 @@ class ThreadRaces:
         self._name, self._histories = name, dict[Memory, _History]()
         self._threads = threads = -(-threads // ir.WARPGROUP_SIZE) * ir.WARPGROUP_SIZE
         *firsts, actors = np.cumsum([0, *[threads // size for size in _TEAM_SIZES]]).tolist()
-        self._first_actors = dict(zip(_TEAM_SIZES, firsts, strict=True))
+        self._first_actors = dict[int, int](zip(_TEAM_SIZES, firsts, strict=True))
         self._seen = np.zeros((actors, actors), np.int32)
         self._joined: set[int] = set()  # the sizes of team whose clocks are up to date
         every = np.arange(threads)
