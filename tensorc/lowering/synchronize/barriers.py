@@ -12,6 +12,7 @@ from tensorc import ir
 from tensorc.errors import ScheduleError
 from tensorc.lowering.gpu import Divergence, produced_buffers
 from tensorc.lowering.loop_program import LoopProgram
+from tensorc.lowering.loop_utils import map_inner
 
 _WAIT_FOR_STORES = ir.Wait(ir.AsyncKind.TENSOR_STORE, 0)
 
@@ -102,19 +103,16 @@ class _Inserter:
             before |= self._accesses(stmt.condition, own)  # as a pipelined loop's guard may have
             (then, a), (otherwise, b) = (self._visit(one, before, own) for one in stmt.inner)
             return ir.when(stmt.condition, then, otherwise), a | b
-        # Before a loop, this may spare a barrier in each step.
-        first, before = (
-            (self._barrier(before), frozenset())
-            if _conflict(before, accesses)
-            else (ir.NOTHING, before)
-        )
         if isinstance(stmt, ir.For) and self._may_hold_barriers(stmt, own):
+            # A barrier before the loop may spare one in each step.
+            first, before = self._parted(before, self._accesses(_up_to_barriers(stmt), own))
             body, after = self._visit(stmt.body, before, own)
             # A schedule's virtual threads always end up interleaved, and a script's may take turns.
             repeats = stmt.kind is not ir.LoopKind.VIRTUAL or self.launch.is_script
             if repeats and _conflict(after, accesses):
                 body, after = self._visit(body, after, own)  # again, as the next step
             return ir.block(first, stmt.with_body(body)), before | after
+        first, before = self._parted(before, accesses)
         if self.launch.is_script and not ir.contains(stmt, ir.Barrier):
             _check_without_barriers(self.launch.name, stmt, self.threads)
         return ir.block(first, stmt), before | accesses
@@ -125,6 +123,12 @@ class _Inserter:
         if own or (isinstance(stmt, ir.For) and _only_fills(stmt)):
             return False
         return not any(map(self.divergence().differs, stmt.operands))
+
+    def _parted(self, before: _Accesses, later: _Accesses) -> tuple[ir.Stmt, _Accesses]:
+        """Returns a barrier if these conflict, and what is then left of the earlier ones."""
+        if _conflict(before, later):
+            return self._barrier(before), frozenset()
+        return ir.NOTHING, before
 
     def _barrier(self, before: _Accesses) -> ir.Stmt:
         steps: list[ir.Stmt] = []
@@ -151,6 +155,15 @@ class _Inserter:
 
 def _shared(elements: list[ir.Load]) -> set[ir.Load]:
     return {one for one in elements if one.buffer.scope == "shared"}
+
+
+def _up_to_barriers(stmt: ir.Stmt) -> ir.Stmt:
+    """Returns a statement without what follows a barrier in each of its blocks."""
+    if ir.Barrier not in stmt.kinds or (isinstance(stmt, ir.Producer) and stmt.stages > 1):
+        return stmt  # A pipelined producer's barriers serve only itself.
+    if isinstance(stmt, ir.Block) and ir.BARRIER in stmt.stmts:
+        stmt = ir.block(*stmt.stmts[: stmt.stmts.index(ir.BARRIER)], ir.BARRIER)
+    return map_inner(stmt, _up_to_barriers)
 
 
 def _only_fills(loop: ir.For) -> bool:

@@ -97,3 +97,14 @@ def test_a_scripts_virtual_threads_can_exchange_values(target):
 
     a = integers(64)
     check_call(tensorc.build(reverse, target=target), [a], a[::-1])
+
+
+def test_loops_round_a_shared_stage_get_no_barriers_of_their_own():
+    A = te.placeholder((3, 4, 5, 32), name="A")
+    B = te.compute(A.shape, lambda i, j, k, t: A[i, j, k, 31 - t], name="B")
+    s = te.create_schedule(B)
+    copy = s[s.cache_read(A, "shared", [B])]
+    copy.compute_at(s[B], B.op.axis[2])
+    for stage in (copy, s[B]):
+        stage.bind(stage.op.axis[-1], te.thread_axis("threadIdx.x"))
+    assert str(tensorc.lower(s, [A, B], "cuda -arch=sm_80")).count("barrier()") == 2
