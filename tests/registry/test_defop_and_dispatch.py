@@ -88,7 +88,7 @@ def test_an_empty_out_is_refused():
             ops.dot(a, a, out=out)
 
 
-def test_an_axis_that_arguments_cant_tell_apart_is_never_guessed():
+def test_an_axis_that_arguments_cant_tell_apart_is_never_guessed(private_catalog):
     @defop(name="shift", by=[1, 2])
     def shift(by):
         return elementwise(lambda x: x + by, "float32")
