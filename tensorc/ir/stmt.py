@@ -219,7 +219,7 @@ def replace_accesses(
     """Returns `body` with each access of a buffer that `applies` redirected to `element`."""
 
     def rule(node: Node) -> Node | None:
-        if not (isinstance(node, Load | Store) and applies(node.buffer)):
+        if not (isinstance(node, Load | Store | Prefetch) and applies(node.buffer)):
             return None
         new = element(node.buffer, node.indices)
         return type(node)(new.buffer, new.indices, *node.fields[2:])
