@@ -27,6 +27,13 @@ def cuda(request, monkeypatch):
 
 
 @pytest.fixture
+def hopper(cuda):
+    if cuda.gpu.capability != 90:
+        pytest.skip("needs sm_90")
+    return cuda
+
+
+@pytest.fixture
 def emulator(monkeypatch):
     return _open("emulator", monkeypatch)
 

@@ -20,13 +20,6 @@ PLAIN = {"block": [128, 256], "stages": 4, "split_k": 1, "group": 8, "cluster": 
 STORING = {"block": [128, 128], "stages": 3, "cluster": 2, "tma_store": True}
 
 
-@pytest.fixture
-def hopper(cuda):
-    if cuda.gpu.capability != 90:
-        pytest.skip("needs sm_90")
-    return cuda
-
-
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 

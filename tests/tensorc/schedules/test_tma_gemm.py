@@ -24,13 +24,6 @@ SIDES = (64, 128, 192, 256)
 QUICK, SLOW = range(4), range(4, 24)
 
 
-@pytest.fixture
-def hopper(cuda):
-    if cuda.gpu.capability != 90:
-        pytest.skip("needs sm_90")
-    return cuda
-
-
 def matmul(tiling, dtype="float16", out_dtype="float16", trans_a=False, trans_b=False, shape=None):
     """Returns the schedule and its arguments, or None if the tiling doesn't fit."""
     M, K, N = shape or map(te.size_var, "MKN")

@@ -12,13 +12,6 @@ HOPPER = "cuda -arch=sm_90"
 M, N = 128, 32
 
 
-@pytest.fixture
-def hopper(cuda):
-    if cuda.gpu.capability != 90:
-        pytest.skip("needs sm_90")
-    return cuda
-
-
 class Matmul:
     """`A @ B.T` in two blocks of one warpgroup, which TMA loads and stores."""
 

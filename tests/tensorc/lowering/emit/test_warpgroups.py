@@ -15,13 +15,6 @@ from support.gpu_schedules import bind, check, check_call, integers
 K, N = 384, 32
 
 
-@pytest.fixture
-def hopper(cuda):
-    if cuda.gpu.capability != 90:
-        pytest.skip("needs sm_90")
-    return cuda
-
-
 def matmul(stages=(3, 3), warps=4, interleaved=False, apart=False):
     """One block's `A @ B.T`."""
     A = te.placeholder((128, K), "float16", "A")
