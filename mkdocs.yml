@@ -93,6 +93,7 @@ nav:
       - tensorc: reference/api/tensorc.md
       - tensorc.te: reference/api/te.md
       - tensorc.numpy: reference/api/numpy.md
+      - tensorc.nn: reference/api/nn.md
       - tensorc.schedules: reference/api/schedules.md
       - tensorc.script: reference/api/script.md
   - Internals:

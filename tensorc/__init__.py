@@ -4,8 +4,8 @@ A compute and its schedule (`te`, `script`) are lowered to loops (`lowering`, ov
 `arith`), turned into code (`codegen`) for a `target`, and called by the `runtime`. Names are
 imported lazily, so a process that only runs kernels never loads the compiler.
 
-Users import `tensorc`, `te`, `te.mma`, `numpy`, `script`, `tir`, `schedules` and `contrib`. The
-packages above this one (`registry`, `ops`, `autotune`) may also import only the modules below:
+Users import `tensorc`, `te`, `te.mma`, `numpy`, `nn`, `script`, `tir`, `schedules` and `contrib`.
+The packages above this one (`registry`, `ops`, `autotune`) may also import only the modules below:
 
 | Module | What it offers |
 |---|---|

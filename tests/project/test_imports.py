@@ -17,7 +17,7 @@ from support import ROOT
 LAYERS = {
     "": "tensorc registry ops autotune",
     "tensorc": """errors dtypes support target runtime ir arith te script tir frontend
-        schedules numpy lowering tracing analysis codegen schedule_cache driver contrib""",
+        schedules numpy nn lowering tracing analysis codegen schedule_cache driver contrib""",
     "autotune": """errors support search measure remote tuner ui sharing workloads report torch
         api compat cli __main__""",
 }
@@ -26,7 +26,7 @@ INTERFACE = """tensorc tensorc.te tensorc.te.mma tensorc.script tensorc.script.p
     tensorc.contrib tensorc.contrib.cblas tensorc.contrib.cublas tensorc.contrib.hipblas
     tensorc.dtypes tensorc.support tensorc.support.worker tensorc.target tensorc.runtime
     tensorc.ir tensorc.frontend tensorc.analysis tensorc.driver tensorc.schedules tensorc.numpy
-    tensorc.tracing"""
+    tensorc.nn tensorc.tracing"""
 
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -29,7 +29,7 @@ ROOT = Path(tensorc.__file__).parents[1]
 MODULES = """
     tensorc tensorc.te tensorc.te.mma tensorc.tir tensorc.script tensorc.script.mma
     tensorc.script.ptx tensorc.contrib.cblas tensorc.contrib.cublas tensorc.contrib.hipblas
-    tensorc.numpy tensorc.numpy.linalg tensorc.schedules
+    tensorc.numpy tensorc.numpy.linalg tensorc.nn tensorc.schedules
     registry ops autotune autotune.compat
 """
 TARGETS = ("llvm -mtriple=x86_64-linux-gnu -mcpu=znver2", "cuda -arch=sm_90")
