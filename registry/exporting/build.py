@@ -4,9 +4,10 @@ A fork has every template, wherever it was defined, and runs no script's top lev
 error in LLVM, or a crash in a kernel, ends only the fork.
 """
 
+import math
 import pickle
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, as_completed
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -17,14 +18,17 @@ from registry.errors import OperatorError
 from registry.params import describe
 from registry.selection import Choice, Source, choose, sources_from
 from registry.store import Store
+from registry.template import Template
 from registry.variant import NO_THREADS, Sizes, Variant
 from tensorc import Target, TensorcError, get_num_threads
-from tensorc.runtime import Signature, threads
+from tensorc.runtime import Dim, Signature, threads
 from tensorc.support.worker import Worker, WorkerCrashed, WorkerPool, WorkerRaised
 from tensorc.target import runs_here, smaller_cuda_gpu
 
+from .conditions import ALWAYS, NEVER, exactly, traced
 from .errors import ExportError
 from .library import BuiltKernel, Kernels, Library, TypedEntry
+from .plan import BASELINE
 from .records import RecordFinder, tuned_shapes
 from .verify import sample_call
 
@@ -41,8 +45,11 @@ class KernelJob:
     threads: int
     sources: list[Source]
     pinned: Choice | None = None
-    # If a sample call is wanted, these are the shapes that wouldn't reach this kernel.
-    sample_avoids: Sequence[Sizes] | None = None
+    when: Dim = ALWAYS  # the condition on the sizes that it serves
+    # A template that suits only those sizes, and the largest tuned shape that it suits.
+    suited: tuple[Template, Sizes | None] | None = None
+    # If a sample call is wanted, these are the conditions of the kernels that go first.
+    sample_avoids: Sequence[Dim] | None = None
     # A fallback is for a GPU that the user didn't name, so a template may refuse it.
     is_fallback: bool = False
 
@@ -59,9 +66,20 @@ class KernelJob:
                 return None
             raise
 
-    def _compile(self) -> BuiltKernel | None:
+    def _choose(self) -> Choice:
         variant = self.variant
-        choice = self.pinned or choose(variant, self.sizes, self.threads, self.sources)
+        if not self.suited:
+            return self.pinned or choose(variant, self.sizes, self.threads, self.sources)
+        template, tuned = self.suited
+        if tuned:
+            choice = choose(variant, tuned, self.threads, self.sources)
+            takes_all = choice.candidate.template in (template, *variant.templates.values())
+            if takes_all and not variant.is_tuned_only(choice.candidate):
+                return replace(choice, fixed=None)
+        return Choice(replace(variant.default, template=template))
+
+    def _compile(self) -> BuiltKernel | None:
+        variant, choice = self.variant, self._choose()
         if self.sizes and not choice.is_exact:
             return None
         candidate = choice.candidate
@@ -73,12 +91,13 @@ class KernelJob:
         return BuiltKernel(
             self.target,
             choice.fixed,
+            self.when,
             candidate.template.name,
             candidate.values,
             choice.record,
             artifact,
             compilation.code_hash,
-            None if avoids is None else sample_call(variant, artifact, avoids),
+            None if avoids is None else sample_call(variant, artifact, self.when, avoids),
         )
 
 
@@ -133,7 +152,7 @@ class Build:
         if gpu is None:
             return None
         target, job = Target(f"cuda -arch={gpu.arch}"), self._job(variant, [])
-        plan = next(k.artifact.plan for k in kernels if k.target == job.target and not k.fixed)
+        plan = next(k.artifact.plan for k in kernels if (k.target, k.when) == (job.target, ALWAYS))
         assert plan
         if plan.shared_bytes <= gpu.max_shared_bytes or target in self._library.targets:
             return None
@@ -159,11 +178,31 @@ class Build:
         picked = next((one for one in entry.variants if one.target in self._runnable), None)
         for variant in entry.variants:
             found = self._records.sources_for(variant)
-            generic = self._job(variant, [source for source, _ in found])
+            generic = self._job(variant.for_sizes(None), [source for source, _ in found])
             shapes = tuned_shapes(variant, found)
-            jobs += [replace(generic, sizes=sizes) for sizes in shapes]
-            jobs.append(replace(generic, sample_avoids=shapes) if variant is picked else generic)
+            own = [replace(generic, sizes=sizes, when=exactly(sizes)) for sizes in shapes]
+            own += [*self._suited_jobs(generic, shapes), generic]
+            for at, job in enumerate(own):
+                avoids = [earlier.when for earlier in own[:at]]
+                is_sampled = variant is picked and not job.sizes
+                jobs.append(replace(job, sample_avoids=avoids) if is_sampled else job)
         return jobs
+
+    def _suited_jobs(self, generic: KernelJob, tuned: Sequence[Sizes]) -> Iterator[KernelJob]:
+        """Yields a job for each template that an untuned call in Python prefers at some sizes."""
+        variant = generic.variant
+        # Only a built-in's templates are known to agree at every shape. A GPU's may allocate,
+        # which a graph can't capture, and a baseline that isn't the best target needn't be fast.
+        is_spare = generic.target > 0 and variant.target == Target(BASELINE)
+        if not variant.is_built_in or variant.target.gpu or is_spare:
+            return
+        for template in variant.all_templates.values():
+            if not template.suits or template.name in variant.templates:
+                continue
+            if (when := traced(template.suits, variant.params, variant.signature.sizes)) != NEVER:
+                own = [one for one in tuned if variant.for_sizes(one).default.template is template]
+                largest = max(own, key=lambda sizes: math.prod(sizes.values()), default=None)
+                yield replace(generic, when=when, suited=(template, largest))
 
 
 def run_jobs(

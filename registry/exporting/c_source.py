@@ -160,12 +160,12 @@ def _step(step: SolveSize | BroadcastSize, sizes: Sequence[str]) -> str:
 
 def _kernel(kernel: BuiltKernel, sizes: Sequence[str], targets: Sequence[Target]) -> str:
     target = targets[kernel.target]
-    fixed, errors = kernel.fixed, kernel.artifact.errors
+    errors = kernel.artifact.errors
     return _braces(
         f"&tensorc_targets[{kernel.target}]",
         "NULL" if target.gpu else kernel.artifact.symbol,
         _plan_table(kernel) if target.gpu else "NULL",
-        _array("int64_t", [fixed[name] for name in sizes] if fixed else []),
+        _dim(kernel.when, sizes),
         len(errors),
         _array("char *const", [_string(error) for error in errors]),
     )

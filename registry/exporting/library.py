@@ -10,7 +10,7 @@ from registry.selection import Choice
 from registry.store import Record
 from registry.variant import Sizes, Variant
 from tensorc import Target
-from tensorc.runtime import Array, Artifact, BroadcastSize, Signature, SolveSize, plan_sizes
+from tensorc.runtime import Array, Artifact, BroadcastSize, Dim, Signature, SolveSize, plan_sizes
 
 # A CUDA entry has a function of each form, which takes these (type, name) after its sizes.
 CUDA_FORMS = {
@@ -148,6 +148,7 @@ class BuiltKernel:
 
     target: int  # an index into the library's targets
     fixed: Sizes | None  # None for a generic kernel
+    when: Dim  # the condition on the sizes that it serves
     template: str
     config: Mapping[str, object] | None
     record: Record | None
@@ -157,7 +158,8 @@ class BuiltKernel:
 
 
 # These are each symbol's kernels, in the order that a call tries them. Each target in turn has its
-# tuned shapes and then a generic kernel. Last come the fallbacks for GPUs with less shared memory.
+# tuned shapes, its tuned ranges, the templates that suit some sizes, and a kernel for all the rest.
+# Last come the fallbacks for GPUs with less shared memory.
 Kernels = Mapping[str, Sequence[BuiltKernel]]
 
 

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from tensorc import Target
 from tensorc.target import required_features
 
+from .conditions import ALWAYS
 from .header import dlpack_prototype, typed_prototype
 from .library import (
     BuiltKernel,
@@ -100,6 +101,7 @@ def _kernel(kernel: BuiltKernel) -> dict[str, object]:
     record = kernel.record
     return {
         "sizes": kernel.fixed,
+        "when": None if kernel.fixed or kernel.when == ALWAYS else kernel.when,
         "template": kernel.template,
         "config": kernel.config,
         "code_hash": kernel.code_hash,

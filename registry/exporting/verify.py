@@ -16,11 +16,12 @@ from pathlib import Path
 import cloudpickle
 import numpy as np
 
-from registry.variant import Sizes, Variant
+from registry.variant import Variant
 from tensorc import ArgumentError, Target, TargetError, dtypes
-from tensorc.runtime import Array, Artifact, Kernel, evaluate_dim, load
+from tensorc.runtime import Array, Artifact, Dim, Kernel, evaluate_dim, load
 from tensorc.support.worker import Worker, WorkerCrashed, WorkerError
 
+from .conditions import any_of, holds
 from .errors import ExportError
 from .library import Kernels, Library, SampleCall
 
@@ -78,13 +79,16 @@ def _as_bits(args: Sequence[Array | int]) -> list[Array | int]:
     return [arg.view(f"u{arg.itemsize}") if isinstance(arg, np.ndarray) else arg for arg in args]
 
 
-def sample_call(variant: Variant, artifact: Artifact, avoid: Sequence[Sizes]) -> SampleCall | None:
-    """Runs a generic kernel here at a small shape, or returns None if it takes none of them."""
+def sample_call(
+    variant: Variant, artifact: Artifact, when: Dim, avoid: Sequence[Dim]
+) -> SampleCall | None:
+    """Runs a generic kernel here at a small shape, or returns None if none would reach it."""
     params = variant.signature.params
     for sizes in _small_sizes(variant):
         shapes = [[evaluate_dim(dim, sizes) for dim in param.shape or ()] for param in params]
         if (
-            sizes in avoid
+            not holds(when, sizes)
+            or holds(any_of(avoid), sizes)
             or min(itertools.chain(*shapes), default=0) < 0
             or sum(map(math.prod, shapes)) > MAX_ELEMENTS
         ):
@@ -123,7 +127,7 @@ def _small_sizes(variant: Variant) -> Iterator[dict[str, int]]:
     names = variant.declared_sizes
     # Unequal sizes show a wrong order. They fall, as a window's sizes are usually created last.
     falling = [3 + at % 5 for at in reversed(range(len(names)))]
-    for lengths in (falling, falling[::-1], *([n] * len(names) for n in (4, 16, 64, 1))):
+    for lengths in (falling, falling[::-1], *([n] * len(names) for n in (4, 16, 64, 1, 130))):
         try:
             yield variant.complete_sizes(dict(zip(names, lengths, strict=True)))
         except ArgumentError:

@@ -26,11 +26,6 @@ static void find_missing_features(void) {
       if (!has_feature(f)) target->missing = f->name;
 }
 
-static bool takes_sizes(const struct tensorc_kernel *kernel, const struct call *call) {
-  size_t bytes = call->variant->sizes_count * sizeof(int64_t);
-  return !kernel->sizes || !memcmp(kernel->sizes, call->sizes, bytes);
-}
-
 /* Returns NULL, with the message set, if no code fits. */
 static const struct tensorc_kernel *find_cpu_kernel(const struct call *call) {
   /* This isn't in a constructor, since a static program's own constructors may call first. */
@@ -41,7 +36,7 @@ static const struct tensorc_kernel *find_cpu_kernel(const struct call *call) {
     const struct tensorc_kernel *kernel = &call->variant->kernels[i];
     if (kernel->target->missing)
       missing = kernel->target->missing;
-    else if (takes_sizes(kernel, call))
+    else if (holds(call, &kernel->when))
       return kernel;
   }
   fail(call->symbol, "the library was built for a CPU with %s, which this one lacks", missing);

@@ -27,7 +27,7 @@ static const struct tensorc_kernel *find_cuda_kernel(const struct call *call) {
   for (int i = 0; i < call->variant->kernels_count; i++) {
     const struct tensorc_plan *plan = kernels[i].plan;
     bool loads = plan->capability / 10 == major && plan->capability % 10 <= minor;
-    if (!loads || !takes_sizes(&kernels[i], call)) continue;
+    if (!loads || !holds(call, &kernels[i].when)) continue;
     if (plan->shared_bytes <= shared_bytes) return &kernels[i];
     too_large = plan;
   }
@@ -38,7 +38,7 @@ static const struct tensorc_kernel *find_cuda_kernel(const struct call *call) {
   }
   fail(call->symbol, "this GPU is an sm_%d%d, and the library has code for", major, minor);
   for (int i = 0; i < call->variant->kernels_count; i++)
-    if (!kernels[i].sizes) append(" sm_%d", kernels[i].plan->capability);
+    if (kernels[i].when.op == 'c') append(" sm_%d", kernels[i].plan->capability);
   return NULL;
 }
 

@@ -41,6 +41,15 @@ static int64_t evaluate(struct call *call, const struct tensorc_dim *dim) {
   return apply(call, dim->op, evaluate(call, &dim->operands[0]), evaluate(call, &dim->operands[1]));
 }
 
+/* A condition holds where it isn't negative. Its min is "and", and its max is "or". */
+static bool holds(const struct call *call, const struct tensorc_dim *condition) {
+  const struct tensorc_dim *sides = condition->operands;
+  if (condition->op == '<') return holds(call, &sides[0]) && holds(call, &sides[1]);
+  if (condition->op == '>') return holds(call, &sides[0]) || holds(call, &sides[1]);
+  struct call scratch = {.sizes = call->sizes};
+  return evaluate(&scratch, condition) >= 0 && !scratch.overflowed;
+}
+
 static int64_t broadcast_length(const struct call *call, int size) {
   for (int i = 0; i < call->variant->broadcasts_count; i++) {
     const struct tensorc_broadcast *each = &call->variant->broadcasts[i];

@@ -95,7 +95,7 @@ struct tensorc_kernel {
   const struct tensorc_target *target;
   int32_t (*run)(const uint64_t *words); /* for a CPU */
   const struct tensorc_plan *plan;       /* for a GPU */
-  const int64_t *sizes; /* NULL for the generic kernel */
+  struct tensorc_dim when;               /* It serves the sizes at which this isn't negative. */
   int errors_count;
   const char *const *errors;
 };
