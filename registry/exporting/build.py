@@ -74,7 +74,7 @@ class KernelJob:
         if tuned:
             choice = choose(variant, tuned, self.threads, self.sources)
             takes_all = choice.candidate.template in (template, *variant.templates.values())
-            if takes_all and not variant.is_tuned_only(choice.candidate):
+            if takes_all and not variant.for_sizes(tuned).is_tuned_only(choice.candidate):
                 return replace(choice, fixed=None)
         return Choice(replace(variant.default, template=template))
 
@@ -199,7 +199,8 @@ class Build:
         for template in variant.all_templates.values():
             if not template.suits or template.name in variant.templates:
                 continue
-            if (when := traced(template.suits, variant.params, variant.signature.sizes)) != NEVER:
+            axes = template.with_defaults(variant.params)
+            if (when := traced(template.suits, axes, variant.signature.sizes)) != NEVER:
                 own = [one for one in tuned if variant.for_sizes(one).default.template is template]
                 largest = max(own, key=lambda sizes: math.prod(sizes.values()), default=None)
                 yield replace(generic, when=when, suited=(template, largest))

@@ -8,6 +8,7 @@ from registry.errors import OperatorError
 from registry.operator import Operator
 from registry.params import Params, describe, params_key
 from registry.store import Store
+from registry.template import Template
 from registry.tracing import JitOperator
 from registry.variant import Variant
 from tensorc import ArgumentError, Target, TargetError
@@ -79,13 +80,18 @@ def _entries(
 def _typed_entry(library: str, axes: Params, variant: Variant) -> TypedEntry:
     template = variant.default.template
     defaults = template.default_attrs
-    given = {name: axes.get(name, default) for name, default in defaults.items()}
-    attrs = {name: value for name, value in given.items() if repr(value) != repr(defaults[name])}
+    attrs = _stated_attrs(axes, template)
     values = [template.in_symbol(value) for name, value in axes.items() if name not in defaults]
     if not values:  # The symbol would be the DLPack entry's.
         values = [next(p.dtype for p in variant.signature.params if p.shape is not None)]
     suffix = "_cuda" if variant.target.gpu else ""
     return TypedEntry(symbol(library, variant.op, values, attrs) + suffix, axes, attrs, (variant,))
+
+
+def _stated_attrs(axes: Params, template: Template) -> Params:
+    """Returns the attrs that are off their default."""
+    defaults = template.default_attrs.items()
+    return {n: axes[n] for n, usual in defaults if repr(axes.get(n, usual)) != repr(usual)}
 
 
 def _check_collisions(library: Library) -> None:
@@ -125,10 +131,23 @@ def _exported_variants(
     """Returns the listed variants and then the other tuned ones, each with its axes."""
     tuned = tuned_variants(operator, target, stores)
     listed = list(operator.variants(target))
-    if only_tuned:
-        listed = [(axes, one) for axes, one in listed if params_key(one.params) in tuned]
+    listed = [
+        (axes, one)
+        for axes, one in listed
+        if params_key(one.params) in tuned or (not only_tuned and _is_usual(axes, one))
+    ]
     known = {params_key(variant.params) for _, variant in listed}
     return listed + [(tuned[key].params, tuned[key]) for key in sorted(tuned.keys() - known)]
+
+
+def _is_usual(axes: Params, variant: Variant) -> bool:
+    """Returns False if an optional axis is combined with another, or with an attr off its default.
+
+    So each axis that an operator gains adds to an export's time, and doesn't multiply it.
+    """
+    template = variant.default.template
+    optional = axes.keys() & set(template.optional)
+    return not optional or len(optional | _stated_attrs(axes, template).keys()) == 1
 
 
 def library_targets(given: Targets) -> list[Target]:

@@ -8,7 +8,7 @@ import registry
 from registry.errors import OperatorError
 from registry.exporting.plan import plan_library
 from registry.store import Store
-from tensorc import Target
+from tensorc import Target, te
 
 from support.export import operators
 from support.export.helpers import add_record, import_loader
@@ -44,3 +44,16 @@ def test_tuned_leaves_out_the_variants_with_no_record(tmp_path, private_database
     assert total.tolist() == x.sum((0, 2)).tolist()
     with pytest.raises(ValueError, match=r"the default attrs; it has axis=\[-3, -1\]"):
         import_loader(tmp_path / "myops.py").sum(x)
+
+
+def test_optional_axes_are_exported_one_at_a_time(private_database):
+    def template(**_):
+        X = te.placeholder((te.size_var("N"),), "float32", "X")
+        return operators.finish(X, te.compute(X.shape, lambda i: X[i], name="Y"))
+
+    axes = {name: [0, 1] for name in "abc"}
+    f = registry.defop("f", attrs=list(axes), options={"optional": ["b", "c"]}, **axes)(template)
+    add_record(private_database, f, {"N": 1, "a": 1, "c": 1}, {})
+    library = plan_library([f], "x", [Target()], [Store(private_database)])
+    symbols = {entry.symbol for entry in library.dlpack}
+    assert symbols == {"x_f", "x_f_a_1", "x_f_b_1", "x_f_c_1", "x_f_a_1_c_1"}
