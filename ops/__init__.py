@@ -1,5 +1,6 @@
 """The built-in operators are written with the same `defop` and `te` that users have."""
 
+from .attention import attention
 from .conv import conv2d
 from .elementwise import (
     add,
@@ -22,7 +23,7 @@ from .normalization.softmax import softmax
 from .reductions import max, sum
 
 __all__ = [
-    "add", "batch_matmul", "conv2d", "dense", "divide", "dot", "equal", "gemm", "greater",
-    "greater_equal", "layer_norm", "less", "less_equal", "max", "maximum", "minimum", "multiply",
-    "not_equal", "softmax", "subtract", "sum",
+    "add", "attention", "batch_matmul", "conv2d", "dense", "divide", "dot", "equal", "gemm",
+    "greater", "greater_equal", "layer_norm", "less", "less_equal", "max", "maximum", "minimum",
+    "multiply", "not_equal", "softmax", "subtract", "sum",
 ]  # fmt: skip

@@ -48,6 +48,10 @@ class BufferView:
             return Region(self, tuple(map(_range, parts, self.lengths)))
         return Expr(self.element(parts))
 
+    def __setitem__(self, key: Subscript, value: object) -> None:
+        """Refuses a store from plain Python. A script's own are parsed, and never come here."""
+        raise DefinitionError(f"only a script or a T.macro can assign to {self.name!r}")
+
     def __iter__(self) -> NoReturn:
         raise DefinitionError(f"the buffer {self.name!r} can't be iterated or unpacked")
 

@@ -114,7 +114,8 @@ class StatementEvaluator:
 
     def _snapshot(self, value: object) -> object:
         if isinstance(value, list | tuple):
-            return [self._snapshot(one) for one in value]
+            make = getattr(value, "_make", type(value))  # a named tuple takes no iterable
+            return make([self._snapshot(one) for one in value])
         return self._builder.snapshot(value, "held")
 
     def _check_rebinding(
@@ -160,7 +161,7 @@ class StatementEvaluator:
             self._variables[name] = self._builder.variable(value, name, is_annotated)
             self.names[name] = Expr(self._variables[name])
         elif isinstance(value, list | tuple):
-            self.names[name] = type(value)([self._snapshot(one) for one in value])
+            self.names[name] = self._snapshot(value)
         else:
             self.names[name] = self._builder.snapshot(value, name)
 
