@@ -54,6 +54,7 @@ class OperatorSpec(Generic[_Compute]):
         *,
         suits: Predicate | None = None,
         requires: Callable[[Target], bool] | None = None,
+        constant: Sequence[str] = (),
         **only: Sequence[object],
     ) -> Operator:
         """Registers the template `schedule(compute(**axes))`, and returns the operator.
@@ -68,6 +69,8 @@ class OperatorSpec(Generic[_Compute]):
             schedule: Declares the algorithm's knobs and schedules the compute.
             suits: Says whether it is worth trying for these sizes and axes.
             requires: Says whether a target can run it.
+            constant: The inputs that it needs to be constants. It then goes before the others. It
+                packs them in root stages, whose layout must not depend on knobs or other inputs.
             **only: The values that it takes of an axis, if not all, as in `dtype=["float32"]`.
         """
 
@@ -79,7 +82,7 @@ class OperatorSpec(Generic[_Compute]):
 
         template.__name__, template.__doc__ = name, self.doc
         options: dict[str, object] = {"prepare": self.prepare, "requires": requires}
-        options["optional"] = self.optional
+        options |= {"optional": self.optional, "constant": constant}
         if self.broadcast:
             options["broadcast"] = self.broadcast
         if suits:

@@ -17,7 +17,7 @@ from tensorc.support import lazy_names
 
 if TYPE_CHECKING:
     from .catalog import defop
-    from .constants import with_constants
+    from .constants import constant, with_constants
     from .databases import use_database
     from .exporting import export
     from .helpers import AllTypes, RealTypes, assign_by_req, reduce_axes
@@ -29,6 +29,7 @@ else:
         __name__,
         {
             "use_database": ".databases",
+            "constant": ".constants",
             "with_constants": ".constants",
             "autoschedule": ".scheduling",
             "defop": ".catalog",
@@ -44,6 +45,7 @@ __all__ = [
     "RealTypes",
     "assign_by_req",
     "autoschedule",
+    "constant",
     "defop",
     "export",
     "get_config",

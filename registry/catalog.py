@@ -12,7 +12,7 @@ from tensorc.target import GPU_KINDS
 
 from .errors import OperatorError
 from .operator import Operator
-from .params import plain
+from .params import CONSTANT, plain
 from .template import BUILTIN, Template
 
 BUILTIN_FOLDER = Path(__file__).resolve().parents[1] / BUILTIN
@@ -47,6 +47,8 @@ def defop(
         suits, and leaves it out for all others.
     - `"fast_math": True` lets a GPU use its quicker and less exact float32 functions.
     - `"prepare": lambda inputs, out, attrs: (inputs, attrs)` rewrites a call before dispatch.
+    - `"constant": ["W"]` keeps the template for calls in which those inputs are constants, where
+        it goes first. Its root stages that read only constants run once for each constant.
     - `"optional": ["bias"]` names axes that a variant's params leave out while they have their
         first value. So an operator can gain an axis, and keep its records and exported symbols.
 
@@ -79,12 +81,13 @@ def defop(
     broadcast_sizes = _names(options.pop("broadcast", ()))
     broadcast = bool(auto_broadcast) or broadcast_sizes
     fast_math = options.pop("fast_math", False)
+    constant = _names(options.pop("constant", ()))
     optional = _names(options.pop("optional", ()))
     hooks = {role: options.pop(role, None) for role in ("prepare", "requires", "suits")}
     hooks |= {"attrs_valid": attrs_valid, "reference": reference}
     target = "cpu" if target == "llvm" else target
     check(target in TARGETS, f"the target {target!r} isn't one of {', '.join(TARGETS)}")
-    known = "'broadcast', 'fast_math', 'optional', 'prepare', 'requires' or 'suits'"
+    known = "'broadcast', 'constant', 'fast_math', 'optional', 'prepare', 'requires' or 'suits'"
     check(not options, f"unknown options {list(options)}; try {known}")
     check(isinstance(fast_math, bool), f"fast_math must be True or False, not {fast_math!r}")
     for axis, listed in values.items():
@@ -92,6 +95,7 @@ def defop(
         check(bool(listed), f"the axis {axis!r} has no values")
     for attr in attr_names:
         check(attr in values, f"attrs names {attr!r}, which isn't an axis")
+    check(not (constant and CONSTANT in values), f"{CONSTANT!r} is both an axis and an option")
     for axis in optional:
         check(axis in values, f"the option 'optional' names {axis!r}, which isn't an axis")
     for role, hook in hooks.items():
@@ -112,7 +116,7 @@ def defop(
             ) from None
         identity = name, function.__name__, function, target, values, attr_names
         template = Template(*identity, broadcast=broadcast, fast_math=fast_math, **hooks)
-        return register(replace(template, optional=optional))
+        return register(replace(template, optional=optional, constant=constant))
 
     return decorate
 

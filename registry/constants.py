@@ -1,18 +1,28 @@
-"""`with_constants` builds kernels for inputs that never change, such as a layer's weights."""
+"""A constant is an input that never changes, such as a layer's weights, and so is packed once."""
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
 
-import numpy as np
-
-from tensorc import ArgumentError, TargetError, dtypes, te
-from tensorc.frontend import Var, hoist_constants
-from tensorc.runtime import Array, Kernel, as_array, evaluate_dim
+from tensorc import ArgumentError, Device
+from tensorc.runtime import Constant
 
 from .operator import Operator
 from .selection import choose_for_call
-from .template import Instance
-from .variant import Sizes
+
+
+def constant(array: object, device: Device | None = None) -> Constant:
+    """Returns a copy of an array that can't change, which any operator takes as an input.
+
+    Whatever a kernel computes from constants alone, such as a packed layout, is computed by the
+    first call and kept with the constant, for every shape of the other inputs.
+
+    Args:
+        array: A NumPy array, a PyTorch or DLPack tensor, or a `DeviceArray`. Later changes to it
+            don't reach the constant. A constant is returned as it is.
+        device: Where to keep the constant. By default it is where the array is.
+    """
+    if isinstance(array, Constant) and device in (None, array.device):
+        return array
+    return Constant(array, device)
 
 
 def with_constants(
@@ -30,7 +40,7 @@ def with_constants(
     Args:
         op: The operator.
         positions: The positions of the constant inputs, which are copied.
-        *inputs: The call's inputs, on the CPU.
+        *inputs: The call's inputs.
         out: The call's output array, or a list of them.
         **attrs: The call's attrs.
 
@@ -39,58 +49,29 @@ def with_constants(
             `with_constants(ops.gemm, [1], a, b)` is called with `(a, c)`.
     """
     call = op._read_call(inputs, out, attrs)
-    variant, sizes = op._dispatch(call)
-    if variant.target.gpu:
-        raise TargetError(f"{op.name}: with_constants is for arrays on the CPU")
-    values = list(call.inputs)
-    instance = choose_for_call(variant, sizes).candidate.instantiate()
-    params = variant.signature.params
-    slots = [slot for slot, param in enumerate(params) if not param.is_output]
-    input_args = [instance.args[slot] for slot in slots]
-    tensors = {i: arg for i, arg in enumerate(input_args) if isinstance(arg, te.Tensor)}
+    plain, _ = op._dispatch(call)
+    tensors = [at for at, param in enumerate(plain.inputs) if param.shape is not None]
     if not isinstance(positions, Collection) or not set(positions) <= set(tensors):
         raise ArgumentError(
-            f"{op.name}: constants must be among the inputs {list(tensors)}, not {positions!r}"
+            f"{op.name}: constants must be among the inputs {tensors}, not {positions!r}"
         )
+    values = [constant(x) if at in positions else x for at, x in enumerate(call.inputs)]
+    variant, sizes = op._dispatch(call._replace(inputs=values))
+    kernel = variant.compiled(choose_for_call(variant, sizes).candidate, sizes).kernel()
 
-    constants = {slots[i]: np.array(as_array(values[i]), order="C") for i in sorted(positions)}
-    hoisted = hoist_constants(instance.schedule, {tensors[i] for i in positions}, instance.args)
-    precomputed = [_evaluate(instance, tensor, input_args, values, sizes) for tensor in hoisted]
-    kernel = _build(instance, instance.schedule, [*instance.args, *hoisted.values()], sizes)
+    params = variant.signature.params
+    slots = [slot for slot, param in enumerate(params) if not param.is_output]
+    constants = {slots[at]: values[at] for at in sorted(positions)}
     names = [param.name for slot, param in enumerate(params) if slot not in constants]
-    count = len(names)
 
     def run(*args: object) -> None:
-        if len(args) != count:
+        if len(args) != len(names):
             raise ArgumentError(
-                f"{op.name}: expected {count} arguments ({', '.join(names)}), got {len(args)}"
+                f"{op.name}: expected {len(names)} arguments ({', '.join(names)}), got {len(args)}"
             )
         all_args = list(args)
-        for slot, array in constants.items():
-            all_args.insert(slot, array)
-        kernel(*all_args, *precomputed)
+        for slot, value in constants.items():
+            all_args.insert(slot, value)
+        kernel(*all_args)
 
     return run
-
-
-def _evaluate(
-    instance: Instance,
-    tensor: te.Tensor,
-    inputs: list[te.Tensor | Var],
-    values: list[object],
-    sizes: Sizes,
-) -> Array:
-    """Computes an intermediate tensor from the values of the inputs."""
-    kernel = _build(instance, te.create_schedule(tensor), [*inputs, tensor], sizes)
-    shape = [evaluate_dim(dim, sizes) for dim in kernel.artifact.signature.params[-1].shape or ()]
-    result = np.empty(shape, dtypes.to_numpy(tensor.dtype))
-    kernel(*values, result)
-    return result
-
-
-def _build(
-    instance: Instance, schedule: te.Schedule, args: list[te.Tensor | Var], sizes: Sizes
-) -> Kernel:
-    part = replace(instance, schedule=schedule, args=args)
-    fixed = {name: size for name, size in sizes.items() if name in part.signature.sizes}
-    return part.compile(fixed).kernel()

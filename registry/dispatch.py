@@ -11,7 +11,7 @@ import numpy as np
 
 import tensorc
 from tensorc import ArgumentError, Target, TargetError, dtypes
-from tensorc.runtime import Param, Shape, describe_array, evaluate_dim, is_array
+from tensorc.runtime import Constant, Param, Shape, describe_array, evaluate_dim, is_array
 from tensorc.target import GPU_KINDS
 
 from .errors import OperatorError
@@ -67,7 +67,7 @@ class Dispatcher:
         """Returns the variant and the sizes of a call, on `target` or where its arrays are."""
         target = target or self._target_of(call.inputs, call.outputs)
         variant, sizes = match(self._variants_with(call.attrs, target), call.inputs, call.outputs)
-        return self._canonical(variant).for_sizes(sizes), sizes
+        return with_constants_of(call, self._canonical(variant)).for_sizes(sizes), sizes
 
     def match_values(self, values: Params, target: Target) -> tuple[Variant, dict[str, int]]:
         """Returns the variant and all the sizes, from some axis values and sizes by name."""
@@ -207,6 +207,15 @@ class Dispatcher:
     def _no_template_error(self, kind: str, advice: str = "") -> TargetError:
         targets = ", ".join(dict.fromkeys(template.target for template in self._templates))
         return TargetError(f"{self._op} has no template for {kind}, only for {targets}{advice}")
+
+
+def with_constants_of(call: Call, variant: Variant) -> Variant:
+    """Returns the variant in which the call's `Constant`s, and no other inputs, are constant."""
+    if any(isinstance(output, Constant) for output in call.outputs or ()):
+        raise ArgumentError(f"{variant.op}: a constant can't be an output")
+    given = zip(variant.inputs, call.inputs, strict=True)
+    names = [p.name for p, arg in given if isinstance(arg, Constant) and p.shape is not None]
+    return variant.with_constants(names) if names else variant
 
 
 def as_outputs(op: str, out: object) -> Sequence[object] | None:

@@ -16,9 +16,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tensorc import Target, dtypes, empty, get_num_threads
+from tensorc import ArgumentError, Target, dtypes, empty, get_num_threads
 from tensorc.runtime import (
     CachedCall,
+    Constant,
     InlineCache,
     Kernel,
     check_fits,
@@ -32,7 +33,7 @@ from . import databases
 from .captured import CapturedVariables
 from .dispatch import Call, Dispatcher
 from .explanation import explain
-from .params import Params
+from .params import CONSTANT, Params
 from .selection import choose_for_call, kernel_for_call
 from .template import BUILTIN, Template
 from .variant import Sizes, Variant, lru_slots
@@ -115,7 +116,14 @@ class Operator:
     def resolve_sizes(self, values: Params, target: Target) -> tuple[Variant, dict[str, int]]:
         """Returns the variant and the sizes for values by name. A missing axis is its default."""
         self._refresh()
-        return self._dispatcher.match_values(values, target)
+        template = self.templates[0]
+        variant, sizes = self._dispatcher.match_values(template.axes_in(values), target)
+        if template.takes_constants and CONSTANT in values:
+            names = values[CONSTANT]
+            if not isinstance(names, list | tuple | str):
+                raise ArgumentError(f"{self.name}: constant must list inputs' names, not {names!r}")
+            variant = variant.with_constants([names] if isinstance(names, str) else names)
+        return variant.for_sizes(sizes), sizes
 
     def arguments(
         self, inputs: Sequence[object], out: object, attrs: Params, target: Target | None = None
@@ -156,6 +164,8 @@ class Operator:
             outputs = [allocate(shape, dtype) for shape, dtype in output_types]
             out = tuple(outputs) if returns_tuple else outputs[0]
         args = tuple(variant.in_order(call.inputs, outputs))
+        if not variant.constants and Constant in map(type, args):
+            args = tuple(arg.values() if type(arg) is Constant else arg for arg in args)
         described = kernel.call_and_describe(args)
         if _observers:
             for observe in tuple(_observers):
@@ -202,6 +212,8 @@ class Operator:
         """Returns all about an argument that a plan can depend on, but for an array's contents."""
         if type(arg) is np.ndarray:
             return arg.dtype, arg.shape
+        if type(arg) is Constant:
+            return Constant, describe_array(arg)
         return arg if isinstance(arg, Integral) else describe_array(arg) or type(arg)
 
     def _make_plan(self, call: Call) -> Plan:

@@ -10,6 +10,8 @@ from tensorc import ArgumentError, dtypes
 
 Params: TypeAlias = Mapping[str, Any]
 
+CONSTANT = "constant"  # the key in a variant's params that lists its constant inputs, by name
+
 
 def plain(name: str, value: object) -> object:
     """Returns a dtype as its name, a NumPy scalar as Python's, and a sequence as a tuple."""

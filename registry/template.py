@@ -15,11 +15,13 @@ from tensorc.frontend import PrimFunc, Var
 from tensorc.runtime import Signature
 
 from .errors import OperatorError
-from .params import Params, plain
+from .params import CONSTANT, Params, plain
 from .space import Config, running_config
 
 if TYPE_CHECKING:
     from tensorc.driver import Compilation
+
+    from .hoisting import HoistedSchedule
 
 BUILTIN = "ops"  # the namespace of the built-in operators
 
@@ -45,6 +47,7 @@ class Template:
     fast_math: bool = False
     prepare: _Prepare | None = None
     optional: tuple[str, ...] = ()  # the axes that params leave out while they have their default
+    constant: tuple[str, ...] = ()  # the inputs that it is written to have as constants
 
     @property
     def functions(self) -> list[Callable[..., object]]:
@@ -74,8 +77,21 @@ class Template:
         return axis in self.optional and repr(value) == repr(self.axes[axis][0])
 
     def with_defaults(self, params: Params) -> dict[str, Any]:
-        """Returns the params with the optional axes that they leave out."""
-        return {**params, **{n: self.axes[n][0] for n in self.optional if n not in params}}
+        """Returns the value of every axis, even of the optional ones that the params leave out."""
+        axes = self.axes_in(params)
+        return {**axes, **{n: self.axes[n][0] for n in self.optional if n not in axes}}
+
+    @property
+    def takes_constants(self) -> bool:
+        """Says whether its params can list constants. If not, it reads them as plain arrays."""
+        return CONSTANT not in self.axes
+
+    def constants_in(self, params: Params) -> tuple[str, ...]:
+        return tuple(params.get(CONSTANT, ())) if self.takes_constants else ()
+
+    def axes_in(self, params: Params) -> Params:
+        """Returns the params without their list of constants."""
+        return {n: v for n, v in params.items() if n != CONSTANT or not self.takes_constants}
 
     def _matching_values(self, axis: str, value: object) -> Sequence[object]:
         """Returns the listed value that equals `value`, if any. An attr's needn't be listed."""
@@ -117,11 +133,12 @@ class Template:
                     result = _schedule(result, config, compute_only)
         finally:
             running_config.reset(token)
+        constants = () if compute_only else self.constants_in(params)
         match result:
             case (te.Schedule() as schedule, [*args]):
-                return Instance(self, target, config, schedule, args)
+                return Instance(self, target, config, schedule, args, constants)
             case PrimFunc():
-                return Instance(self, target, config, result.schedule, result.args)
+                return Instance(self, target, config, result.schedule, result.args, constants)
         raise OperatorError(
             f"the template {self.name!r} must return (schedule, [arguments]), a prim_func, or a "
             f"list of its inputs and outputs, not {result!r}"
@@ -160,6 +177,7 @@ class Instance:
     config: Config
     schedule: te.Schedule
     args: Sequence[te.Tensor | Var]
+    constants: tuple[str, ...] = ()  # the names of the inputs that never change
 
     @property
     def is_generated(self) -> bool:
@@ -178,4 +196,16 @@ class Instance:
 
         name, broadcast = self.template.op, self.template.broadcast
         options = sizes, broadcast, use_schedule_cache, self.template.fast_math
-        return Compilation(self.schedule, self.args, self.target, name, *options)
+        if not self.constants:
+            return Compilation(self.schedule, self.args, self.target, name, *options)
+        from .hoisting import HoistedCompilation
+
+        return HoistedCompilation(self.hoisted(sizes), self.target, name, *options)
+
+    def hoisted(self, sizes: Mapping[str, int] | None = None) -> HoistedSchedule:
+        """Returns the schedule without the work that depends only on constants."""
+        from .hoisting import HoistedSchedule
+
+        broadcast, only_roots = self.template.broadcast, bool(self.template.constant)
+        parts = self.schedule, self.args, self.constants
+        return HoistedSchedule(*parts, broadcast, sizes or {}, only_roots)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, TypeVar
@@ -12,7 +12,7 @@ from tensorc.analysis import Access, compute_hash, output_accesses, same_compute
 from tensorc.runtime import Param, Shape, Signature, bind_sizes, evaluate_dim
 
 from .errors import OperatorError
-from .params import Params, describe, params_key
+from .params import CONSTANT, Params, describe, params_key
 from .space import JSON, Config, ConfigSpace, OptionEntity, Preset
 from .store import Trial, Workload
 from .store.ranking import BUILT_IN_HASH, matches
@@ -56,6 +56,11 @@ class Candidate:
         fields = {"values": self.values, "sizes": self.sizes, "hints": self.hints}
         return self.template, params_key({**fields, "preset": self.preset})
 
+    @property
+    def axes(self) -> Params:
+        """The axes are the params without their list of constants."""
+        return self.template.axes_in(self.params)
+
     def instantiate(self) -> Instance:
         """Runs the template. Raises ConfigMismatch if it no longer has these knob values."""
         is_default = self.values is None
@@ -79,15 +84,21 @@ class Variant:
         self.namespace, self.op = namespace, templates[0].op
         self.params, self.target = params, target
         self.is_built_in = namespace == BUILTIN
+        self.constants = templates[0].constants_in(params)  # the names of the constant inputs
+        self.axes = templates[0].axes_in(params)  # the rest of the params
+        self._offered = templates  # which may include some for other constants
+        usable = [t for t in templates if set(t.constant) <= set(self.constants)]
+        templates = usable or templates
         # The first template runs when nothing is tuned.
         self.templates = {template.name: template for template in templates}
         # Whether they are known to compute the same; see `checking.agreement`.
         self.templates_agree = self.is_built_in or len(templates) == 1
         self._has_default_compute: dict[Hashable, bool] = {}  # by candidate
         self._up_to_date: set[Hashable] = set()  # the records that `why_outdated` has passed
-        # `for_sizes` makes views with some of the templates, which share these four.
+        # `for_sizes` makes views with some of the templates, which share these.
         self._specialised: set[Hashable] = set()  # the shapes with a kernel but no record
         self.all_templates = self.templates
+        self._family: dict[tuple[str, ...], Variant] = {self.constants: self}  # by constants
         self._views: dict[tuple[Template, ...], Variant] = {tuple(templates): self}
         self._slot: Callable[..., list[Compilation]] = lru_slots(MAX_CACHED_COMPILATIONS)
 
@@ -101,13 +112,31 @@ class Variant:
         picky = templates if sizes is not None else []
         suited = [t for t in picky if t.suits and t.suits(t.with_defaults(values))]
         general = [t for t in templates if t.suits is None]
-        chosen = tuple(suited + general or templates)
+        chosen = tuple(sorted(suited + general or templates, key=lambda t: -len(t.constant)))
         if chosen not in self._views:
             view = Variant(self.namespace, chosen, self.params, self.target)
             view.all_templates, view._views = self.all_templates, self._views
             view._slot, view._specialised = self._slot, self._specialised
+            view._offered, view._family = self._offered, self._family
             self._views[chosen] = view
         return self._views[chosen]
+
+    def with_constants(self, names: Collection[str]) -> Variant:
+        """Returns the variant in which just these inputs are constants, with all its templates."""
+        tensors = [param.name for param in self.inputs if param.shape is not None]
+        if unknown := [name for name in names if name not in tensors]:
+            raise ArgumentError(
+                f"{self.op} has no input {unknown[0]!r} to be constant; it has {', '.join(tensors)}"
+            )
+        takes_them = self.default.template.takes_constants
+        constants = tuple(name for name in tensors if name in names and takes_them)
+        if constants not in self._family:
+            params = {**self.axes, CONSTANT: constants} if constants else self.axes
+            templates = sorted(self._offered, key=lambda template: -len(template.constant))
+            variant = Variant(self.namespace, templates, params, self.target)
+            variant._family = self._family
+            self._family.setdefault(constants, variant)
+        return self._family[constants]
 
     # Configs and their kernels
 
@@ -361,7 +390,8 @@ class Variant:
 
     def is_stale(self) -> bool:
         """Returns whether a default template that has run would now compute something else."""
-        have_run = [view for view in self._views.values() if "default_instance" in vars(view)]
+        views = [view for variant in self._family.values() for view in variant._views.values()]
+        have_run = [view for view in views if "default_instance" in vars(view)]
         return not self.is_built_in and any(view._compute_has_changed() for view in have_run)
 
     def _compute_has_changed(self) -> bool:

@@ -51,7 +51,7 @@ def find_baseline(variant: Variant, reference: Callable[..., object] | None) -> 
         return Baseline(description, partial(_bind_matmul, variant.params))
     if reference is None:
         return None
-    function = bind_axes(reference, variant.params, len(variant.inputs))
+    function = bind_axes(reference, variant.axes, len(variant.inputs))
     return Baseline(
         "the operator's reference, which allocates its result and may not be written for speed",
         lambda inputs, _: partial(function, *inputs),
@@ -87,7 +87,7 @@ def _time_in_worker(
         buffers = DeviceBuffers(device_for(target), inputs, outputs)
         buffers.upload()
         for name, artifact in kernels.items():
-            kernel, args = load(artifact), buffers.arguments(artifact.signature)
+            kernel, args = load(artifact), buffers.arguments(artifact.call_signature)
             if target.gpu:
                 timers[name] = kernel_timer(kernel, args)
             else:  # It pays for a call from Python, as NumPy does.

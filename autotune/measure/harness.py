@@ -40,7 +40,7 @@ class Harness:
 
         The process ends if a call, or the timing, takes `hang_seconds`.
         """
-        kernel, args = load(artifact), self._buffers.arguments(artifact.signature)
+        kernel, args = load(artifact), self._buffers.arguments(artifact.call_signature)
         # A library such as cuBLAS loads in the first call, which may take seconds.
         first_limit = None if artifact.plan and artifact.plan.host_steps else hang_seconds
         call_seconds = []
@@ -62,7 +62,7 @@ class Harness:
     ) -> list[RunResult]:
         """Times the kernels interleaved, so that each can be compared with the first."""
         self._set_up(self._cases[-1], 0)
-        args = self._buffers.arguments(artifacts[0].signature)
+        args = self._buffers.arguments(artifacts[0].call_signature)
         timers = [kernel_timer(load(artifact), args) for artifact in artifacts]
         if turns:
             timers = [turns.watched(at, timer) for at, timer in enumerate(timers)]
@@ -80,7 +80,7 @@ class Harness:
         self._buffers.upload()
 
     def _mismatch(self, artifact: Artifact, case: Case) -> str | None:
-        names = [param.name for param in artifact.signature.params if not param.is_output]
+        names = [param.name for param in artifact.call_signature.params if not param.is_output]
         for name, array, original in zip(names, self._inputs, case.inputs, strict=True):
             if isinstance(array, np.ndarray) and not same_bytes(array, np.asarray(original)):
                 return f"the kernel changed its input {name}"

@@ -61,7 +61,7 @@ def _gives_the_same_bits(problem: Problem, default: Kernel, kernel: Kernel) -> b
 def _run(kernel: Kernel, case: Case) -> list[Array]:
     outputs = [np.empty_like(expected.values) for expected in case.outputs]
     case.reset(outputs, 0)
-    kernel(*in_order(kernel.artifact.signature, case.inputs, outputs))
+    kernel(*in_order(kernel.artifact.call_signature, case.inputs, outputs))
     return outputs
 
 

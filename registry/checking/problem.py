@@ -38,7 +38,7 @@ class Problem:
     @classmethod
     def of(cls, variant: Variant, sizes: Sizes, examples: Sequence[object] = ()) -> Self:
         """Makes the problem. `examples` are a call's inputs, and then any outputs it was given."""
-        references = (t.reference_for(variant.params, sizes) for t in variant.templates.values())
+        references = (t.reference_for(variant.axes, sizes) for t in variant.templates.values())
         reference = next(filter(None, references), None)
         updated, count = _updated_outputs(variant, reference), len(variant.inputs)
         if examples and updated and len(examples) == count:
@@ -71,7 +71,7 @@ class Problem:
     def run(self, kernel: Kernel, values: Sequence[Argument]) -> list[Array]:
         """Returns a kernel's results on generated values."""
         outputs = self.new_outputs(values)
-        kernel(*in_order(kernel.artifact.signature, self.split(values)[0], outputs))
+        kernel(*in_order(kernel.artifact.call_signature, self.split(values)[0], outputs))
         return outputs
 
     def elements(self, param: Param) -> int:
@@ -94,9 +94,9 @@ def _updated_outputs(variant: Variant, reference: Reference | None) -> list[int]
     updated = [i for i, access in enumerate(accesses) if access.reads]
     if not (updated and reference):
         return updated
-    if not variant.updated_outputs and can_take(reference, variant.params, count, count):
+    if not variant.updated_outputs and can_take(reference, variant.axes, count, count):
         return []  # the reference says that the old contents don't matter
-    if not can_take(reference, variant.params, count, count + len(updated)):
+    if not can_take(reference, variant.axes, count, count + len(updated)):
         names = ", ".join(variant.outputs[i].name for i in updated)
         raise OperatorError(
             f"{variant.op} reads its output {names} before it writes it, "
@@ -122,7 +122,7 @@ class CaseGenerator:
         default, sizes = problem.default, problem.inputs.sizes
         outputs = [(param, problem.inputs.shape(param)) for param in problem.outputs]
         if problem.reference:
-            self._oracle = from_reference(problem.reference, default.params, outputs)
+            self._oracle = from_reference(problem.reference, default.axes, outputs)
         else:
             self._oracle = partial(problem.run, unscheduled(default, sizes))
         self._tie_breakers: list[Oracle] = []

@@ -5,7 +5,15 @@ from contextlib import suppress
 
 import numpy as np
 
-from registry.dispatch import Call, Dispatcher, as_outputs, is_size, match, tensor_type
+from registry.dispatch import (
+    Call,
+    Dispatcher,
+    as_outputs,
+    is_size,
+    match,
+    tensor_type,
+    with_constants_of,
+)
 from registry.params import Params, params_key
 from registry.template import Template
 from registry.variant import Variant
@@ -65,7 +73,8 @@ class TracingDispatcher(Dispatcher):
     def match_call(self, call: Call, target: Target | None) -> tuple[Variant, dict[str, int]]:
         target = target or self._target_of(call.inputs, call.outputs)
         variant = self._variant_of(self.traced(call), target)
-        return match([variant], call.inputs, call.outputs)
+        variant, sizes = match([variant], call.inputs, call.outputs)
+        return with_constants_of(call, variant), sizes
 
     def traced(self, call: Call) -> Traced:
         arguments, attrs = self._function.bind(call.inputs, call.attrs)

@@ -12,12 +12,15 @@ from .abi import (
     HostStep,
     KernelLaunch,
     LaunchPlan,
+    Packing,
     Param,
     Signature,
     TensorMap,
 )
 from .arguments import scalar_word
 from .arrays import Array, as_array, is_array
+from .constant import Constant
+from .constant_kernel import ConstantKernel
 from .cpu import threads
 from .cpu.inline_cache import CachedCall, InlineCache
 from .cpu.kernel import CpuKernel
@@ -48,6 +51,8 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     "BroadcastSize",
     # Arrays
     "Array", "as_array", "is_array", "describe_array", "device_for", "to_host", "zeros",
+    # Constants
+    "Constant", "ConstantKernel", "Packing",
     # PyTorch and DLPack
     "is_torch_tensor", "from_torch", "check_shareable", "has_tangent", "open_capsule",
     # This machine
@@ -59,6 +64,13 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
 
 def load(artifact: Artifact, source: Callable[[str], str] | None = None) -> Kernel:
     """Returns the kernel that runs an artifact. `source(kind)` answers its `get_source`."""
+    if not artifact.constants:
+        return _load_code(artifact, source)
+    packers = [_load_code(packing.artifact, None) for packing in artifact.packings]
+    return ConstantKernel(artifact, _load_code(artifact, source), packers)
+
+
+def _load_code(artifact: Artifact, source: Callable[[str], str] | None) -> Kernel:
     if artifact.plan is None:
         return CpuKernel(artifact, source)
     from .gpu.kernel import GpuKernel

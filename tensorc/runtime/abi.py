@@ -4,7 +4,7 @@ A `Param`'s field names are in exported files, and a plan's repr is part of the 
 records keep, so neither may change. A new field needs a default, which the repr leaves out.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, TypeAlias
 
 # A length: a number, the name of a size, or (operator, left, right), where the operator is one of
@@ -120,6 +120,16 @@ HOST_CALL = "tensorc_host_call"  # the symbol that a CPU kernel calls host funct
 
 
 @dataclass(frozen=True)
+class Packing:
+    """A Packing computes one of a kernel's inputs from constants, and so needs to run only once."""
+
+    artifact: "Artifact"  # It takes the `inputs`, then the `sizes`, and then the array to fill.
+    inputs: tuple[int, ...]  # the positions of its constants among the kernel's parameters
+    sizes: tuple[str, ...]  # some of the kernel's
+    key: str  # Packings with the same key compute the same.
+
+
+@dataclass(frozen=True)
 class Artifact:
     """An Artifact is compiled code, with all that is needed to call it.
 
@@ -130,6 +140,9 @@ class Artifact:
     `HOST_CALL_FAILED`, or `FIRST_ERROR + i` for `errors[i]`.
 
     For a GPU, `code` is whatever its back end loads, and `plan` says how to launch it.
+
+    The parameters at `constants` never change. The last parameters are the results of `packings`,
+    and the code doesn't read the constants at `unread`, though it still takes them.
     """
 
     name: str
@@ -139,6 +152,15 @@ class Artifact:
     code: bytes
     errors: tuple[str, ...] = ()
     plan: LaunchPlan | None = None
+    constants: tuple[int, ...] = ()
+    unread: tuple[int, ...] = ()
+    packings: tuple[Packing, ...] = ()
+
+    @property
+    def call_signature(self) -> Signature:
+        """The signature of its `Kernel`, which supplies the results of the packings itself."""
+        params = self.signature.params
+        return replace(self.signature, params=params[: len(params) - len(self.packings)])
 
     @property
     def calls_host(self) -> bool:

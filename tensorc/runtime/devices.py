@@ -8,7 +8,7 @@ from tensorc import dtypes
 from tensorc.errors import ArgumentError
 from tensorc.target import Target
 
-from .arrays import Array, as_array, is_array
+from .arrays import Array, OpaqueArray, as_array, is_array
 from .gpu.array import DeviceArray
 from .gpu.device import Device
 from .gpu.foreign import find_foreign
@@ -94,7 +94,7 @@ def array(data: object, device: Device = _CPU) -> Array | DeviceArray:
         data: A `DeviceArray`, a DLPack tensor on the CPU, or anything that `np.asarray` takes.
         device: Where to put the copy. On the CPU, the result is a NumPy array.
     """
-    if isinstance(data, DeviceArray):
+    if isinstance(data, DeviceArray | OpaqueArray):
         data = data.numpy()
     host = as_array(data) if is_array(data) else np.asarray(data)
     result = empty(host.shape, host.dtype, device)
@@ -106,7 +106,7 @@ def array(data: object, device: Device = _CPU) -> Array | DeviceArray:
 
 def to_host(data: object) -> Array:
     """Returns any array's values on the host, with no copy if they are there already."""
-    if isinstance(data, DeviceArray):
+    if isinstance(data, DeviceArray | OpaqueArray):
         return data.numpy()
     if (foreign := find_foreign(data)) is None:
         return as_array(data)
@@ -127,7 +127,7 @@ def describe_array(obj: object) -> tuple[Device, np.dtype[np.generic], tuple[int
     """Returns the device, dtype and shape of any array, or None for anything else."""
     if isinstance(obj, np.ndarray):
         return _CPU, obj.dtype, obj.shape
-    if isinstance(obj, DeviceArray):
+    if isinstance(obj, DeviceArray | OpaqueArray):
         return obj.device, obj.dtype, obj.shape
     if foreign := find_foreign(obj):
         return foreign.device, *foreign.dtype_and_shape()

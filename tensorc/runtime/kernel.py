@@ -160,7 +160,7 @@ class Kernel(ABC):
         )
 
     def __repr__(self) -> str:
-        names = ", ".join(param.name for param in self.artifact.signature.params)
+        names = ", ".join(param.name for param in self.artifact.call_signature.params)
         return f"<Kernel {self.entry_name}({names}) for {self.artifact.target}>"
 
     @abstractmethod

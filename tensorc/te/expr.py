@@ -191,6 +191,13 @@ class Var(Expr):
         else:
             super().__init__(ir.Scalar(self.name, dtype, object()))
 
+    @staticmethod
+    def _of(size: ir.Var) -> Var:
+        """Returns an int64 argument that stands for a size which exists already."""
+        var = Var(size.name, "int64")
+        Expr.__init__(var, ir.FromIndex(size, "int64"))
+        return var
+
 
 def var(name: str = "var", dtype: DTypeLike = "int32") -> Var:
     """Returns a scalar argument, which is a size if it is an integer that appears in a shape.

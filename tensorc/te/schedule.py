@@ -1,6 +1,6 @@
 """A schedule holds a stage for each operation, and has the primitives that add stages."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
@@ -11,9 +11,9 @@ from tensorc.errors import ScheduleError
 
 from .axis import AxisMap, IterVar, Split, derive_guards, derive_lengths, derive_values
 from .definition import Definition
-from .expr import AxisVar, Var, as_list
+from .expr import AxisVar, as_list
 from .stage import Stage
-from .tensor import ComputeOp, Operation, PlaceholderOp, Tensor, placeholder
+from .tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 
 # Past these, compiling would take hours.
 MAX_STAGES = 512
@@ -104,7 +104,7 @@ class Schedule:
         cache = ComputeOp(f"{tensor.name}.{scope}", axes, [], Definition.elementwise([source]))
         before = list(map(copy, stages))
         for reader in stages:
-            _redirect_reads(reader, tensor, cache.outputs[0])
+            redirect_reads(reader, tensor, cache.outputs[0])
         insertion = Insertion("cache_read", tensor, cache, scope, before, [s.op for s in stages])
         self._insert(insertion, self.stages.index(self[tensor]) + 1)
         return cache.outputs[0]
@@ -197,34 +197,6 @@ def create_schedule(ops: Tensor | Operation | Sequence[Tensor | Operation]) -> S
     return Schedule(found)
 
 
-def hoist_constants(
-    schedule: Schedule, constants: Collection[Tensor], arguments: Collection[Tensor | Var]
-) -> dict[Tensor, Tensor]:
-    """Replaces each tensor that depends only on `constants`, such as a packed copy, by an input.
-
-    Returns each tensor that was taken out, with the placeholder that stands for it.
-    """
-    known, hoisted = set(constants), {}
-    tensors = {arg for arg in arguments if isinstance(arg, Tensor)}
-    # A scalar argument may differ from call to call, and so may any stage that uses one.
-    scalars = {node for arg in arguments if isinstance(arg, Var) for node in ir.walk(arg.as_node())}
-    for stage in list(schedule.stages):
-        op, inputs = stage.op, stage.op.input_tensors
-        if not isinstance(op, ComputeOp):
-            continue
-        is_constant = known.issuperset(inputs) and scalars.isdisjoint(ir.walk(op.definition))
-        if inputs and is_constant and tensors.isdisjoint(op.outputs):
-            known.update(op.outputs)
-            continue
-        stage.prefetches = [one for one in stage.prefetches if one.tensor not in known]
-        for tensor in inputs:
-            if tensor in known and tensor not in constants:
-                if tensor not in hoisted:
-                    hoisted[tensor] = placeholder(tensor.shape, tensor.dtype, tensor.name)
-                _redirect_reads(stage, tensor, hoisted[tensor])
-    return hoisted
-
-
 def check_nesting(stages: Sequence[Stage]) -> None:
     """Refuses a schedule whose stages are computed at one another too deeply."""
     for stage in stages:
@@ -237,7 +209,7 @@ def check_nesting(stages: Sequence[Stage]) -> None:
             raise stage.error("place", None, reason)
 
 
-def _redirect_reads(reader: Stage, old: Tensor, new: Tensor) -> None:
+def redirect_reads(reader: Stage, old: Tensor, new: Tensor) -> None:
     op = reader.compute_op("redirect the reads of")
     redirected = ir.replace_buffers(op.definition, {old.buffer: new.buffer})
     reader.op = ComputeOp(op.name, op.axis, op.reduce_axis, redirected, op.outputs, op.tag)

@@ -1,0 +1,167 @@
+"""Hoisting takes the work that depends only on constants, such as packing, out of a kernel."""
+
+import math
+from collections.abc import Callable, Collection
+from copy import copy
+from dataclasses import replace
+
+from tensorc import dtypes, ir
+
+from .expr import Var
+from .extern import ExternOp
+from .schedule import Schedule, redirect_reads
+from .stage import Stage
+from .tensor import ComputeOp, Tensor, placeholder
+
+# Outside the root, a stage is hoisted only if it grows its constants no more than widening and
+# padding do. So quantized weights stay small. Sizes are taken to be this long.
+MAX_GROWTH = 2.5
+TYPICAL_SIZE = 1024
+
+
+def hoist_constants(
+    schedule: Schedule,
+    constants: Collection[Tensor],
+    arguments: Collection[Tensor | Var],
+    only_roots: bool = False,
+) -> dict[Tensor, Tensor]:
+    """Replaces tensors that depend only on `constants`, such as a packed copy, by new inputs.
+
+    Returns each tensor that was taken out, with the placeholder that stands for it. None depends on
+    a scalar argument, or on a size that its constants don't have. With `only_roots`, they are only
+    those that the schedule stores whole.
+    """
+    sources = _constant_tensors(schedule, constants, arguments)
+
+    def is_hoisted(tensor: Tensor) -> bool:
+        if tensor in constants or not sources.get(tensor):
+            return False
+        stage = schedule[tensor]
+        if stage.scope != "global" or not _has_only_sizes_of(tensor, sources[tensor], arguments):
+            return False
+        is_root = not stage.is_inlined and stage.attached_at is None
+        return is_root or (not only_roots and _pays(schedule, tensor, sources[tensor]))
+
+    hoisted: dict[Tensor, Tensor] = {}
+    for stage in live_stages(schedule, is_hoisted):
+        for tensor in filter(is_hoisted, stage.op.input_tensors):
+            if tensor not in hoisted:
+                hoisted[tensor] = placeholder(tensor.shape, tensor.dtype, tensor.name)
+            _redirect(stage, tensor, hoisted[tensor])
+    live = live_stages(schedule)
+    read = {tensor for stage in live for tensor in stage.op.input_tensors}
+    for stage in live:
+        moved = [replace(p, tensor=hoisted.get(p.tensor, p.tensor)) for p in stage.prefetches]
+        stage.prefetches = [prefetch for prefetch in moved if prefetch.tensor in read]
+    return hoisted
+
+
+def copy_schedule(schedule: Schedule) -> Schedule:
+    """Returns a schedule that `hoist_constants` can change, while this one stays as it is."""
+    stages = {stage: copy(stage) for stage in schedule.stages}
+    for stage in stages.values():
+        if stage.attached_at:
+            parent, axis = stage.attached_at
+            stage.attached_at = stages.get(parent, parent), axis
+    copied = copy(schedule)
+    copied.stages = list(stages.values())
+    return copied
+
+
+def live_stages(
+    schedule: Schedule, is_cut: Callable[[Tensor], bool] = lambda tensor: False
+) -> list[Stage]:
+    """Returns the stages that the outputs need, without going through a tensor that is cut."""
+    stages = [schedule[op] for op in schedule.outputs]
+    for stage in stages:
+        read = [schedule[t] for t in stage.op.input_tensors if t.is_computed and not is_cut(t)]
+        stages += [one for one in dict.fromkeys(read) if one not in stages]
+    return stages
+
+
+def upstream(tensor: Tensor) -> list[Tensor]:
+    """Returns the tensor, and all that its definition reads directly or not."""
+    found = [tensor]
+    for one in found:
+        found += [read for read in one.op.input_tensors if read not in found]
+    return found
+
+
+def _constant_tensors(
+    schedule: Schedule, constants: Collection[Tensor], arguments: Collection[Tensor | Var]
+) -> dict[Tensor, set[Tensor]]:
+    """Maps each tensor that reads no other input than constants to those constants."""
+    sources = {tensor: {tensor} for tensor in constants}
+    given = {arg for arg in arguments if isinstance(arg, Tensor)}
+    for op in (stage.op for stage in schedule.stages):
+        inputs = op.input_tensors
+        is_temporary = isinstance(op, ComputeOp) and given.isdisjoint(op.outputs)
+        if is_temporary and all(tensor in sources for tensor in inputs):
+            for output in op.outputs:
+                sources[output] = {constant for one in inputs for constant in sources[one]}
+    return sources
+
+
+def _has_only_sizes_of(
+    tensor: Tensor, constants: Collection[Tensor], arguments: Collection[Tensor | Var]
+) -> bool:
+    """Returns whether no other size or scalar, which may differ from call to call, has a part."""
+
+    def variables(*roots: ir.Node) -> set[ir.Node]:
+        return {node for root in roots for node in ir.find(root, ir.Var | ir.Scalar)}
+
+    def of_arguments(args: Collection[Tensor | Var]) -> set[ir.Node]:
+        roots = (arg.buffer.shape if isinstance(arg, Tensor) else [arg.as_node()] for arg in args)
+        return variables(*(root for some in roots for root in some))
+
+    chain = upstream(tensor)
+    used = of_arguments(chain) | variables(*_definitions(chain))
+    return used.isdisjoint(of_arguments(arguments) - of_arguments(constants))
+
+
+def _pays(schedule: Schedule, tensor: Tensor, constants: Collection[Tensor]) -> bool:
+    """Returns whether it pays to store all of a stage that is inlined, or computed piecewise."""
+    if _typical_bytes(tensor) > MAX_GROWTH * sum(map(_typical_bytes, constants)):
+        return False
+    # What is stored whole is hoisted in any case, so its cost is no reason to hoist its readers.
+    stages = [schedule[tensor]]
+    for stage in stages:
+        read = (schedule[one] for one in stage.op.input_tensors if one.is_computed)
+        stages += [one for one in read if (one.is_inlined or one.attached_at) and one not in stages]
+    if any(_is_costly(stage.op) for stage in stages):
+        return True
+    is_on_gpu = any(stage.bindings for stage in schedule.stages)
+    return not (stages[0].is_inlined or is_on_gpu or _keeps_layout(stages[0].op))
+
+
+def _is_costly(op: ComputeOp) -> bool:
+    nodes = ir.walk(op.definition)
+    return bool(op.reduce_axis) or any(
+        isinstance(node, ir.Call) or (isinstance(node, ir.Binary) and node.op == "/")
+        for node in nodes
+    )
+
+
+def _keeps_layout(op: ComputeOp) -> bool:
+    own = tuple(axis.index for axis in op.axis)
+    return all(load.indices == own for load in ir.find(op.definition, ir.Load))
+
+
+def _definitions(tensors: Collection[Tensor]) -> list[ir.Node]:
+    return [tensor.op.definition for tensor in tensors if isinstance(tensor.op, ComputeOp)]
+
+
+def _typical_bytes(tensor: Tensor) -> int:
+    shape = tensor.buffer.shape
+    sizes = {var: ir.as_index(TYPICAL_SIZE) for length in shape for var in length.vars}
+    lengths = [ir.substitute(length, sizes).value or 1 for length in shape]
+    return math.prod(lengths) * dtypes.itemsize(tensor.dtype)
+
+
+def _redirect(reader: Stage, old: Tensor, new: Tensor) -> None:
+    if not isinstance(op := reader.op, ExternOp):
+        redirect_reads(reader, old, new)
+        return
+    reader.op = redirected = copy(op)
+    redirected.inputs = [new if one is old else one for one in op.inputs]
+    redirected.body = ir.replace_buffers(op.body, {old.buffer: new.buffer})
