@@ -128,10 +128,12 @@ def _pays(schedule: Schedule, tensor: Tensor, constants: Collection[Tensor]) -> 
     for stage in stages:
         read = (schedule[one] for one in stage.op.input_tensors if one.is_computed)
         stages += [one for one in read if (one.is_inlined or one.attached_at) and one not in stages]
-    if any(_is_costly(stage.op) for stage in stages):
+    ops = [stage.compute_op("hoist") for stage in stages]
+    if any(map(_is_costly, ops)):
         return True
+    # A GPU's piece is in fast memory, and so is a CPU's plain copy. The rest is packing.
     is_on_gpu = any(stage.bindings for stage in schedule.stages)
-    return not (stages[0].is_inlined or is_on_gpu or _keeps_layout(stages[0].op))
+    return not (stages[0].is_inlined or is_on_gpu or all(map(_is_plain_copy, ops)))
 
 
 def _is_costly(op: ComputeOp) -> bool:
@@ -142,9 +144,9 @@ def _is_costly(op: ComputeOp) -> bool:
     )
 
 
-def _keeps_layout(op: ComputeOp) -> bool:
-    own = tuple(axis.index for axis in op.axis)
-    return all(load.indices == own for load in ir.find(op.definition, ir.Load))
+def _is_plain_copy(op: ComputeOp) -> bool:
+    value = op.definition.values[0]
+    return isinstance(value, ir.Load) and value.indices == tuple(axis.index for axis in op.axis)
 
 
 def _definitions(tensors: Collection[Tensor]) -> list[ir.Node]:
