@@ -20,10 +20,11 @@ from .matmul import batch_matmul, dot, gemm
 from .matmul.dense import dense
 from .normalization.layer_norm import layer_norm
 from .normalization.softmax import softmax
+from .quantized import dense_quantized, quantize
 from .reductions import max, sum
 
 __all__ = [
-    "add", "attention", "batch_matmul", "conv2d", "dense", "divide", "dot", "equal", "gemm",
-    "greater", "greater_equal", "layer_norm", "less", "less_equal", "max", "maximum", "minimum",
-    "multiply", "not_equal", "softmax", "subtract", "sum",
+    "add", "attention", "batch_matmul", "conv2d", "dense", "dense_quantized", "divide", "dot",
+    "equal", "gemm", "greater", "greater_equal", "layer_norm", "less", "less_equal", "max",
+    "maximum", "minimum", "multiply", "not_equal", "quantize", "softmax", "subtract", "sum",
 ]  # fmt: skip

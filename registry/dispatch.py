@@ -133,6 +133,7 @@ class Dispatcher:
 
     def _count_inputs(self, args: Sequence[object], attrs: Params, target: Target) -> int:
         """Returns how many of the positional arguments are inputs, the others being attrs."""
+        attrs = {name: value for name, value in attrs.items() if not is_array(value)}
         params = self._variants_with(attrs, target)[0].inputs
         # A tensor that an attr adds, as `accumulate` does, may be left for `prepare` to supply.
         if attrs and self._templates[0].prepare:

@@ -10,7 +10,15 @@ The built-in operators are made of these, and a template may compose them with `
 """
 
 from .activations import ACTIVATIONS
+from .quantized import MIN_INT8_RANGE as MIN_INT8_RANGE
+from .quantized import dense_quantized, dequantize, quantize
+from .quantized import padded_element as padded_element
+from .quantized import quantize_activations as quantize_activations
+from .quantized import zero_point as zero_point
 
 __all__ = [
     "ACTIVATIONS",
+    "dense_quantized",
+    "dequantize",
+    "quantize",
 ]
