@@ -1,6 +1,7 @@
 """An explanation is the text of `Operator.explain`: which config a call uses, and why."""
 
-from .params import describe
+from .params import CONSTANT, describe
+from .ranges import contains, describe_sizes
 from .selection import Choice
 from .store import Workload
 from .template import Instance
@@ -24,22 +25,30 @@ def explain(
         f"{variant} {describe(wanted.sizes)} on {wanted.device}{with_threads(wanted)}",
         f"template: {choice.candidate.template.name}",
         f"config:   {instance.config}{' (the default)' if is_default else ''}",
-        f"kernel:   {'generic, for any shape' if choice.fixed is None else 'specialised'}",
+        f"kernel:   {_kernel_kind(choice, sizes)}",
     ]
     if choice.record is None:
         lines.append("why:      no record of this variant on this device applies; tune it")
     else:
         workload, trial = choice.record.workload, choice.record.trial
-        if not choice.is_exact:
-            nearest = describe(workload.sizes)
-            why = f"this shape has no record, and the nearest that has is {nearest}"
-        else:
+        if choice.is_exact:
             why = "the fastest that was measured for this shape"
+        elif choice.bounds and contains(choice.bounds, sizes):
+            why = f"the fastest that was measured over {describe_sizes(workload)}"
+        else:
+            why = (
+                f"this shape has no record, and the nearest that has is {describe_sizes(workload)}"
+            )
+        if tuple(workload.params.get(CONSTANT, ())) != variant.constants and variant.constants:
+            why += ", with no constants"
         if workload.threads != wanted.threads:
             why += f", with {_threads(workload.threads)}"
-        measured = f"{format_seconds(trial.seconds or 0)}, in {choice.source}"
+        measured = format_seconds(trial.seconds or 0)
+        if workload.ranges:
+            measured += f" at {describe({name: workload.sizes[name] for name in workload.ranges})}"
+        measured += f", in {choice.source}"
         compiled = variant.compiled(choice.candidate, choice.fixed)
-        if choice.is_exact and compiled.code_hash != trial.code_hash:
+        if (choice.is_exact or choice.bounds) and compiled.code_hash != trial.code_hash:
             measured += "; the time is stale, as the code has changed since"
         lines += [f"record:   {measured}", f"why:      {why}"]
     lines += [f"note:     {reason}" for reason in choice.skipped]
@@ -47,6 +56,13 @@ def explain(
         lines.append("schedule: generated, as if by these calls")
         lines += [f"  {line}" for line in schedule_listing(instance, sizes)]
     return "\n  ".join(lines)
+
+
+def _kernel_kind(choice: Choice, sizes: Sizes) -> str:
+    if choice.fixed is None:
+        return "generic, for any shape"
+    free = [name for name in sizes if name not in choice.fixed]
+    return f"specialised, but for any {', '.join(free)}" if free else "specialised"
 
 
 def schedule_listing(instance: Instance, sizes: Sizes) -> list[str]:

@@ -26,13 +26,15 @@ MAX_COMPARED_ELEMENTS = 1 << 20
 ALGORITHM_SLACK = 16  # times a config's tolerance, since another algorithm rounds differently
 
 
-def check_config(variant: Variant, candidate: Candidate, sizes: Sizes) -> str | None:
-    """Returns how a config's generic kernel differs from the default at these sizes, or None."""
+def check_config(
+    variant: Variant, candidate: Candidate, sizes: Sizes, fixed: Sizes | None = None
+) -> str | None:
+    """Returns how a config's kernel differs from the default at these sizes, or None."""
     problem = Problem.of(variant, sizes)
     if problem.nbytes > MAX_CHECKED_BYTES:
         return f"a call checks at most {MAX_CHECKED_BYTES >> 20} MiB of arrays"
     try:
-        kernel = variant.compiled(candidate, None).kernel()
+        kernel = variant.compiled(candidate, fixed).kernel()
         # Where the default doesn't build, the reference or the unscheduled compute stands in.
         default = None
         with suppress(TensorcError):

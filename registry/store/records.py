@@ -22,6 +22,7 @@ FORMAT = 1
 LARGEST_SIZE = 2**48  # no address space holds more, and a call may factorise any stored size
 _LONGEST_NAME, _LONGEST_DEVICE = 300, 2000  # bytes; PostgreSQL limits the size of an index entry
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
+_RANGE_KEY = re.compile(r"range\((.*)\)", re.DOTALL)  # which no axis can be called
 _Part = TypeVar("_Part", "Workload", "Trial")
 _set = object.__setattr__  # of a frozen dataclass's field
 
@@ -60,7 +61,8 @@ VERDICTS = (Status.OK, Status.WRONG_ANSWER, Status.RUN_ERROR)
 class Workload:
     """A Workload is one variant of an operator, at one shape, on one device.
 
-    `params` and `sizes` keep their order for display, and compare without it.
+    `params` and `sizes` keep their order for display, and compare without it. In a piece of a range
+    of sizes, `params` also has the bounds of each size that varies, as `"range(M)": [9, 64]`.
     """
 
     namespace: str
@@ -78,6 +80,31 @@ class Workload:
         _set_as_json(self, "params", "sizes")
         if any(type(size) is not int for size in self.sizes.values()):
             raise RecordError(f"sizes must be integers, not {self.sizes}")
+        _ = self.ranges  # refuses bad ones
+
+    @cached_property
+    def ranges(self) -> dict[str, tuple[int, int]]:
+        """The ranges are the least and the greatest value of each size that varies, if any does."""
+        found = {}
+        for key, ends in self.params.items():
+            if named := _RANGE_KEY.fullmatch(key):
+                is_pair = isinstance(ends, list) and list(map(type, ends)) == [int, int]
+                size = self.sizes.get(named[1], -1)
+                if not (is_pair and 0 <= ends[0] <= size <= ends[1] <= LARGEST_SIZE):
+                    raise RecordError(f"{key} must be two bounds around its size, not {ends!r:.60}")
+                found[named[1]] = ends[0], ends[1]
+        return found
+
+    @property
+    def axes(self) -> Mapping[str, Any]:
+        """The axes are the params without any ranges, as the variant has them."""
+        if not self.ranges:
+            return self.params
+        return {key: value for key, value in self.params.items() if not _RANGE_KEY.fullmatch(key)}
+
+    def with_ranges(self, ranges: Mapping[str, tuple[int, int]]) -> Workload:
+        stated = {f"range({name})": ranges[name] for name in self.sizes if name in ranges}
+        return replace(self, params={**self.axes, **stated})
 
     @cached_property
     def key(self) -> str:
