@@ -1,5 +1,7 @@
 """`quantize` turns weights into 4- or 8-bit levels, and `dense_quantized` multiplies by those."""
 
+from functools import partial
+
 from registry import autoschedule
 from tensorc import ArgumentError, nn, te
 from tensorc.dtypes import HALVES
@@ -110,4 +112,11 @@ _DENSE = OperatorSpec(
 )
 dense_quantized = _DENSE.add_algorithm("tiles", "cpu", cpu.schedule_tiles)
 _DENSE.add_algorithm("few_rows", "cpu", cpu.schedule_few_rows, suits=cpu.suits_few_rows)
+_add_constant = partial(_DENSE.add_algorithm, target="cpu", constant=["packed"])
+_add_constant("constant_tiles", schedule=partial(cpu.schedule_tiles, is_constant=True))
+_add_constant(
+    "constant_few_rows",
+    schedule=partial(cpu.schedule_few_rows, is_constant=True),
+    suits=cpu.suits_few_rows,
+)
 _DENSE.add_algorithm("generated", "gpu", lambda dense: autoschedule(dense.plain()))

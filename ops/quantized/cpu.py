@@ -44,11 +44,11 @@ def _schedule_in_registers(
     panels, X, lanes = Panels.of(dense), padded_rows(dense.X, tile[0]), vector_lanes("float32")
     is_int8 = dense.activations == "int8"
     rows = Rows.of_bytes(X, panels) if is_int8 else Rows.of_floats(X, panels)
-    count, steps, words_per_step, _ = panels.words.shape
+    count, steps, _ = panels.words.shape
     step = te.reduce_axis((0, steps), "step")
 
     def total(m: te.Expr, panel: te.Expr, lane: te.Expr) -> te.Expr:
-        words = [panels.words[panel, step, w, lane] for w in range(int(words_per_step))]
+        words = [panels.word(panel, step, at, lane) for at in range(panels.step * dense.bits // 32)]
         values = [rows.values[m, step, at] for at in range(int(rows.values.shape[-1]))]
         dot = (_integer_dot if is_int8 else _float_dot)(words, values, dense.bits)
         scale = panels.scale(panel, step, lane)
@@ -117,7 +117,7 @@ def _schedule_dequantized(dense: QuantizedDense, is_constant: bool) -> Scheduled
     length, row_tiles = steps * panels.step, X.shape[0] // height
 
     def weight(step: te.Expr, k: te.Expr, panel: te.Expr, lane: te.Expr) -> te.Expr:
-        word = panels.words[panel, step, k // per_word, lane].astype("int32")
+        word = panels.word(panel, step, k // per_word, lane).astype("int32")
         level = (word >> k % per_word * bits & (1 << bits) - 1).astype("float32")
         return (level - panels.zero(panel, step, lane)) * panels.scale(panel, step, lane)
 

@@ -13,7 +13,7 @@ from tensorc import ir, nn, te
 from tensorc.schedules import parallelize, vector_lanes, vectorize_reduction
 
 from ..schedules import AttachPoint
-from ..shapes import ceildiv, round_up
+from ..shapes import Index, ceildiv, round_up
 from .compute import QuantizedDense
 
 MAX_STEP = 32
@@ -30,7 +30,7 @@ class Panels:
     Their layout depends only on the target and on the weights' sizes.
     """
 
-    words: te.Tensor  # [panel, step, word, lane], of four bytes of `packed` each
+    words: te.Tensor  # [panel, step, word × lane], of four bytes of `packed` each
     scales: te.Tensor  # [panel, group, lane], in float32
     zeros: te.Tensor | None  # as the scales
     bits: int
@@ -42,9 +42,9 @@ class Panels:
         (N, groups), steps = dense.scales.shape, dense.group // step
         panels = round_up(ceildiv(N, lanes), MAX_PANELS)
 
-        def word(panel: te.Expr, s: te.Expr, w: te.Expr, lane: te.Expr) -> te.Expr:
-            n, first = panel * lanes + lane, s % steps * (step * bits // 8) + w * 4
-            joined = _word([dense.packed[n, s // steps, first + at] for at in range(4)])
+        def word(panel: te.Expr, s: te.Expr, at: te.Expr) -> te.Expr:
+            n, first = panel * lanes + at % lanes, s % steps * (step * bits // 8) + at // lanes * 4
+            joined = _word([dense.packed[n, s // steps, first + byte] for byte in range(4)])
             return te.if_then_else(n < N, joined, 0)
 
         def by_group(value: Callable[[te.Expr, te.Expr], te.Expr], name: str) -> te.Tensor:
@@ -53,7 +53,7 @@ class Panels:
 
             return te.compute((panels, groups, lanes), element, name)
 
-        words = te.compute((panels, groups * steps, step * bits // 32, lanes), word, "words")
+        words = te.compute((panels, groups * steps, step * bits // 32 * lanes), word, "words")
         scales = by_group(lambda n, g: dense.scales[n, g].astype("float32"), "panel_scales")
         zeros = None
         if dense.zeros is not None:
@@ -71,6 +71,9 @@ class Panels:
     def group_of(self, step: te.Expr) -> te.Expr:
         return step // (self.group // self.step)
 
+    def word(self, panel: te.Expr, step: te.Expr, number: Index, lane: te.Expr) -> te.Expr:
+        return self.words[panel, step, number * self.scales.shape[-1] + lane]
+
     def scale(self, panel: te.Expr, step: te.Expr, lane: te.Expr) -> te.Expr:
         return self.scales[panel, self.group_of(step), lane]
 
@@ -82,10 +85,10 @@ class Panels:
     def schedule(self, s: te.Schedule, at: AttachPoint | None) -> None:
         """Packs the panels that a loop needs, or with None all of them beforehand."""
         for tensor in self.tensors:
-            panel, step, *words, lane = tensor.op.axis
-            s[tensor].reorder(panel, lane, step, *words)
-            for axis in words:
-                s[tensor].unroll(axis)
+            panel, step, element = tensor.op.axis
+            word, lane = s[tensor].split(element, vector_lanes("float32"))
+            s[tensor].reorder(panel, lane, step, word)
+            s[tensor].unroll(word)
             if at:
                 s[tensor].compute_at(*at)
             else:
