@@ -1,17 +1,21 @@
 """The driver takes a schedule through lowering and code generation to a kernel."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
 from . import ir
+from .arith.facts import Facts
 from .codegen.backends import generate_code
 from .codegen.code import Code
 from .errors import DefinitionError, ScheduleError
 from .lowering.arguments import read_arguments
+from .lowering.loop_program import LoopProgram
 from .lowering.pipeline import is_traced, lower_schedule, prepare_for_codegen
+from .lowering.prepare.strides import may_be_strided, stride_parameters
 from .runtime import Kernel, load
-from .runtime.abi import Artifact
+from .runtime.abi import Artifact, Signature
+from .runtime.views import Positions
 from .schedule_cache import ScheduleCacheEntry
 from .support import COMPILE_LOCK, cached_bytes
 from .target import Target
@@ -177,16 +181,47 @@ class Compilation:
             return self._kernel
 
     def _build(self) -> Artifact:
-        code, name, target = self._code, self._name, str(self.target)
-        binary = cached_bytes(["kernel", code.hash], code.compile)
-        built = Artifact(name, self.signature, target, code.symbol, binary, code.errors, code.plan)
+        built = _artifact(self._code, self._name, self.signature, self.target)
         if self._entry:
             self._entry.store(built)
         return built
 
     @cached_property
     def _kernel(self) -> Kernel:
-        return load(self.artifact(), self.source if self._cached else partial(_source, self._code))
+        source = self.source if self._cached else partial(_source, self._code)
+        lower: Callable[[], LoopProgram] = self._lower
+        if not self._cached:  # The kernel keeps only the loops: not the schedule, nor any proofs.
+            loops = replace(lower(), facts=Facts.of_sizes(()))
+            lower = lambda: loops  # noqa: E731
+        twin = partial(_build_twin, lower, self._name, self.signature, self._entry)
+        return load(self.artifact(), source, twin)
+
+
+def _artifact(code: Code, name: str, signature: Signature, target: Target) -> Artifact:
+    binary = cached_bytes(["kernel", code.hash], code.compile)
+    return Artifact(name, signature, str(target), code.symbol, binary, code.errors, code.plan)
+
+
+def _build_twin(
+    lower: Callable[[], LoopProgram],
+    name: str,
+    signature: Signature,
+    entry: ScheduleCacheEntry | None,
+    views: Positions,
+) -> tuple[Positions, Artifact] | None:
+    """Compiles a kernel's loops again, with strides for as many of these parameters as it can."""
+    with COMPILE_LOCK, ir.recursion_limit(name):
+        if entry and (cached := entry.load(views)):
+            return views, cached
+        program = lower()
+        if not (views := may_be_strided(program, views)):
+            return None
+        function = prepare_for_codegen(stride_parameters(program, views))
+        code = generate_code(function, signature, program.target)
+        built = _artifact(code, name, signature, program.target)
+        if entry:
+            entry.store(built, views)
+        return views, built
 
 
 def _source(code: Code, kind: str) -> str:

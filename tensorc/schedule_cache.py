@@ -6,6 +6,7 @@ import sys
 import numpy as np
 
 from .runtime.abi import Artifact, Signature
+from .runtime.views import Positions
 from .support import disk_cache, fingerprint
 from .target import Target
 from .te.digest import digest
@@ -19,20 +20,21 @@ class ScheduleCacheEntry:
         everything = name, signature, target.cpu, target.cache_bytes, inputs
         self._digest = None if target.gpu else digest(everything)
 
-    def load(self) -> Artifact | None:
-        key = self._key()
+    def load(self, views: Positions = ()) -> Artifact | None:
+        """Returns the function's code if it is there, or that of its twin for these views."""
+        key = self._key(views)
         if key is None or (data := disk_cache.find(key)) is None:
             return None
         head, _, code = data.partition(b"\n")
         symbol, *errors = json.loads(head)
         return Artifact(self._name, self._signature, str(self._target), symbol, code, tuple(errors))
 
-    def store(self, artifact: Artifact) -> None:
-        if key := self._key():
+    def store(self, artifact: Artifact, views: Positions = ()) -> None:
+        if key := self._key(views):
             head = json.dumps([artifact.symbol, *artifact.errors]).encode()
             disk_cache.keep(key, head + b"\n" + artifact.code)
 
-    def _key(self) -> list[str] | None:
+    def _key(self, views: Positions) -> list[str] | None:
         if self._digest is None or (compiler := fingerprint.COMPILER.fingerprint()) is None:
             return None
-        return ["schedule", self._digest, compiler, sys.version, np.__version__]
+        return ["schedule", self._digest, compiler, sys.version, np.__version__, *map(str, views)]

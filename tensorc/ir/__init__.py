@@ -114,6 +114,7 @@ from .layout import (
     Layout,
     Panels,
     Rotated,
+    Strided,
 )
 from .node import Node, NodeT, contains, find, rewrite, walk
 from .printer import NameSupply, Printer

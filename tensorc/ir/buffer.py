@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorc import dtypes
 
-from .index import ONE, ZERO, Index
+from .index import ZERO, Index
 from .layout import ROW_MAJOR, Layout
 
 # The scope of a reduction's accumulator. Only its own loop nest sees it, and an element that a
@@ -34,7 +34,7 @@ class Buffer:
     @property
     def size(self) -> Index:
         """This is the number of elements that it takes, which for fragments is in each lane."""
-        return self.layout.stored_shape(self.shape)[0] * self.strides[0] if self.shape else ONE
+        return self.layout.size(self.shape)
 
     @property
     def nbytes(self) -> Index:

@@ -45,6 +45,24 @@ class Layout:
             stride *= length
         return tuple(reversed(strides))
 
+    def size(self, shape: Indices) -> Index:
+        """Returns how many elements the memory has room for."""
+        return self.stored_shape(shape)[0] * self.strides(shape)[0] if shape else ONE
+
+
+@dataclass(frozen=True)
+class Strided(Layout):
+    """A Strided layout is that of a caller's view, which isn't empty and has contiguous rows."""
+
+    outer: Indices  # the strides of all dimensions but the last
+
+    def strides(self, shape: Indices) -> Indices:
+        return (*self.outer, ONE)
+
+    def size(self, shape: Indices) -> Index:
+        pairs = zip(shape, self.strides(shape), strict=True)
+        return sum(((length - 1) * stride for length, stride in pairs), ONE)
+
 
 @dataclass(frozen=True)
 class Rotated(Layout):

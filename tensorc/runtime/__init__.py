@@ -40,6 +40,7 @@ from .sizes import (
     plan_sizes,
 )
 from .torch_tensors import check_shareable, has_tangent, is_torch_tensor
+from .views import BuildTwin
 
 __all__ = [  # noqa: RUF022 (grouped by subject)
     # Kernels and their ABI
@@ -62,17 +63,26 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
 ]  # fmt: skip
 
 
-def load(artifact: Artifact, source: Callable[[str], str] | None = None) -> Kernel:
-    """Returns the kernel that runs an artifact. `source(kind)` answers its `get_source`."""
+def load(
+    artifact: Artifact,
+    source: Callable[[str], str] | None = None,
+    build_twin: BuildTwin | None = None,
+) -> Kernel:
+    """Returns the kernel that runs an artifact.
+
+    `source(kind)` answers its `get_source`. Without `build_twin`, it copies every view.
+    """
     if not artifact.constants:
-        return _load_code(artifact, source)
-    packers = [_load_code(packing.artifact, None) for packing in artifact.packings]
-    return ConstantKernel(artifact, _load_code(artifact, source), packers)
+        return _load_code(artifact, source, build_twin)
+    packers = [_load_code(packing.artifact, None, None) for packing in artifact.packings]
+    return ConstantKernel(artifact, _load_code(artifact, source, build_twin), packers)
 
 
-def _load_code(artifact: Artifact, source: Callable[[str], str] | None) -> Kernel:
+def _load_code(
+    artifact: Artifact, source: Callable[[str], str] | None, build_twin: BuildTwin | None
+) -> Kernel:
     if artifact.plan is None:
-        return CpuKernel(artifact, source)
+        return CpuKernel(artifact, source, build_twin)
     from .gpu.kernel import GpuKernel
 
-    return GpuKernel(artifact, source)
+    return GpuKernel(artifact, source, build_twin)

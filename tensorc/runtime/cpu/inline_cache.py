@@ -18,11 +18,10 @@ MAX_CACHED_CALLS = 32  # They are compared one by one, newest first.
 # As in native/python_call.ll.
 _MAX_RANK = 8
 _CALL = struct.Struct("=3Q")
-_ARGUMENT = struct.Struct(f"={5 + _MAX_RANK}Q")
+_ARGUMENT = struct.Struct(f"={5 + _MAX_RANK}Q{_MAX_RANK}q")
 _HAS_USUAL_OBJECTS = object.__basicsize__ == 16  # not in a free-threaded or a tracing build
 
-_INPUT_FLAGS = 0x1 | 0x100  # NumPy's C_CONTIGUOUS and ALIGNED
-_OUTPUT_FLAGS = _INPUT_FLAGS | 0x400  # and WRITEABLE
+_C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400  # NumPy's flags
 _METH_O = 0x8
 _FLOATS = (float, np.float64)  # each holds its value where an array holds its data's address
 
@@ -50,20 +49,24 @@ def describe_call(
     if not _HAS_USUAL_OBJECTS:
         return None
     address = c_void_p.from_buffer(entry).value  # `cast` would tie `entry` into a cycle
-    parts = [_CALL.pack(address, len(args), len(signature.sizes))]
+    parts = [_CALL.pack(address, len(args), len(words) // 8 - len(args))]
     dtypes = []
     for param, array in zip(signature.params, args, strict=True):
         if param.shape is None and param.dtype == "float64" and type(array) in _FLOATS:
-            parts.append(_ARGUMENT.pack(id(type(array)), *[0] * (4 + _MAX_RANK)))
+            parts.append(_ARGUMENT.pack(id(type(array)), *[0] * (4 + 2 * _MAX_RANK)))
             continue
         if param.shape is None or type(array) is not np.ndarray or array.ndim > _MAX_RANK:
             return None
         dtypes.append(array.dtype)
-        flags = _OUTPUT_FLAGS if param.is_output else _INPUT_FLAGS
-        shape = array.shape + (0,) * (_MAX_RANK - array.ndim)
-        parts.append(
-            _ARGUMENT.pack(id(np.ndarray), id(dtypes[-1]), flags, array.nbytes, array.ndim, *shape)
-        )
+        flags, span = _ALIGNED | _WRITEABLE * param.is_output, array.nbytes
+        if array.flags.c_contiguous:
+            flags |= _C_CONTIGUOUS
+        else:
+            start, end = np.lib.array_utils.byte_bounds(array)
+            span = end - start
+        head = id(np.ndarray), id(dtypes[-1]), flags, span, array.ndim
+        unused = (0,) * (_MAX_RANK - array.ndim)
+        parts.append(_ARGUMENT.pack(*head, *array.shape, *unused, *array.strides, *unused))
     return b"".join([*parts, words[8 * len(args) :]]), (entry, dtypes)
 
 

@@ -24,6 +24,7 @@ from tensorc.runtime.arrays import Array, address, may_overlap
 from tensorc.runtime.host_calls import callback_address
 from tensorc.runtime.kernel import Kernel, TimingPlan, Timings
 from tensorc.runtime.sizes import Shape
+from tensorc.runtime.views import BuildTwin, Positions, Twins, outer_strides
 from tensorc.support import COMPILE_LOCK
 from tensorc.target import Target
 
@@ -32,9 +33,9 @@ from .library import LoadedObject, native_function, runtime_addresses
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p)  # Calling one releases the GIL.
 
-# The words; the arrays that they point into, which must outlive the call; and the (output, copy)
-# pairs to copy back after it. A plain tuple, because every call makes one.
-Packed: TypeAlias = tuple[bytes, list[Array], list[tuple[Array, Array]]]
+# The words; the arrays that they point into, which must outlive the call; the (output, copy) pairs
+# to copy back after it; and any twin that the words are for. A plain tuple, as each call makes one.
+Packed: TypeAlias = tuple[bytes, list[Array], list[tuple[Array, Array]], "CpuKernel | None"]
 
 
 class CpuKernel(Kernel):
@@ -42,9 +43,16 @@ class CpuKernel(Kernel):
 
     default_source = "ll"
 
-    def __init__(self, artifact: Artifact, source: Callable[[str], str] | None = None) -> None:
+    def __init__(
+        self,
+        artifact: Artifact,
+        source: Callable[[str], str] | None = None,
+        build_twin: BuildTwin | None = None,
+    ) -> None:
         super().__init__(artifact, source)
-        self._packer = ArgumentPacker(artifact.signature)
+        self._packer = ArgumentPacker(
+            artifact.signature, build_twin and Twins(build_twin, CpuKernel)
+        )
         self._entry: Any = None
         self._inline_cache = InlineCache()
         self._calls_host = artifact.calls_host
@@ -57,12 +65,13 @@ class CpuKernel(Kernel):
         return self._inline_cache.run(args) or self._check_and_call(args)
 
     def _check_and_call(self, args: tuple[object, ...]) -> CachedCall | None:
-        entry = self._entry or self._load()
-        words, passed, copy_back = self._pack(args)
+        words, passed, copy_back, twin = self._pack(args)
+        kernel = twin or self
+        entry = kernel._entry or kernel._load()
         if self._packer.has_nothing_to_write(passed) and not self._calls_host:
             return None  # An empty tensor's other lengths may be huge, and loops would count them.
         if status := entry(words):
-            raise self._failure(status, self._packer.sizes_in(words))
+            raise kernel._failure(status, self._packer.sizes_in(words))
         for output, copy in copy_back:
             output[...] = copy
         # A cached call that fails is made again, which a host function would notice.
@@ -73,14 +82,15 @@ class CpuKernel(Kernel):
         return call
 
     def _time(self, plan: TimingPlan, device: object, *args: object) -> Timings:
-        entry = self._entry or self._load()
+        words, _alive, copy_back, twin = self._pack(args)
+        kernel = twin or self
+        entry = kernel._entry or kernel._load()
         timer = native_function("tensorc_time")
-        words, _alive, copy_back = self._pack(args)
 
         def run(calls: int) -> float:
             seconds = ctypes.c_double()
             if status := timer(entry, words, calls, seconds):
-                raise self._failure(status, self._packer.sizes_in(words))
+                raise kernel._failure(status, self._packer.sizes_in(words))
             return seconds.value
 
         timings = plan.measure(run)
@@ -103,8 +113,8 @@ class CpuKernel(Kernel):
 class ArgumentPacker:
     """An ArgumentPacker turns arguments into words, and copies any array that breaks the ABI."""
 
-    def __init__(self, signature: Signature) -> None:
-        self._signature = signature
+    def __init__(self, signature: Signature, twins: Twins[CpuKernel] | None = None) -> None:
+        self._signature, self._twins = signature, twins
         params = signature.params
         self._slots = [
             (index, param, None if param.shape is None else dtypes.to_numpy(param.dtype))
@@ -146,20 +156,36 @@ class ArgumentPacker:
                 if may_overlap(values[a], values[b]):
                     raise outputs_overlap(self._signature, a, b)
 
-        copy_back = []
+        in_place: Positions = ()
+        twin, copy_back = None, []
+        if may_need_copy and self._twins:
+            views = {
+                i: values[i].nbytes for i, _, dtype in may_need_copy if _is_view(values[i], dtype)
+            }
+            if views and (found := self._twins.find(views)):
+                in_place, twin = found
         for index, param, dtype in may_need_copy:
+            if index in in_place:
+                continue
             array = values[index]
             if not (array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned):
                 values[index] = np.array(array, dtype, order="C")
                 words[index] = address(values[index])
                 if param.is_output:
                     copy_back.append((array, values[index]))
-        # All are contiguous now, so comparing their ends is exact.
         for i, o in self._input_output_pairs:
-            if -values[i].nbytes < words[i] - words[o] < values[o].nbytes:
+            if i in in_place or o in in_place:
+                overlaps = may_overlap(values[i], values[o])
+            else:  # Both are contiguous now, so comparing their ends is exact.
+                overlaps = -values[i].nbytes < words[i] - words[o] < values[o].nbytes
+            if overlaps:
                 values[i] = values[i].copy()
                 words[i] = address(values[i])
-        return self._layout.pack(*words, *sizes), values, copy_back
+        packed = self._layout.pack(*words, *sizes)
+        for view in map(values.__getitem__, in_place):
+            strides = outer_strides(view.shape, view.strides, view.itemsize) or []
+            packed += struct.pack(f"={view.ndim - 1}Q", *strides)
+        return packed, values, copy_back, twin
 
     def has_nothing_to_write(self, arrays: list[Array]) -> bool:
         for at in self._outputs:  # `any` would cost each call a microsecond.
@@ -168,8 +194,15 @@ class ArgumentPacker:
         return bool(self._outputs)
 
     def sizes_in(self, words: bytes) -> dict[str, int]:
-        values = self._layout.unpack(words)[len(self._slots) :]
+        values = self._layout.unpack_from(words)[len(self._slots) :]
         return dict(zip(self._signature.sizes, values, strict=True))
+
+
+def _is_view(array: Array, dtype: np.dtype[np.generic]) -> bool:
+    """Returns whether an array needs either a copy or a twin, and a twin can use it."""
+    if array.flags.c_contiguous or not array.flags.aligned or array.dtype != dtype:
+        return False
+    return outer_strides(array.shape, array.strides, array.itemsize) is not None
 
 
 def _link(artifact: Artifact) -> Any:

@@ -11,13 +11,15 @@ from tensorc import dtypes
 from tensorc.errors import ArgumentError, DeviceError, TargetError
 from tensorc.runtime.abi import Artifact, HostStep, KernelLaunch
 from tensorc.runtime.arguments import all_sizes
+from tensorc.runtime.arrays import Array
 from tensorc.runtime.host_calls import find_function
 from tensorc.runtime.kernel import Kernel, TimingPlan, Timings, sizes_suffix
 from tensorc.runtime.sizes import Shape, evaluate_dim
+from tensorc.runtime.views import BuildTwin, Twins, outer_strides
 from tensorc.target import Gpu, Target
 
 from .arguments import ArgumentReader
-from .array import DeviceArray, use_on_queue
+from .array import DeviceArray, View, use_on_queue
 from .backends.base import Backend, Function, Grid, Launch, Memory, Queue, Slot, stream_handle
 from .device import Device
 from .foreign import ForeignArray
@@ -51,7 +53,12 @@ class GpuKernel(Kernel):
     A call returns once its work is queued, unless it has host arrays or a status to read.
     """
 
-    def __init__(self, artifact: Artifact, source: Callable[[str], str] | None = None) -> None:
+    def __init__(
+        self,
+        artifact: Artifact,
+        source: Callable[[str], str] | None = None,
+        build_twin: BuildTwin | None = None,
+    ) -> None:
         super().__init__(artifact, source)
         spec = Target(artifact.target).gpu_spec
         assert spec and artifact.plan
@@ -61,6 +68,7 @@ class GpuKernel(Kernel):
         self._device = Device(spec.traits.device, spec.index)
         self._reader = ArgumentReader(artifact.signature, self._device.kind)
         self._functions: dict[Backend, list[Function]] = {}
+        self._twins = build_twin and Twins(build_twin, GpuKernel)
         # Not a bound method: a cycle would keep the code on the device until a collection.
         self._geometry = lru_cache(maxsize=64)(partial(_geometry, artifact, spec.gpu.max_grid))
 
@@ -111,17 +119,25 @@ class GpuKernel(Kernel):
                 geometry = self._geometry(backend.gpu.max_grid, *shapes)
                 others = _join_streams(queue, stream, args, foreign)
                 staging = Staging(queue)
+                # Only other libraries' arrays can be strided.
+                kernel, views = self._twin_for(staging, tensors) if foreign else (self, {})
+                if views:
+                    functions = kernel._functions.get(backend) or kernel._load(backend)
+                    geometry = kernel._geometry(backend.gpu.max_grid, *shapes)
                 try:
-                    staging.place(tensors, self._reader.inputs, self._reader.outputs, slots)
+                    staging.place(tensors, self._reader.inputs, self._reader.outputs, slots, views)
                     slots += geometry.sizes.values()
+                    for view in views.values():
+                        itemsize = view.dtype.itemsize
+                        slots += outer_strides(view.shape, view.strides or (), itemsize) or ()
                     slots += map(staging.scratch, geometry.temporaries)
                     status_memory = None
-                    if self._plan.has_status:
+                    if kernel._plan.has_status:
                         status_memory = staging.scratch(_STATUS_BYTES)
                         queue.zero(status_memory, _STATUS_BYTES)
                         slots.append(status_memory)
                     steps = [_bind(functions, each, queue, slots) for each in geometry.launches]
-                    for step in reversed(self._plan.host_steps):
+                    for step in reversed(kernel._plan.host_steps):
                         at = sum(each.position < step.after for each in geometry.launches)
                         call = _bind_host_step(step, device, queue, slots, geometry.known)
                         steps.insert(at, call)
@@ -136,8 +152,18 @@ class GpuKernel(Kernel):
         except (ArgumentError, DeviceError) as error:
             raise type(error)(f"{self.entry_name}: {error}") from error.__cause__
         if status:
-            raise self._failure(status, geometry.sizes)
+            raise kernel._failure(status, geometry.sizes)
         return result
+
+    def _twin_for(
+        self, staging: Staging, tensors: Mapping[int, View | Array]
+    ) -> tuple["GpuKernel", dict[int, View]]:
+        """Returns the kernel to run, and the views that it uses in place."""
+        views = staging.usable_views(tensors, self._reader.outputs)
+        nbytes = {at: view.nbytes for at, view in views.items()}
+        if views and self._twins and (found := self._twins.find(nbytes)):
+            return found[1], {at: views[at] for at in found[0]}
+        return self, {}
 
     def _load(self, backend: Backend) -> list[Function]:
         self._spec.check_runs_on(backend)

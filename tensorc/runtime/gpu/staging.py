@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorc.runtime.abi import ALIGNMENT, POINTER, KernelLaunch, LaunchPlan
 from tensorc.runtime.arrays import Array
+from tensorc.runtime.views import outer_strides
 from tensorc.support import cached_bytes
 from tensorc.target import Target
 from tensorc.target.gpu_spec import GpuSpec
@@ -38,12 +39,13 @@ class Staging:
         inputs: list[int],
         outputs: list[int],
         slots: list[Slot],
+        views: Mapping[int, View],
     ) -> None:
-        """Fills each tensor's slot with the memory that kernels use for it."""
+        """Fills each tensor's slot with the memory that kernels use. `views` aren't copied."""
         in_place = []
         for at in outputs:
             output = tensors[at]
-            if memory := self._usable_memory(output):
+            if memory := (views[at].memory if at in views else self._usable_memory(output)):
                 in_place.append(output)
             else:
                 # Copied in as well as out, since a kernel may leave some elements as they are.
@@ -51,7 +53,22 @@ class Staging:
                 self._copied_outputs.append((output, memory))
             slots[at] = memory
         for at in inputs:
-            slots[at] = self.place_input(tensors[at], in_place)
+            slots[at] = views[at].memory if at in views else self.place_input(tensors[at], in_place)
+
+    def usable_views(
+        self, tensors: Mapping[int, View | Array], outputs: list[int]
+    ) -> dict[int, View]:
+        """Returns the strided tensors that a kernel's twin could use in place."""
+        backend = self._queue.backend
+        return {
+            at: view
+            for at, view in tensors.items()
+            if isinstance(view, View)
+            and view.strides is not None
+            and self._is_aligned(view.memory)
+            and outer_strides(view.shape, view.strides, view.dtype.itemsize) is not None
+            and not any(share_memory(backend, view, tensors[o]) for o in outputs if o != at)
+        }
 
     def place_input(self, tensor: View | Array, outputs: Sequence[View | Array] = ()) -> Memory:
         """Returns an input's own memory, or a copy if that is unusable or overlaps an output."""
@@ -81,9 +98,12 @@ class Staging:
     def _usable_memory(self, value: View | Array) -> Memory | None:
         if not isinstance(value, View) or value.strides is not None or not value.nbytes:
             return None
-        address = value.memory.address
-        offset = address % ALIGNMENT if self._queue.backend.has_pointers else address
-        return None if offset else value.memory
+        return value.memory if self._is_aligned(value.memory) else None
+
+    def _is_aligned(self, memory: Memory) -> bool:
+        """Returns whether kernels can take it. With no pointers, they take only whole buffers."""
+        address = memory.address
+        return not (address % ALIGNMENT if self._queue.backend.has_pointers else address)
 
     def _copy_in(self, value: View | Array) -> Memory:
         memory = self.scratch(value.nbytes)

@@ -17,8 +17,9 @@ declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 
 ; As inline_cache.py packs them. A call's arguments are followed by the words of its sizes.
 ; A float has only a type. Its value lies where an array's data pointer does, and is read as that.
-%argument = type { ptr, ptr, i64, i64, i64, [8 x i64] }  ; type, dtype, flags, bytes, rank, shape
-%call = type { ptr, i64, i64, [0 x %argument] }          ; kernel, arguments, sizes
+; An argument is: type, dtype, flags, the bytes that it spans, rank, shape, strides.
+%argument = type { ptr, ptr, i64, i64, i64, [8 x i64], [8 x i64] }
+%call = type { ptr, i64, i64, [0 x %argument] }  ; kernel, arguments, sizes
 
 ; A METH_O function whose `self` is a tuple of cached calls. Returns the one that it ran, or None.
 define ptr @tensorc_run_known(ptr %calls, ptr %args) nounwind {
@@ -97,6 +98,9 @@ fields:
   %rank = zext i32 %rank.narrow to i64
   %same_rank = icmp eq i64 %rank, %wanted_rank
   %shape = extractvalue %array %array, 4
+  %strides = extractvalue %array %array, 5
+  %contiguous = and i64 %wanted_flags, 1  ; NPY_ARRAY_C_CONTIGUOUS, which implies the strides
+  %is_dense = icmp ne i64 %contiguous, 0
   %usable = and i1 %same_dtype, %has_flags
   %alike = and i1 %usable, %same_rank
   br i1 %alike, label %loop, label %no
@@ -110,8 +114,15 @@ compare:
   %length.at = getelementptr i64, ptr %shape, i64 %axis
   %length = load i64, ptr %length.at
   %same_length = icmp eq i64 %length, %wanted_length
+  %wanted_stride.at = getelementptr %argument, ptr %argument, i64 0, i32 6, i64 %axis
+  %wanted_stride = load i64, ptr %wanted_stride.at
+  %stride.at = getelementptr i64, ptr %strides, i64 %axis
+  %stride = load i64, ptr %stride.at
+  %same_stride = icmp eq i64 %stride, %wanted_stride
+  %stride_fits = or i1 %is_dense, %same_stride
+  %same_axis = and i1 %same_length, %stride_fits
   %axis.next = add i64 %axis, 1
-  br i1 %same_length, label %loop, label %no
+  br i1 %same_axis, label %loop, label %no
 yes:
   ret i1 true
 no:

@@ -21,6 +21,7 @@ from tensorc.runtime.dlpack import dtype_of, open_capsule
 from tensorc.runtime.gpu.toolchains import compile_source, toolchain_id
 from tensorc.support import cached_bytes
 
+from support.gpu_views import Interface
 from support.requirements import require
 
 DIALECTS = {
@@ -108,24 +109,6 @@ def data(m=3, n=5):
 
 def expected(x):
     return x[::-1, ::-1] * 2 - 3
-
-
-class Interface:
-    """The part of one of our arrays that `pick` takes of a NumPy array."""
-
-    def __init__(self, array, pick=lambda a: a, read_only=False, **extra):
-        self.array = array
-        whole = np.empty(array.shape, array.dtype)
-        part = pick(whole)
-        start = array.__cuda_array_interface__["data"][0] + part.ctypes.data - whole.ctypes.data
-        self.__cuda_array_interface__ = {
-            "version": 3,
-            "data": (start, read_only),
-            "typestr": part.dtype.str,
-            "shape": part.shape,
-            "strides": part.strides,
-            **extra,
-        }
 
 
 class Dlpack:
