@@ -118,6 +118,8 @@ def configure_export(parser: ArgumentParser) -> None:
     )
     add("--threads", type=int, metavar="N", help="prefer records of this count")
     add("--tuned", action="store_true", help="only the variants that have a record in the database")
+    packed = "add entries that take these inputs packed; may be repeated"
+    add("--constant", action="append", default=[], metavar="INPUT", help=packed)
     add("--wheel", action="store_true", help="add a package that pip installs")
     add("--tvmop", action="store_true", help="add the symbols and the knob file of MXNet's tvmop")
 
@@ -153,6 +155,7 @@ def run_export(args: Namespace) -> None:
         ]
         with step_counter("exporting") as count:
             flags = {"tvmop": args.tvmop, "tuned": args.tuned, "wheel": args.wheel}
+            flags["constant"] = args.constant
             exported = export(operators, args.output, args.name, targets, args.db, count, **flags)
     if args.json:
         print_json([str(path) for path in exported.files])

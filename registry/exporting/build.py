@@ -141,9 +141,12 @@ class Build:
             if (job := self._fallback_job(variant, kernels[entry.symbol]))
         ]
         built = run_jobs([job for _, job in wanted], lambda done: None)
-        for (symbol, _), kernel in zip(wanted, built, strict=True):
+        for (symbol, job), kernel in zip(wanted, built, strict=True):
             if kernel:
-                kernels[symbol].append(kernel)
+                # It packs constants in its own way, so a GPU that can run it must run no other.
+                own = [one.target for one in kernels[symbol]]
+                at = own.index(job.target) if job.variant.constants else len(own)
+                kernels[symbol].insert(at, kernel)
 
     def _fallback_job(self, variant: Variant, kernels: list[BuiltKernel]) -> KernelJob | None:
         """Returns the job for a GPU with less shared memory, if the generic kernel needs more."""
@@ -197,7 +200,8 @@ class Build:
         if not variant.is_built_in or variant.target.gpu or is_spare:
             return
         for template in variant.all_templates.values():
-            if not template.suits or template.name in variant.templates:
+            is_outranked = len(template.constant) < len(variant.default.template.constant)
+            if not template.suits or template.name in variant.templates or is_outranked:
                 continue
             axes = template.with_defaults(variant.params)
             if (when := traced(template.suits, axes, variant.signature.sizes)) != NEVER:
@@ -248,7 +252,7 @@ def _check_signatures(variant: Variant, kernels: Sequence[BuiltKernel]) -> None:
         return [(p.dtype, p.shape, p.is_output) for p in signature.params], signature.sizes
 
     for kernel in kernels:
-        if interface(kernel.artifact.signature) != interface(variant.signature):
+        if interface(kernel.artifact.call_signature) != interface(variant.signature):
             raise OperatorError(
                 f"{variant} takes other arguments or sizes with the template "
                 f"{kernel.template!r} on '{kernel.artifact.target}', so one entry can't serve both"

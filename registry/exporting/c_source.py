@@ -3,14 +3,19 @@
 Each function hands its call to native/runtime.c. The tables are those of native/tables.h.
 """
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
 
 from tensorc import Target, dtypes
 from tensorc.runtime import (
+    Artifact,
     BroadcastSize,
     Dim,
     KernelLaunch,
     Param,
+    Signature,
     SolveSize,
     TensorMap,
     describe_cuda_driver,
@@ -19,14 +24,17 @@ from tensorc.runtime import (
 )
 from tensorc.target import required_features
 
-from .header import dlpack_prototype, typed_prototype
+from .conditions import ALWAYS
+from .header import dlpack_prototype, last_arguments, typed_arguments, typed_prototype
+from .layouts import Layout, packing_sizes
 from .library import (
-    CUDA_FORMS,
+    PACKING_FORMS,
     BuiltKernel,
     DLPackEntry,
     Kernels,
     Library,
     TypedEntry,
+    artifacts_in,
     solving_steps,
 )
 
@@ -46,11 +54,10 @@ def entries_text(library: Library, kernels: Kernels) -> str:
     # With the public header, the compiler proves that it declares what is defined here.
     lines = ['#include "tables.h"', f'#include "../{library.name}.h"']
     lines += dict.fromkeys(
-        _image_definition(image_name(kernel))
-        if kernel.artifact.plan
-        else f"int32_t {kernel.artifact.symbol}(const uint64_t *words);"
-        for built in kernels.values()
-        for kernel in built
+        _image_definition(image_name(artifact))
+        if artifact.plan
+        else f"int32_t {artifact.symbol}(const uint64_t *words);"
+        for artifact in artifacts_in(kernels)
     )
     lines += [
         f"struct tensorc_target tensorc_targets[] = {_braces(*map(_target, targets), '{0}')};",
@@ -58,16 +65,14 @@ def entries_text(library: Library, kernels: Kernels) -> str:
         f"void {library.name}_set_num_threads(int n) {{ tensorc_set_num_threads(n); }}",
     ]
     for entry in typed:
-        table = _variant_table(entry, kernels[entry.symbol], targets)
-        lines.append(f"static const struct tensorc_variant {tables[entry.symbol]} = {table};")
+        lines += _entry_tables(tables[entry.symbol], entry, kernels[entry.symbol])
         lines += [_typed_function(entry, form, tables[entry.symbol]) for form in entry.functions]
     lines += [_dlpack_function(entry, tables) for entry in library.dlpack]
     for at, alias in enumerate(library.tvmop):
         name = tables[alias.typed.symbol]
         if alias.pinned:
             name = f"tensorc_pinned_{at}"
-            table = _variant_table(alias.typed, kernels[alias.symbol], targets)
-            lines.append(f"static const struct tensorc_variant {name} = {table};")
+            lines += _entry_tables(name, alias.typed, kernels[alias.symbol])
         lines.append(_dlpack_function(alias.as_dlpack, {alias.typed.symbol: name}))
     return "\n".join([*lines, ""])
 
@@ -80,15 +85,23 @@ def _target(target: Target) -> str:
 
 def _typed_function(entry: TypedEntry, form: str, table: str) -> str:
     signature = entry.variant.signature
-    passed = [*(param.name for param in signature.params), *entry.sizes]
-    names = {name: f"arg{at}" for at, name in enumerate(passed)}
-    args = [f"&{names[p.name]}" if p.shape is None else names[p.name] for p in signature.params]
+    names = {name: f"arg{at}" for at, (_, name) in enumerate(typed_arguments(entry, form))}
+    args = ["NULL"] * len(signature.params)
+    for at, param in enumerate(signature.params):
+        if param.shape is not None:
+            args[at] = names.get(param.name, "NULL")
+        elif form not in PACKING_FORMS:
+            args[at] = f"&{names[param.name]}"
     sizes = [names.get(size, "0") for size in signature.sizes]
+    last = {name: name for _, name in last_arguments(entry, form)}
+    if packed := last.get("packed") or names.get(None):
+        last["packed"] = f"(struct tensorc_packed *){packed}"
+    fields = [f".{field} = {value}" for field, value in last.items()]
+    request = f"&(struct tensorc_request){_braces('__func__', f'tensorc_{form}', *fields)}"
     call = f"tensorc_call_typed(&{table}, args, sizes)"
-    if entry.is_cuda:
-        last = [f".{name} = {name}" for _, name in CUDA_FORMS[form]]
-        request = _braces("__func__", f"tensorc_{form}", *last)
-        call = f"tensorc_call_cuda(&{table}, args, sizes, &(struct tensorc_request){request})"
+    if entry.constants or entry.is_cuda:
+        kind = "packed" if entry.constants else "cuda"
+        call = f"tensorc_call_{kind}(&{table}, args, sizes, {request})"
     return (
         f"{typed_prototype(entry, form, list(names.values()))} {{\n"
         f"  const void *args[] = {{{', '.join(args)}}};\n"
@@ -111,39 +124,98 @@ def _dlpack_function(entry: DLPackEntry, tables: Mapping[str, str]) -> str:
     )
 
 
-def _variant_table(
-    entry: TypedEntry, kernels: Sequence[BuiltKernel], targets: Sequence[Target]
-) -> str:
-    """Returns the initializer of a `struct tensorc_variant`."""
+def _entry_tables(name: str, entry: TypedEntry, kernels: Sequence[BuiltKernel]) -> list[str]:
+    """Returns the definitions of an entry's `struct tensorc_variant`, and of its layouts."""
     signature = entry.variant.signature
+    lines, rows = [], []
+    by_target = groupby(kernels, lambda one: (one.target, one.artifact.target))
+    for at, (_, same) in enumerate(by_target):
+        own = list(same)
+        if not entry.constants:
+            rows += [
+                _kernel(one.artifact, one.target, _dim(one.when, signature.sizes)) for one in own
+            ]
+            continue
+        layout, layout_name = Layout(entry, own), f"{name}_layout_{at}"
+        table = _layout_table(entry, layout, own[0].target)
+        lines.append(f"static const struct tensorc_layout {layout_name} = {table};")
+        rows += [_packed_kernel(entry, one, layout, layout_name) for one in own]
+    passed = [*entry.sizes, *(p.name for p in signature.params if p.name in signature.sizes)]
+    table = _variant_table(entry.symbol, signature, passed, rows, entry)
+    return [*lines, f"static const struct tensorc_variant {name} = {table};"]
+
+
+def _variant_table(
+    symbol: str,
+    signature: Signature,
+    passed: Sequence[str],
+    kernels: Sequence[str],
+    entry: TypedEntry | None = None,
+) -> str:
+    """Returns the initializer of a `struct tensorc_variant`: an entry's, or else a stage's."""
     sizes, params = signature.sizes, signature.params
-    passed = [*entry.sizes, *(param.name for param in params if param.name in sizes)]
+    constants, packed_sizes = (entry.constants, entry.packed_sizes) if entry else ([], [])
     typed_steps = solving_steps(signature, [False] * len(params), passed)
-    dlpack_steps = solving_steps(signature, [True] * len(params))
+    dlpack_steps = solving_steps(signature, [True] * len(params)) if entry else []
     broadcasts = [
         _braces(sizes.index(own), _dim(full, sizes)) for own, full in signature.broadcasts
     ]
-    lists = {
-        "params": ("struct tensorc_param", [_param(param, sizes) for param in params]),
+    described = [_param(param, sizes, at in constants) for at, param in enumerate(params)]
+    lists: dict[str, tuple[str, Sequence[object]]] = {
+        "params": ("struct tensorc_param", described),
         "sizes": ("char *const", [_string(name) for name in sizes]),
         "broadcasts": ("struct tensorc_broadcast", broadcasts),
         "typed_steps": ("struct tensorc_step", [_step(step, sizes) for step in typed_steps]),
         "dlpack_steps": ("struct tensorc_step", [_step(step, sizes) for step in dlpack_steps]),
-        "kernels": ("struct tensorc_kernel", [_kernel(one, sizes, targets) for one in kernels]),
+        "kernels": ("struct tensorc_kernel", kernels),
+        "packed_sizes": ("int", [sizes.index(name) for name in packed_sizes]),
     }
-    fields = [f".symbol = {_string(entry.symbol)}"]
+    fields = [f".symbol = {_string(symbol)}"]
     for name, (element, items) in lists.items():
         fields.append(f".{name}_count = {len(items)}, .{name} = {_array(element, items)}")
     return "{\n  " + ",\n  ".join(fields) + "\n}"
 
 
-def _param(param: Param, sizes: Sequence[str]) -> str:
+def _layout_table(entry: TypedEntry, layout: Layout, target: int) -> str:
+    signature, rows = entry.variant.signature, []
+    for at, part in enumerate(layout.parts):
+        if isinstance(packing := part.source, int):
+            source = [str(packing)]
+        else:
+            args = [*packing.inputs, *[0] * len(packing.sizes), ~at]
+            sizes = _dims(packing_sizes(packing, signature).values(), signature.sizes)
+            source = ["-1", _stage(entry.functions["pack"], packing.artifact, target, args, sizes)]
+        lengths = [_dim(length, signature.sizes) for length in (part.when, part.nbytes)]
+        rows.append(_braces(*lengths, *source))
+    return _braces(f"{layout.hash}u", len(rows), _array("struct tensorc_part", rows))
+
+
+def _packed_kernel(entry: TypedEntry, kernel: BuiltKernel, layout: Layout, layout_name: str) -> str:
+    artifact, sizes = kernel.artifact, entry.variant.signature.sizes
+    args = layout.arguments(artifact)
+    stage = _stage(entry.symbol, artifact, kernel.target, args, _dims(sizes, sizes))
+    return _kernel(artifact, kernel.target, _dim(kernel.when, sizes), f"&{layout_name}", stage)
+
+
+def _stage(symbol: str, artifact: Artifact, target: int, args: Sequence[int], sizes: str) -> str:
+    """Returns a `struct tensorc_stage`. A constant that it doesn't read counts as empty."""
+    params = list(artifact.signature.params)
+    for at in artifact.unread:
+        params[at] = replace(params[at], shape=(0,))
+    signature = replace(artifact.signature, params=tuple(params))
+    kernel = _kernel(artifact, target, _dim(ALWAYS, ()))
+    table = _variant_table(symbol, signature, signature.sizes, [kernel])
+    return _braces(f"&(const struct tensorc_variant){table}", _array("int", args), sizes)
+
+
+def _param(param: Param, sizes: Sequence[str], is_constant: bool) -> str:
     shape = param.shape or ()
     return _braces(
         _string(param.name),
         "NULL" if param.shape is None else _string(format_shape(shape)),
         _braces(_TYPE_CODES[param.dtype.rstrip("0123456789")], dtypes.bits(param.dtype), 1),
         int(param.is_output),
+        int(is_constant),
         len(shape),
         _dims(shape, sizes),
         sizes.index(param.name) if param.name in sizes else -1,
@@ -158,22 +230,21 @@ def _step(step: SolveSize | BroadcastSize, sizes: Sequence[str]) -> str:
     return _braces(size, step.length.param, axis, _dim(step.scale, sizes), _dim(step.offset, sizes))
 
 
-def _kernel(kernel: BuiltKernel, sizes: Sequence[str], targets: Sequence[Target]) -> str:
-    target = targets[kernel.target]
-    errors = kernel.artifact.errors
+def _kernel(artifact: Artifact, target: int, when: str, *for_constants: str) -> str:
     return _braces(
-        f"&tensorc_targets[{kernel.target}]",
-        "NULL" if target.gpu else kernel.artifact.symbol,
-        _plan_table(kernel) if target.gpu else "NULL",
-        _dim(kernel.when, sizes),
-        len(errors),
-        _array("char *const", [_string(error) for error in errors]),
+        f"&tensorc_targets[{target}]",
+        "NULL" if artifact.plan else artifact.symbol,
+        _plan_table(artifact) if artifact.plan else "NULL",
+        when,
+        len(artifact.errors),
+        _array("char *const", [_string(error) for error in artifact.errors]),
+        *for_constants,
     )
 
 
-def image_name(kernel: BuiltKernel) -> str:
+def image_name(artifact: Artifact) -> str:
     """Returns the symbol of a kernel's cubin, and the stem of the file that holds it."""
-    return f"tensorc_image_{kernel.code_hash}"
+    return f"tensorc_image_{hashlib.sha256(artifact.code).hexdigest()[:32]}"
 
 
 def _image_definition(name: str) -> str:
@@ -184,16 +255,16 @@ def _image_definition(name: str) -> str:
     return f'__asm__({text});\nextern const char {name}[] __attribute__((visibility("hidden")));'
 
 
-def _plan_table(kernel: BuiltKernel) -> str:
+def _plan_table(artifact: Artifact) -> str:
     """Returns a pointer to a `struct tensorc_plan`."""
-    plan, gpu = kernel.artifact.plan, Target(kernel.artifact.target).gpu
+    plan, gpu = artifact.plan, Target(artifact.target).gpu
     assert plan and gpu
-    cuda_version = required_cuda_version(kernel.artifact.code)
-    signature = kernel.artifact.signature
+    cuda_version = required_cuda_version(artifact.code)
+    signature = artifact.signature
     names = [*signature.sizes, *(param.name for param in signature.params)]
     requirements = [_braces(_dim(margin, names), error) for margin, error in plan.requirements]
     fields = _braces(
-        image_name(kernel),
+        image_name(artifact),
         gpu.capability,
         plan.shared_bytes,
         cuda_version,

@@ -9,7 +9,15 @@ from registry.params import describe
 from tensorc import dtypes
 from tensorc.runtime import Param, format_shape
 
-from .library import CUDA_FORMS, DLPackEntry, Kernels, Library, TypedEntry, needs_status
+from .library import (
+    CUDA_FORMS,
+    PACKING_FORMS,
+    DLPackEntry,
+    Kernels,
+    Library,
+    TypedEntry,
+    needs_status,
+)
 from .symbols import parameter_names
 
 _C_TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
@@ -31,7 +39,7 @@ def header_text(library: Library, kernels: Kernels) -> str:
             for typed in dlpack.choices:
                 lines += _declaration(typed)
             lines.append("")
-        for typed in entries.cuda:
+        for typed in [*(one for one in entries.typed if one.constants), *entries.cuda]:
             note = "; needs a status" if needs_status(kernels[typed.symbol]) else ""
             lines += [*_declaration(typed, note), ""]
     if library.tvmop:
@@ -46,13 +54,33 @@ def header_text(library: Library, kernels: Kernels) -> str:
 def typed_prototype(
     entry: TypedEntry, form: str = "plain", names: Sequence[str] | None = None
 ) -> str:
-    params, last = entry.variant.signature.params, CUDA_FORMS[form] if entry.is_cuda else []
-    types = [*map(_declared_type, params), *["int64_t "] * len(entry.sizes)]
-    types += [declared for declared, _ in last]
+    passed, last = typed_arguments(entry, form), last_arguments(entry, form)
     own = [name for _, name in last]
-    wanted = [*own, *(param.name for param in params), *entry.sizes]  # The first keep their names.
-    names = names or parameter_names(wanted)[len(own) :]
-    return _prototype(entry.functions[form], types, [*names, *own])
+    wanted = [name or "packed" for _, name in passed]
+    names = names or parameter_names([*own, *wanted])[len(own) :]  # The first keep their names.
+    return _prototype(entry.functions[form], [one for one, _ in passed + last], [*names, *own])
+
+
+def typed_arguments(entry: TypedEntry, form: str) -> list[tuple[str, str | None]]:
+    """Returns the type and name of a function's arguments and sizes. None names what is packed."""
+    params, constants = entry.variant.signature.params, entry.constants
+    passed: list[tuple[str, str | None]] = []
+    for at, param in enumerate(params):
+        if (form == "pack") if at in constants else form not in PACKING_FORMS:
+            passed.append((_declared_type(param), param.name))
+        elif [at] == constants[:1] and form not in PACKING_FORMS:
+            passed.append((f"const struct {entry.library}_packed *", None))
+    sizes = entry.packed_sizes if form in PACKING_FORMS else entry.sizes
+    return [*passed, *(("int64_t ", size) for size in sizes)]
+
+
+def last_arguments(entry: TypedEntry, form: str) -> list[tuple[str, str]]:
+    """Returns the type and name of what a function takes after its sizes."""
+    if form == "packed_size":
+        return [("size_t *", "bytes")]
+    if form == "pack":
+        return [(f"struct {entry.library}_packed *", "packed"), *last_arguments(entry, "plain")]
+    return CUDA_FORMS[form] if entry.is_cuda else []
 
 
 def dlpack_prototype(entry: DLPackEntry, names: Sequence[str] | None = None) -> str:

@@ -1,6 +1,6 @@
 """These classes describe a library: its entries, which are its C functions, and their kernels."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ from registry.store import Record
 from registry.variant import Sizes, Variant
 from tensorc import Target
 from tensorc.runtime import Array, Artifact, BroadcastSize, Dim, Signature, SolveSize, plan_sizes
+
+from .conditions import sizes_in
 
 # A CUDA entry has a function of each form, which takes these (type, name) after its sizes.
 CUDA_FORMS = {
@@ -23,6 +25,8 @@ CUDA_FORMS = {
         ("void *", "stream"),
     ],
 }
+# An entry for constants also has these, whose only sizes are the constants'.
+PACKING_FORMS = ("packed_size", "pack")
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class TypedEntry:
     """A TypedEntry is a function for one variant, which takes pointers, scalars and sizes."""
 
     symbol: str
+    library: str
     axes: Params  # as listed, which the variant's own may simplify
     attrs: Params  # those of the axes that are attrs, and not their default
     variants: tuple[Variant, ...]  # one for each target that has it, in the library's order
@@ -44,8 +49,9 @@ class TypedEntry:
 
     @property
     def functions(self) -> dict[str, str]:
-        """Returns the symbol of each form that it has. A CPU's entry has only the plain one."""
-        forms = CUDA_FORMS if self.is_cuda else ["plain"]
+        """Returns the symbol of each form that it has."""
+        forms = [*(PACKING_FORMS if self.constants else ())]
+        forms += CUDA_FORMS if self.is_cuda else ["plain"]
         return {form: self.symbol if form == "plain" else f"{self.symbol}_{form}" for form in forms}
 
     @property
@@ -55,6 +61,19 @@ class TypedEntry:
         others = {param.name for param in signature.params}
         derived = {full for _, full in signature.broadcasts}
         return [name for name in signature.sizes if name not in others and name not in derived]
+
+    @property
+    def constants(self) -> list[int]:
+        """Returns the positions of the parameters that it takes packed."""
+        params, names = self.variant.signature.params, self.variant.constants
+        return [at for at, param in enumerate(params) if param.name in names]
+
+    @property
+    def packed_sizes(self) -> list[str]:
+        """Returns the sizes in the constants' shapes."""
+        signature = self.variant.signature
+        lengths = [one for at in self.constants for one in signature.params[at].shape or ()]
+        return [name for name in signature.sizes if any(name in sizes_in(one) for one in lengths)]
 
 
 @dataclass(frozen=True)
@@ -128,8 +147,8 @@ class Library:
 
     @property
     def symbols(self) -> list[str]:
-        entries = [entry.symbol for entry in self.typed] + [entry.symbol for entry in self.dlpack]
-        entries += [entry.symbol for entry in self.tvmop]
+        entries = [symbol for entry in self.typed for symbol in entry.functions.values()]
+        entries += [entry.symbol for entry in self.dlpack] + [entry.symbol for entry in self.tvmop]
         entries += [symbol for entry in self.cuda for symbol in entry.functions.values()]
         return [*entries, f"{self.name}_last_error", f"{self.name}_set_num_threads"]
 
@@ -161,6 +180,14 @@ class BuiltKernel:
 # tuned shapes, its tuned ranges, the templates that suit some sizes, and a kernel for all the rest.
 # Last come the fallbacks for GPUs with less shared memory.
 Kernels = Mapping[str, Sequence[BuiltKernel]]
+
+
+def artifacts_in(kernels: Kernels) -> Iterator[Artifact]:
+    """Yields all the code of a library: its kernels, and those that pack their constants."""
+    for built in kernels.values():
+        for kernel in built:
+            yield kernel.artifact
+            yield from (packing.artifact for packing in kernel.artifact.packings)
 
 
 def needs_status(kernels: Iterable[BuiltKernel]) -> bool:

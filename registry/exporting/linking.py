@@ -13,7 +13,7 @@ from tensorc.support import cached_bytes
 from .c_source import entries_text, image_name
 from .errors import ExportError
 from .header import native_files
-from .library import Kernels, Library
+from .library import Kernels, Library, artifacts_in
 
 _MACHINES = {"x86_64": 62, "aarch64": 183}  # in an ELF header
 
@@ -96,9 +96,8 @@ def _sources(library: Library, kernels: Kernels) -> dict[str, bytes]:
     files["symbols.map"] = f"{{\n  global:\n{visible}  local: *;\n}};\n".encode()
     files["symbols.txt"] = "".join(f"{symbol}\n" for symbol in library.symbols).encode()
     files["support.o"] = runtime_object(library.host)
-    for kernel in (kernel for built in kernels.values() for kernel in built):
-        artifact = kernel.artifact  # Equal names are equal code.
-        name = f"{image_name(kernel)}.cubin" if artifact.plan else f"{artifact.symbol}.o"
+    for artifact in artifacts_in(kernels):  # Equal names are equal code.
+        name = f"{image_name(artifact)}.cubin" if artifact.plan else f"{artifact.symbol}.o"
         files[name] = artifact.code
     objects = ["entries.o", "runtime.o", *(name for name in files if name.endswith(".o"))]
     files["objects.txt"] = "\n".join(objects).encode()

@@ -2,28 +2,24 @@
 
 Each operator is a function of this module, and is in `operators` under its exact name. It takes
 the inputs, and then `out=` and any attrs by name. Wrong arguments raise `Error`.
-It needs only NumPy.
+`constant(w)` marks an input that won't change, which is then packed once. It needs only NumPy.
 """
 
 import ctypes
 import json
-import sys
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from importlib import import_module
-from itertools import combinations
 from numbers import Integral, Real
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
 
+from .loader_arrays import Error, _argument, _check_outputs, _dtype
+
 if TYPE_CHECKING:
     import numpy.typing as npt
-    from torch import Tensor
 
-_Array: TypeAlias = "npt.NDArray[np.generic]"
 _Dim: TypeAlias = "int | str | list[Any]"  # a constant, a size, or [operator, dim, dim]
 
 # These aren't globals, where an operator called `max` or `sum` would hide the built-in.
@@ -42,20 +38,7 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "max": max,
 }
 _MAX_THREADS = 1024
-
-_DLPACK_HOSTS = (1, 3, 11)  # the CPU, and host memory that CUDA or ROCm has pinned
-_DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 6: "bool"}
-_DLPACK_READ_ONLY_OR_COPY = 0b11
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-class Error(ValueError, TypeError):
-    """A call's arguments don't fit, or the library refused them."""
+_ALIGNMENT = 64  # of packed constants
 
 
 def set_num_threads(n: int | None) -> None:
@@ -66,13 +49,35 @@ def set_num_threads(n: int | None) -> None:
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
+    if name == "constant":  # An operator may have this name, and then it comes first.
+        return operators.get(name, _Constant)
     if name not in operators:
         raise AttributeError(f"{__name__} has no operator {name!r}; it has {', '.join(operators)}")
     return operators[name]
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "Error", "operators"]
+    return [*__all__, "Error", "constant", "operators"]
+
+
+class _Packed(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_void_p), ("bytes", ctypes.c_size_t), ("key", ctypes.c_uint64))
+
+
+class _Constant:
+    """A constant is a copy of an array, which an entry for constants packs at its first call."""
+
+    def __init__(self, array: object) -> None:
+        values = array.array if isinstance(array, _Constant) else _argument(array)
+        if not isinstance(values, np.ndarray):
+            raise Error(f"a constant is made from an array, not {array!r}")
+        self.array: npt.NDArray[np.generic] = np.array(
+            values, values.dtype.newbyteorder("="), order="C"
+        )
+        self.packed: dict[object, _Packed] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Constant, (self.array,)
 
 
 class _Param(TypedDict):
@@ -88,6 +93,7 @@ class _ArgType(NamedTuple):
     dtype: np.dtype[np.generic] | None  # None for a scalar
     shape: tuple[int, ...]
     value: int | None  # of an integer, or a 0-d array of one
+    is_constant: bool = False
 
 
 class _Entry(NamedTuple):
@@ -106,6 +112,8 @@ class _Entry(NamedTuple):
     # A step is [size] for a broadcast, or else [size, param, axis, scale, offset].
     steps_without_out: list[list[Any]]
     steps_with_out: list[list[Any]]
+    constants: list[int]  # the parameters that it takes packed
+    packed_sizes: list[str]
 
     def params_where(self, is_output: bool) -> list[_Param]:
         return [param for param in self.params if param["is_output"] == is_output]
@@ -169,10 +177,39 @@ class _Entry(NamedTuple):
                 args[at] = np.broadcast_to(arg, _shape(param, sizes))
         return sizes
 
-    def run(self, args: Sequence[Any], sizes: dict[str, int]) -> None:
+    def pack(self, args: Sequence[Any], sizes: dict[str, int]) -> _Packed:
+        lengths = [ctypes.c_int64(sizes[size]) for size in self.packed_sizes]
+        nbytes = ctypes.c_size_t()
+        _call(f"{self.symbol}_packed_size", *lengths, ctypes.byref(nbytes))
+        memory = np.empty(nbytes.value + _ALIGNMENT, np.uint8)
+        packed = _Packed(memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT, nbytes.value)
+        packed.memory = memory
+        arrays = [np.ascontiguousarray(args[at]) for at in self.constants]  # if it was broadcast
+        pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
+        _call(f"{self.symbol}_pack", *pointers, *lengths, ctypes.byref(packed))
+        return packed
+
+    def packed_once(
+        self, given: Sequence[Any], args: Sequence[Any], sizes: dict[str, int]
+    ) -> _Packed:
+        """Returns the packed constants, which the first of those in `given` keeps."""
+        first, *others = (given[at] for at in self.constants)
+        key = self.symbol, *others, *(sizes[size] for size in self.packed_sizes)
+        kept: dict[object, _Packed] = first.packed
+        return kept[key] if key in kept else kept.setdefault(key, self.pack(args, sizes))
+
+    def run(
+        self, args: Sequence[Any], sizes: dict[str, int], packed: _Packed | None = None
+    ) -> None:
         """Calls the C function. `args` must fit `sizes`."""
-        c_args, copies = [], []
-        for param, arg in zip(self.params, args, strict=True):
+        c_args: list[object] = []
+        copies = []
+        if self.constants and packed is None:
+            packed = self.pack(args, sizes)
+        for at, (param, arg) in enumerate(zip(self.params, args, strict=True)):
+            if at in self.constants:
+                c_args += [ctypes.byref(packed)] if packed and at == self.constants[0] else []
+                continue
             if param["shape"] is None:
                 c_args.append(_c_scalar(arg, param))
                 continue
@@ -182,11 +219,15 @@ class _Entry(NamedTuple):
                 copies.append((param, arg, array))
             c_args.append(ctypes.c_void_p(array.ctypes.data))
         c_args += [ctypes.c_int64(sizes[size]) for size in self.passed_sizes]
-        if _functions[self.symbol](*c_args):
-            raise Error(_functions["last_error"]().decode(errors="replace"))
+        _call(self.symbol, *c_args)
         for param, arg, array in copies:
             if param["is_output"]:
                 arg[...] = array
+
+
+def _call(symbol: str, *args: object) -> None:
+    if _functions[symbol](*args):
+        raise Error(_functions["last_error"]().decode(errors="replace"))
 
 
 def _fits(param: _Param, arg: _ArgType) -> bool:
@@ -206,15 +247,6 @@ def _shape(param: _Param, sizes: dict[str, int]) -> tuple[int, ...]:
     return tuple(_evaluate(dim, sizes) for dim in param["shape"] or ())
 
 
-def _dtype(name: str) -> np.dtype[np.generic]:
-    try:
-        return np.dtype(import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
-    except ImportError:
-        raise Error("NumPy has no bfloat16 of its own: pip install ml_dtypes") from None
-    except TypeError:
-        raise Error(f"expected a supported dtype, got {name}") from None
-
-
 def _c_scalar(value: object, param: _Param) -> object:
     dtype = _dtype(param["dtype"])
     number = value.item() if isinstance(value, np.ndarray | np.generic) else value
@@ -232,103 +264,9 @@ def _c_scalar(value: object, param: _Param) -> object:
     return np.ctypeslib.as_ctypes_type(scalar.dtype)(scalar.item())
 
 
-class _DLTensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_size_t),
-        ("device", ctypes.c_int32 * 2),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    )
-
-
-class _DLManagedTensorVersioned(ctypes.Structure):
-    _fields_ = (
-        ("version", ctypes.c_uint32 * 2),
-        ("manager_and_deleter", ctypes.c_void_p * 2),
-        ("flags", ctypes.c_uint64),
-        ("tensor", _DLTensor),
-    )
-
-
-def _open_capsule(producer: object) -> tuple[object, _DLTensor, bool]:
-    """Returns a DLPack capsule, the tensor that it keeps alive, and whether that is read-only."""
-    export = producer.__dlpack__  # type: ignore[attr-defined]
-    try:
-        try:
-            capsule = export(max_version=(1, 0))
-        except TypeError:  # It predates DLPack 1.0.
-            capsule = export()
-    except (BufferError, RuntimeError) as error:
-        raise Error(f"a {type(producer).__name__} can't share its memory: {error}") from error
-    name = _capsule_name(capsule)
-    address = _capsule_pointer(capsule, name)
-    if name == b"dltensor":
-        return capsule, _DLTensor.from_address(address), False
-    managed = _DLManagedTensorVersioned.from_address(address)
-    if name != b"dltensor_versioned" or managed.version[0] != 1:
-        raise Error(f"expected an unused capsule of DLPack 1, got {capsule!r}")
-    return capsule, managed.tensor, bool(managed.flags & _DLPACK_READ_ONLY_OR_COPY)
-
-
-def _from_dlpack(producer: object) -> _Array:
-    """Views a DLPack tensor. `np.from_dlpack` refuses bfloat16, and makes many views read-only."""
-    capsule, tensor, is_read_only = _open_capsule(producer)
-    if tensor.device[0] not in _DLPACK_HOSTS:
-        raise Error(f"expected an array on the CPU, got DLPack device type {tensor.device[0]}")
-    name = f"{_DLPACK_KINDS.get(tensor.code, f'DLPack code {tensor.code}, bits ')}{tensor.bits}"
-    if tensor.lanes != 1:
-        name += f"x{tensor.lanes}"
-    dtype, shape = _dtype("bool" if name == "bool8" else name), tuple(tensor.shape[: tensor.ndim])
-    if 0 in shape:
-        return np.empty(shape, dtype)
-    if not tensor.data:
-        raise Error("expected an array, got a DLPack tensor that has no data")
-    strides = tensor.strides[: tensor.ndim] if tensor.strides else ()
-    interface = {
-        "version": 3,
-        "data": (tensor.data + tensor.byte_offset, is_read_only),
-        "typestr": f"u{dtype.itemsize}",
-        "shape": shape,
-        "strides": tuple(stride * dtype.itemsize for stride in strides) or None,
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, base=capsule)).view(dtype)
-
-
-def _argument(value: object, is_output: bool = False) -> Any:
-    """Returns any library's tensor as a NumPy array, and anything else as it is."""
-    if isinstance(value, np.ma.MaskedArray):
-        raise Error("expected a plain array, got a masked one; use its filled()")
-    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
-        return value
-    torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
-        _check_tensor(torch, value, is_output)
-        if is_output and not value.is_inference():
-            torch.autograd.graph.increment_version(value)  # so that autograd notices the write
-        value = value.resolve_neg()  # DLPack drops a view's lazy negation
-    return _from_dlpack(value)
-
-
-def _check_tensor(torch: ModuleType, tensor: "Tensor", is_output: bool) -> None:
-    """Refuses a PyTorch tensor that DLPack would misreport."""
-    try:
-        has_memory = tensor.untyped_storage().data_ptr() or not tensor.numel()
-    except RuntimeError:  # a sparse tensor, or a wrapper round others
-        has_memory = False
-    if not has_memory:
-        raise Error("expected a dense tensor that has memory of its own")
-    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
-        raise Error("expected an array, got a dual tensor, whose tangent would be lost")
-    if is_output and tensor.is_neg():
-        raise Error("expected a plain output, got a lazily negated view")
-
-
 def _arg_type(arg: object) -> _ArgType:
+    if isinstance(arg, _Constant):
+        return _arg_type(arg.array)._replace(is_constant=True)
     if isinstance(arg, np.ndarray):
         is_integer = not arg.ndim and arg.dtype.kind in "iu"
         return _ArgType(arg.dtype, arg.shape, int(arg) if is_integer else None)
@@ -338,20 +276,6 @@ def _arg_type(arg: object) -> _ArgType:
 def _to_json(value: "np.generic | npt.DTypeLike") -> object:
     """Returns a NumPy scalar as Python's, and a dtype as its name."""
     return value.item() if isinstance(value, np.generic) else np.dtype(value).name
-
-
-def _check_outputs(op: str, outputs: Sequence[_Array]) -> None:
-    for array in outputs:
-        if not array.flags.writeable:
-            raise Error(f"{op}: expected a writable output, got a read-only array")
-        # In any slice or transpose, each axis steps over all the finer ones.
-        span = array.itemsize
-        for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-            if length > 1 and stride < span and array.size:
-                raise Error(f"{op}: the output's elements overlap each other")
-            span += stride * (length - 1)
-    if any(np.shares_memory(a, b) for a, b in combinations(outputs, 2)):
-        raise Error(f"{op}: two outputs overlap")
 
 
 def _exported_attrs(op: str) -> str:
@@ -381,14 +305,19 @@ def _resolve(
                 found.append((entry, entry.bind(entry.in_order(inputs, outputs))))
             except Error as error:
                 wrong_shape = wrong_shape or error
-    if len(found) > 1:
-        first, second = found[0][0].axes, found[1][0].axes
+    if others := [entry.axes for entry, _ in found if repr(entry.axes) != repr(found[0][0].axes)]:
+        first, second = found[0][0].axes, others[0]
         raise Error(f"{op}: these arguments fit both {first} and {second}; pass the axis by name")
+    for entry, sizes in sorted(found, key=lambda pair: -len(pair[0].constants)):
+        types = entry.in_order(inputs, outputs)
+        if all(types[at].is_constant for at in entry.constants):
+            return entry, sizes
     if found:
-        return found[0]
+        names = " and ".join(entry.params[at]["name"] for at in entry.constants)
+        raise Error(f"{op} was exported only for a constant {names}; pass it as constant(array)")
     given = ", ".join(
         "a scalar" if dtype is None else f"{len(shape)}-d {dtype.name}"
-        for dtype, shape, _ in (*inputs, *(outputs or ()))
+        for dtype, shape, *_ in (*inputs, *(outputs or ()))
     )
     example = ", ".join(map(_describe, entries[0].params_where(is_output=False)))
     raise wrong_shape or Error(
@@ -410,7 +339,7 @@ def _operator(first: _Entry) -> Callable[..., Any]:
         inputs = [_argument(arg) for arg in args]
         # Attrs may follow the inputs by position: gemm(a, b, True).
         named = dict(zip(first.attrs, inputs[count:], strict=False))
-        are_attrs = not any(isinstance(value, np.ndarray) for value in named.values())
+        are_attrs = not any(isinstance(value, np.ndarray | _Constant) for value in named.values())
         if are_attrs and count + len(named) == len(inputs) and named.keys().isdisjoint(axes):
             inputs, axes = inputs[:count], named | axes
         outputs = None
@@ -435,10 +364,12 @@ def _operator(first: _Entry) -> Callable[..., Any]:
             out = outputs[0] if len(outputs) == 1 else tuple(outputs)
         else:
             _check_outputs(op, outputs)
-        ordered = entry.in_order(inputs, outputs)
+        marked = entry.in_order(inputs, outputs)
+        ordered = [arg.array if isinstance(arg, _Constant) else arg for arg in marked]
         if entry.broadcasts:
             sizes = entry.broadcast(ordered, sizes)
-        entry.run(ordered, sizes)
+        packed = entry.packed_once(marked, ordered, sizes) if entry.constants else None
+        entry.run(ordered, sizes, packed)
         return out
 
     call.__name__ = call.__qualname__ = op
@@ -456,6 +387,8 @@ def _load(name: str, rows: Sequence[str]) -> None:
     for row in rows:
         entry = _Entry(**json.loads(row))
         _entries[entry.symbol], _functions[entry.symbol] = entry, library[entry.symbol]
+        for form in ("packed_size", "pack") if entry.constants else ():
+            _functions[f"{entry.symbol}_{form}"] = library[f"{entry.symbol}_{form}"]
         if entry.op not in operators:
             operators[entry.op] = _operator(entry)
             __all__.append(entry.op)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from tensorc import Target
@@ -24,6 +25,12 @@ FORMAT = 1
 
 def manifest_text(library: Library, kernels: Kernels) -> str:
     devices = [target.device_name for target in library.targets]
+
+    def described(entries: Sequence[TypedEntry], constants: bool) -> list[dict[str, object]]:
+        return [
+            _typed(one, kernels, devices) for one in entries if bool(one.constants) == constants
+        ]
+
     manifest: dict[str, object] = {
         "format": FORMAT,
         "name": library.name,
@@ -34,8 +41,9 @@ def manifest_text(library: Library, kernels: Kernels) -> str:
                 "name": entries.operator.name,
                 "namespace": entries.operator.namespace,
                 "dlpack": [_dlpack(entry) for entry in entries.dlpack],
-                "typed": [_typed(entry, kernels, devices) for entry in entries.typed],
-                "cuda": [_cuda(entry, kernels, devices) for entry in entries.cuda],
+                "typed": described(entries.typed, constants=False),
+                "cuda": described(entries.cuda, constants=False),
+                "constant": described([*entries.typed, *entries.cuda], constants=True),
             }
             for entries in library.operators
         ],
@@ -73,7 +81,7 @@ def _tvmop(entry: TvmopEntry) -> dict[str, object]:
 
 def _typed(entry: TypedEntry, kernels: Kernels, devices: list[str]) -> dict[str, object]:
     signature = entry.variant.signature
-    return {
+    described: dict[str, object] = {
         "symbol": entry.symbol,
         "signature": typed_prototype(entry),
         "axes": entry.axes,
@@ -85,16 +93,16 @@ def _typed(entry: TypedEntry, kernels: Kernels, devices: list[str]) -> dict[str,
             for kernel in kernels[entry.symbol]
         ],
     }
-
-
-def _cuda(entry: TypedEntry, kernels: Kernels, devices: list[str]) -> dict[str, object]:
-    others = {
-        form: {"symbol": symbol, "signature": typed_prototype(entry, form)}
-        for form, symbol in entry.functions.items()
-        if symbol != entry.symbol
-    }
-    status = {"needs_status": needs_status(kernels[entry.symbol])}
-    return {**_typed(entry, kernels, devices), **others, **status}
+    for form, symbol in entry.functions.items():
+        if symbol != entry.symbol:
+            described[form] = {"symbol": symbol, "signature": typed_prototype(entry, form)}
+    if entry.is_cuda:
+        described["needs_status"] = needs_status(kernels[entry.symbol])
+    if entry.constants:
+        described["kind"] = entry.variant.target.kind
+        described["constants"] = entry.variant.constants
+        described["packed_sizes"] = entry.packed_sizes
+    return described
 
 
 def _kernel(kernel: BuiltKernel) -> dict[str, object]:

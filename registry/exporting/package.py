@@ -25,8 +25,12 @@ VERSION = "1.0"
 
 
 def loader_text(library: Library) -> str:
-    """Returns NAME.py: the code of loader.py, and then a table of the library's entries."""
-    code = (resources.files(__package__) / "loader.py").read_text(encoding="utf-8")
+    """Returns NAME.py: the loader's code in one file, and then a table of the library's entries."""
+    main, arrays = (
+        (resources.files(__package__) / name).read_text(encoding="utf-8")
+        for name in ("loader.py", "loader_arrays.py")
+    )
+    code = re.sub(r"from \.loader_arrays import .*", lambda _: arrays.partition("\n\n")[2], main)
     rows = "".join(f"        {json.dumps(_row(entry))!r},\n" for entry in library.typed)
     return f"{code}\n\n_load(\n    {library.name!r},\n    [\n{rows}    ],\n)\n"
 
@@ -49,6 +53,8 @@ def _row(entry: TypedEntry) -> dict[str, object]:
         "updated": entry.variant.updated_outputs,
         "steps_without_out": [_step(step) for step in without_out],
         "steps_with_out": [_step(step) for step in with_out],
+        "constants": entry.constants,
+        "packed_sizes": entry.packed_sizes,
     }
 
 

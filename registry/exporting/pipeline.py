@@ -51,6 +51,7 @@ def export(
     tvmop: bool = False,
     tuned: bool = False,
     wheel: bool = False,
+    constant: str | Iterable[str] = (),
 ) -> Exported:
     """Writes operators as a C library: `libNAME.so`, `NAME.h`, `NAME.json`, `NAME.py` and more.
 
@@ -65,6 +66,8 @@ def export(
         tvmop: Whether to add the symbols that MXNet's tvmop would have, and its `tvmop.conf`.
         tuned: Whether to leave out the variants that have no record in the database.
         wheel: Whether to add a package for pip.
+        constant: The names of inputs, such as "W". A variant that has any of them gets more
+            entries, which pack those inputs once and take them packed.
 
     Returns:
         The paths of the files, and how many variants and tuned shapes the library has.
@@ -75,7 +78,8 @@ def export(
     """
     targets = library_targets(target)
     stores = databases.stores() if db is None else [CachedStore(db)]
-    library = plan_library(_distinct(operators), name, targets, stores, tuned)
+    constants = [constant] if isinstance(constant, str) else list(constant)
+    library = plan_library(_distinct(operators), name, targets, stores, tuned, constants)
     if tvmop:
         library = with_tvmop_entries(library)
     if wheel:

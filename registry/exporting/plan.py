@@ -1,6 +1,6 @@
 """Planning decides a library's targets, its entries and their symbols."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -16,7 +16,7 @@ from tensorc.target import required_features
 
 from .library import DLPackEntry, Library, OperatorEntries, TypedEntry
 from .records import tuned_variants
-from .symbols import RESERVED, check_library_name, symbol
+from .symbols import RESERVED, check_library_name, spell, symbol
 
 Targets: TypeAlias = str | Target | Iterable[str | Target] | None
 
@@ -29,8 +29,12 @@ def plan_library(
     targets: Sequence[Target],
     stores: Sequence[Store] = (),
     only_tuned: bool = False,
+    constant: Collection[str] = (),
 ) -> Library:
-    """Returns entries for each variant that an operator lists, or that has a record."""
+    """Returns entries for each variant that an operator lists, or that has a record.
+
+    A variant that has inputs among `constant` gets a second entry, which takes those packed.
+    """
     check_library_name(name)
     planned = []
     for operator in operators:
@@ -39,7 +43,9 @@ def plan_library(
         variants = [
             pair
             for target in served or targets  # With none, the first one says what is wrong.
-            for pair in _exported_variants(operator, target, stores, only_tuned)
+            for pair in _and_constant(
+                _exported_variants(operator, target, stores, only_tuned), constant
+            )
         ]
         if variants:
             planned.append(_entries(name, operator, variants))
@@ -52,6 +58,7 @@ def plan_library(
         where = " or ".join(store.name for store in stores)
         raise OperatorError(f"nothing to export: {where} has no record of these operators")
     library = Library(name, targets, planned)
+    _check_constants(library, constant)
     _check_collisions(library)
     return library
 
@@ -59,9 +66,9 @@ def plan_library(
 def _entries(
     library: str, operator: Operator, variants: Sequence[tuple[Params, Variant]]
 ) -> OperatorEntries:
-    merged: dict[tuple[str, str], TypedEntry] = {}
+    merged: dict[object, TypedEntry] = {}
     for axes, variant in variants:
-        key = variant.target.kind, params_key(axes)
+        key = variant.target.kind, params_key(axes), variant.constants
         if earlier := merged.get(key):
             merged[key] = replace(earlier, variants=(*earlier.variants, variant))
         else:
@@ -69,7 +76,8 @@ def _entries(
     typed = [entry for entry in merged.values() if not entry.is_cuda]
     groups: dict[str, list[TypedEntry]] = {}
     for entry in typed:
-        groups.setdefault(params_key(entry.attrs), []).append(entry)
+        if not entry.constants:
+            groups.setdefault(params_key(entry.attrs), []).append(entry)
     dlpack = [
         DLPackEntry(symbol(library, operator.name, [], group[0].attrs), group)
         for group in groups.values()
@@ -84,8 +92,10 @@ def _typed_entry(library: str, axes: Params, variant: Variant) -> TypedEntry:
     values = [template.in_symbol(value) for name, value in axes.items() if name not in defaults]
     if not values:  # The symbol would be the DLPack entry's.
         values = [next(p.dtype for p in variant.signature.params if p.shape is not None)]
-    suffix = "_cuda" if variant.target.gpu else ""
-    return TypedEntry(symbol(library, variant.op, values, attrs) + suffix, axes, attrs, (variant,))
+    parts = [symbol(library, variant.op, values, attrs)]
+    parts += ["constant", *map(spell, variant.constants)] if variant.constants else []
+    parts += ["cuda"] if variant.target.gpu else []
+    return TypedEntry("_".join(parts), library, axes, attrs, (variant,))
 
 
 def _stated_attrs(axes: Params, template: Template) -> Params:
@@ -116,7 +126,8 @@ def _check_collisions(library: Library) -> None:
             )
         namespaces[op] = namespace
         for typed in entries.typed:
-            claim(typed.symbol, f"the typed entry of {op!r} {describe(typed.axes)}".strip())
+            for function in typed.functions.values():
+                claim(function, f"the typed entry of {op!r} {describe(typed.axes)}".strip())
         for typed in entries.cuda:
             for function in typed.functions.values():
                 claim(function, f"the CUDA entry of {op!r} {describe(typed.axes)}".strip())
@@ -137,7 +148,33 @@ def _exported_variants(
         if params_key(one.params) in tuned or (not only_tuned and _is_usual(axes, one))
     ]
     known = {params_key(variant.params) for _, variant in listed}
-    return listed + [(tuned[key].params, tuned[key]) for key in sorted(tuned.keys() - known)]
+    return listed + [(tuned[key].axes, tuned[key]) for key in sorted(tuned.keys() - known)]
+
+
+def _and_constant(
+    variants: list[tuple[Params, Variant]], constant: Collection[str]
+) -> list[tuple[Params, Variant]]:
+    """Returns the variants, and then each with those of its inputs constant that are named."""
+    found = {(params_key(axes), one.constants): (axes, one) for axes, one in variants}
+    for axes, variant in variants if constant else ():
+        tensors = {param.name for param in variant.inputs if param.shape is not None}
+        if names := tensors.intersection(constant):
+            packed = variant.with_constants(names)
+            found.setdefault((params_key(axes), packed.constants), (axes, packed))
+    return list(found.values())
+
+
+def _check_constants(library: Library, constant: Collection[str]) -> None:
+    variants = [entry.variant for entry in library.typed + library.cuda]
+    for name in constant:
+        if not any(name in variant.constants for variant in variants):
+            inputs = dict.fromkeys(
+                p.name for v in variants for p in v.inputs if p.shape is not None
+            )
+            raise ArgumentError(
+                f"no exported operator has an input {name!r} to be constant; "
+                f"they have {', '.join(inputs)}"
+            )
 
 
 def _is_usual(axes: Params, variant: Variant) -> bool:

@@ -18,7 +18,7 @@ MAX_CONFIGS = 256  # of one variant, since each is compiled
 
 def with_tvmop_entries(library: Library) -> Library:
     entries, taken = [], set(library.symbols)
-    for typed in library.typed:
+    for typed in _plain_entries(library):
         for entry in _entries(typed):
             what = f"{typed.variant.op!r} {describe(typed.axes)}".strip()
             if not (entry.symbol.isascii() and entry.symbol.isidentifier()):
@@ -35,7 +35,9 @@ def with_tvmop_entries(library: Library) -> Library:
 
 def knob_file_text(library: Library) -> str:
     """Returns tvmop.conf. As in tvmop, variants that share a stem share the last one's space."""
-    spaces = {_stem(typed): _space(typed) for typed in library.typed if _has_indices(typed)}
+    spaces = {
+        _stem(typed): _space(typed) for typed in _plain_entries(library) if _has_indices(typed)
+    }
     items = []
     for stem, space in spaces.items():
         listed = {
@@ -46,6 +48,10 @@ def knob_file_text(library: Library) -> str:
         every = [[name, "ot", values] for name, values in listed.items()]
         items.append([stem, {"e": first, "s": every}])
     return json.dumps(items) + "\n"
+
+
+def _plain_entries(library: Library) -> list[TypedEntry]:
+    return [typed for typed in library.typed if not typed.constants]
 
 
 def _entries(typed: TypedEntry) -> Iterator[TvmopEntry]:

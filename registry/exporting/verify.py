@@ -105,7 +105,7 @@ def sample_call(
 
 
 def _run_sample(kernel: Kernel, shapes: list[list[int]], sizes: dict[str, int]) -> SampleCall:
-    params, random = kernel.artifact.signature.params, np.random.default_rng(0)
+    params, random = kernel.artifact.call_signature.params, np.random.default_rng(0)
     args: list[Array | int] = []
     for param, shape in zip(params, shapes, strict=True):
         if param.shape is None:

@@ -95,13 +95,10 @@ static int run_on_device(struct call *call, const struct view *views,
       return fail(call->symbol, "%s: the data isn't aligned to %d bytes", variant->params[i].name,
                   DEVICE_ALIGNMENT);
   }
-  void *context;
-  if (start_driver(call) || CUDA(call, cuCtxGetCurrent, &context)) return FAILED;
-  if (context) return run_in_context(call, views, request, context);
-  if (primary_context(call, address, &context) || CUDA(call, cuCtxPushCurrent_v2, context))
-    return FAILED;
-  int status = run_in_context(call, views, request, context);
-  driver.cuCtxPopCurrent_v2(&context);
+  struct context context;
+  if (enter_context(call, address, &context)) return FAILED;
+  int status = run_in_context(call, views, request, context.handle);
+  leave_context(&context);
   return status;
 }
 

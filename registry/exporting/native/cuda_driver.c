@@ -55,6 +55,23 @@ static int primary_context(const struct call *call, uint64_t address, void **con
   return status;
 }
 
+struct context {
+  void *handle;
+  bool was_pushed;
+};
+
+/* Keeps the thread's current context, or else makes current the one for this memory. */
+static int enter_context(const struct call *call, uint64_t address, struct context *context) {
+  if (start_driver(call) || CUDA(call, cuCtxGetCurrent, &context->handle)) return FAILED;
+  context->was_pushed = !context->handle;
+  return context->was_pushed && (primary_context(call, address, &context->handle) ||
+                                 CUDA(call, cuCtxPushCurrent_v2, context->handle));
+}
+
+static void leave_context(struct context *context) {
+  if (context->was_pushed) driver.cuCtxPopCurrent_v2(&context->handle);
+}
+
 /* A plan's functions in one context. */
 struct loaded {
   struct loaded *next;

@@ -16,7 +16,11 @@
  * workspace is device memory, aligned to 256 bytes, and is in use until that work is done. It needs
  * no initial value, and may be NULL if no bytes are needed. `status` is ignored unless the entry's
  * comment says that it needs one: an int32_t on the device, which you zero and later read. A kernel
- * makes it non-zero if a check fails, such as that of an index, and the outputs are then invalid. */
+ * makes it non-zero if a check fails, such as that of an index, and the outputs are then invalid.
+ *
+ * An entry with _constant_ in its name takes some tensors, such as weights, already packed. Ask its
+ * _packed_size for the bytes, put that much memory in a struct ${name}_packed, and fill it with its
+ * _pack. The originals aren't read again, and the one copy serves every value of the other sizes. */
 #ifndef OP_AUTOTUNE_${name}_H
 #define OP_AUTOTUNE_${name}_H
 
@@ -37,6 +41,14 @@ ${dlpack_types}
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* An entry's constants. A call refuses those that were packed for other sizes, or by another entry
+ * or kind of processor. You own the memory, and may move it or share it between threads. */
+struct ${name}_packed {
+  void *data;   /* on the device for a CUDA entry; aligned to 16 bytes, and best to 64 */
+  size_t bytes; /* that `data` has */
+  uint64_t key; /* Start it at 0. Packing sets it, and calls check it. */
+};
 
 /* Why this thread's call has just failed. The text lasts until the thread's next call. */
 const char *${name}_last_error(void);

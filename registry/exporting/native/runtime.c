@@ -23,3 +23,4 @@
 #include "cuda_plan.c"
 #include "cuda.c"
 #endif
+#include "packed.c"

@@ -20,7 +20,7 @@ struct tensorc_param {
   const char *name;
   const char *shape_text; /* NULL for a scalar */
   DLDataType dtype;
-  bool is_output;
+  bool is_output, is_constant;
   int rank; /* 0 for a scalar */
   const struct tensorc_dim *shape;
   int size; /* the size that this scalar is, or -1 */
@@ -91,6 +91,34 @@ struct tensorc_plan {
   bool has_status;
 };
 
+/* The public header has the same structure, under the library's name. */
+struct tensorc_packed {
+  void *data;
+  size_t bytes;
+  uint64_t key;
+};
+
+/* A kernel of an entry for constants has parameters of its own, and so a variant of its own. */
+struct tensorc_stage {
+  const struct tensorc_variant *variant;
+  const int *args; /* each the index of an entry's parameter, or else ~ that of a part */
+  const struct tensorc_dim *sizes; /* in terms of the entry's */
+};
+
+/* A tensor in packed memory. It is left out unless `when` holds, as no kernel would read it. */
+struct tensorc_part {
+  struct tensorc_dim when, bytes;
+  int copied; /* the constant that it is, if it has no packing */
+  struct tensorc_stage packing;
+};
+
+/* All that one target's kernels read of the constants. */
+struct tensorc_layout {
+  uint64_t hash;
+  int parts_count;
+  const struct tensorc_part *parts;
+};
+
 struct tensorc_kernel {
   const struct tensorc_target *target;
   int32_t (*run)(const uint64_t *words); /* for a CPU */
@@ -98,6 +126,8 @@ struct tensorc_kernel {
   struct tensorc_dim when;               /* It serves the sizes at which this isn't negative. */
   int errors_count;
   const char *const *errors;
+  const struct tensorc_layout *layout; /* Only an entry for constants has these two. */
+  struct tensorc_stage stage;
 };
 
 struct tensorc_variant {
@@ -107,19 +137,22 @@ struct tensorc_variant {
   const char *const *sizes;
   const struct tensorc_broadcast *broadcasts;
   const struct tensorc_step *typed_steps, *dlpack_steps;
-  int kernels_count;
+  int kernels_count, packed_sizes_count;
+  const int *packed_sizes;              /* those in its constants' shapes */
   const struct tensorc_kernel *kernels; /* the first that fits is the best */
 };
 
-/* Which of a CUDA entry's functions was called, and the arguments that follow its sizes. */
+/* Which of an entry's functions was called, and the arguments that follow its sizes. */
 struct tensorc_request {
   const char *symbol;
-  enum { tensorc_plain, tensorc_workspace_size, tensorc_with_workspace } form;
+  enum { tensorc_plain, tensorc_workspace_size, tensorc_with_workspace,
+         tensorc_packed_size, tensorc_pack } form;
   size_t *bytes;
   void *workspace;
   size_t workspace_bytes;
   int32_t *status;
   void *stream;
+  struct tensorc_packed *packed;
 };
 
 /* `args` points to each tensor's data and to each scalar. Derived `sizes` are filled in. */
@@ -127,6 +160,8 @@ int tensorc_call_typed(const struct tensorc_variant *variant, const void *const 
                        int64_t *sizes);
 int tensorc_call_cuda(const struct tensorc_variant *variant, const void *const *args,
                       int64_t *sizes, const struct tensorc_request *request);
+int tensorc_call_packed(const struct tensorc_variant *variant, const void *const *args,
+                        int64_t *sizes, const struct tensorc_request *request);
 int tensorc_call_dlpack(const char *symbol, const struct tensorc_variant *const *variants,
                         int variants_count, const DLTensor *const *tensors, int tensors_count);
 const char *tensorc_last_error(void);

@@ -73,3 +73,11 @@ def test_entries_run_on_a_gpu_at_once_or_in_a_graph(tmp_path):
         if driver_has(12030):
             on_gpu.check_capture_of_a_first_call(gpu)
         on_gpu.check_plain_entries(gpu)
+
+
+@pytest.mark.cuda_hardware
+def test_constants_are_packed_on_a_gpu(tmp_path):
+    require("cuda")
+    on_gpu.export_with_constants(tmp_path)
+    with cuda_caller(tmp_path) as gpu:
+        on_gpu.check_constants(gpu)

@@ -118,3 +118,7 @@ class CLibrary:
     def _call(self, entry, args):
         status = self.cdll[f"{self.name}_{entry}"](*args)
         return (self.last_error().decode() or "failed without a message") if status else ""
+
+
+class Packed(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_void_p), ("bytes", ctypes.c_size_t), ("key", ctypes.c_uint64))

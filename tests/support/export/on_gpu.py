@@ -9,7 +9,9 @@ from numpy.testing import assert_array_equal
 import registry
 from tensorc import Target, te
 
-from .helpers import add_record
+from .helpers import Packed, add_record
+from .with_constants import inputs
+from .with_constants import scale as scaled
 
 TWO = ctypes.c_float(2)
 
@@ -130,3 +132,30 @@ def check_capture_of_a_first_call(gpu):
         assert not gpu.with_workspace("window_int32", x, ctypes.c_int32(1), y, 5, 3)
     replay()
     assert_array_equal(gpu.get(y, 3, "i"), [6, 7, 8])
+
+
+def export_with_constants(folder):
+    registry.export(scaled, folder, target="cuda", constant=["W", "B"])
+
+
+def check_constants(gpu):
+    """W is packed by a kernel, and B by a copy."""
+    entry, (x, w, b, expected) = "scale_float32_constant_W_B", inputs(3, 8)
+    x, w, b, y = map(gpu.put, (x, w, b, 0 * x))
+    nbytes = ctypes.c_size_t()
+    with ThreadPoolExecutor() as pool:  # whose thread has no current context
+        query = f"{entry}_cuda_packed_size", 8, ctypes.byref(nbytes)
+        assert not pool.submit(gpu.library.typed, *query).result()
+    packed = ctypes.byref(Packed(gpu.garbage(nbytes.value), nbytes))
+    assert "holds nothing yet" in gpu.plain(entry, x, packed, y, 3, 8)
+    assert not gpu.library.typed(f"{entry}_cuda_pack", w, b, 8, packed, gpu.stream)
+    for original in (w, b):
+        gpu.put(np.zeros(8, "f"), into=original)
+    assert "made for other sizes" in gpu.plain(entry, x, packed, y, 3, 7)
+    assert not gpu.plain(entry, x, packed, y, 1, 8)
+    assert_array_equal(gpu.get(y, 8, "f"), expected[0])
+    assert gpu.workspace_size(entry, None, None, None, 3, 8) == 0
+    with gpu.capture() as replay:
+        assert not gpu.with_workspace(entry, x, packed, y, 3, 8)
+    replay()
+    assert_array_equal(gpu.get(y, (3, 8), "f"), expected)
