@@ -138,7 +138,7 @@ def dispatch_table(variant: Variant, threads: int, sources: list[Source]) -> lis
 def _ranged(variant: Variant, threads: int, sources: list[Source]) -> list[tuple[Source, Workload]]:
     """Returns the stored pieces, in the order of `_RecordSearch`."""
     found = []
-    for owner, group in itertools.product(_record_owners(variant), _by_trust(sources)):
+    for owner, group in itertools.product(record_owners(variant), _by_trust(sources)):
         rows = []
         for source in group:
             with suppress(StoreError):  # `choose` warns of it
@@ -213,7 +213,7 @@ def _by_trust(sources: list[Source]) -> tuple[list[Source], list[Source]]:
     return stores, [source for source in sources if source not in stores]
 
 
-def _record_owners(variant: Variant) -> list[Variant]:
+def record_owners(variant: Variant) -> list[Variant]:
     """Returns the variants whose records serve this one, in order.
 
     With no template of their own, constants run the plain variant's, so its configs serve them too.
@@ -303,7 +303,7 @@ class _RecordSearch:
 
     def _nearest_first(self, sources: list[Source]) -> Iterator[tuple[Source, Workload]]:
         """Yields the databases' tuned shapes, and then the shipped ones."""
-        for owner, group in itertools.product(_record_owners(self._variant), _by_trust(sources)):
+        for owner, group in itertools.product(record_owners(self._variant), _by_trust(sources)):
             near = [self._near(owner, source) for source in group]
             for _, source, workload in heapq.merge(*near, key=itemgetter(0)):
                 yield source, workload

@@ -16,7 +16,7 @@ from itertools import chain
 
 from registry.errors import OperatorError
 from registry.params import describe
-from registry.selection import Choice, Source, choose, sources_from
+from registry.selection import Choice, Source, choose, dispatch_table, sources_from
 from registry.store import Store
 from registry.template import Template
 from registry.variant import NO_THREADS, Sizes, Variant
@@ -25,7 +25,7 @@ from tensorc.runtime import Dim, Signature, threads
 from tensorc.support.worker import Worker, WorkerCrashed, WorkerPool, WorkerRaised
 from tensorc.target import runs_here, smaller_cuda_gpu
 
-from .conditions import ALWAYS, NEVER, exactly, traced
+from .conditions import ALWAYS, NEVER, exactly, traced, within
 from .errors import ExportError
 from .library import BuiltKernel, Kernels, Library, TypedEntry
 from .plan import BASELINE
@@ -41,10 +41,10 @@ class KernelJob:
 
     variant: Variant
     target: int  # an index into the library's targets
-    sizes: Sizes | None  # None for the generic kernel
+    sizes: Sizes | None  # None for a generic kernel
     threads: int
     sources: list[Source]
-    pinned: Choice | None = None
+    pinned: Choice | None = None  # by a tuned range, or by one of tvmop's names
     when: Dim = ALWAYS  # the condition on the sizes that it serves
     # A template that suits only those sizes, and the largest tuned shape that it suits.
     suited: tuple[Template, Sizes | None] | None = None
@@ -90,7 +90,7 @@ class KernelJob:
         avoids = self.sample_avoids
         return BuiltKernel(
             self.target,
-            choice.fixed,
+            self.sizes,
             self.when,
             candidate.template.name,
             candidate.values,
@@ -184,6 +184,9 @@ class Build:
             generic = self._job(variant.for_sizes(None), [source for source, _ in found])
             shapes = tuned_shapes(variant, found)
             own = [replace(generic, sizes=sizes, when=exactly(sizes)) for sizes in shapes]
+            if any(workload.ranges for _, workloads in found for workload in workloads):
+                pieces = dispatch_table(generic.variant, generic.threads, generic.sources)
+                own += [replace(generic, pinned=one, when=within(bounds)) for bounds, one in pieces]
             own += [*self._suited_jobs(generic, shapes), generic]
             for at, job in enumerate(own):
                 avoids = [earlier.when for earlier in own[:at]]

@@ -33,7 +33,7 @@ class Exported:
     Attributes:
         files: The library, the header, the manifest, the loader, and then the rest.
         variants: How many variants the library has entries for.
-        tuned_shapes: How many shapes have kernels of their own.
+        tuned_shapes: How many shapes have kernels of their own. Ranges don't count.
     """
 
     files: list[Path]

@@ -8,7 +8,7 @@ from functools import cache
 from registry.errors import RecordWarning
 from registry.operator import Operator
 from registry.params import describe, params_key
-from registry.selection import Source
+from registry.selection import Source, record_owners
 from registry.store import RecordSource, Store, Trial, Workload
 from registry.variant import Sizes, Variant
 from tensorc import ArgumentError, Target, TargetError
@@ -24,10 +24,10 @@ def tuned_variants(
     found: dict[str, Variant] = {}
     for store in stores:
         for workload in store.workloads(operator.namespace, operator.name):
-            if workload.target != target.kind or params_key(workload.params) in found:
+            if workload.target != target.kind or params_key(workload.axes) in found:
                 continue
             try:
-                variant, _ = operator.resolve_sizes({**workload.params, **workload.sizes}, target)
+                variant, _ = operator.resolve_sizes({**workload.axes, **workload.sizes}, target)
             except ArgumentError as error:
                 _warn_skipped(workload, store.name, error)
             else:
@@ -36,10 +36,10 @@ def tuned_variants(
 
 
 def tuned_shapes(variant: Variant, found: list[tuple[Source, list[Workload]]]) -> list[Sizes]:
-    """Returns the distinct shapes, in order, of what `RecordFinder.sources_for` found."""
+    """Returns the distinct shapes, in order, that `RecordFinder.sources_for` found. No ranges."""
     shapes = {}
     for source, workloads in found:
-        for workload in workloads:
+        for workload in (one for one in workloads if not one.ranges):
             try:
                 sizes = variant.complete_sizes(workload.sizes)
             except ArgumentError as error:
@@ -79,8 +79,9 @@ class RecordFinder:
         if key not in self._workloads:
             by_params = self._workloads[key] = {}
             for workload in source.records.workloads(variant.namespace, variant.op):
-                by_params.setdefault(params_key(workload.params), []).append(workload)
-        return self._workloads[key].get(params_key(variant.params), [])
+                by_params.setdefault(params_key(workload.axes), []).append(workload)
+        keys = [params_key(owner.params) for owner in record_owners(variant)]
+        return [workload for one in keys for workload in self._workloads[key].get(one, [])]
 
 
 @dataclass(frozen=True)

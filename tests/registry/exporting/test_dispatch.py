@@ -13,6 +13,7 @@ from registry.exporting.conditions import NEVER, holds, relaxed, traced
 from tensorc import Target
 
 from support.export.helpers import add_record, import_loader
+from support.export.with_constants import inputs, scale
 
 
 @pytest.mark.parametrize(
@@ -59,3 +60,21 @@ def test_an_entry_runs_the_template_that_a_call_in_python_does(tmp_path, private
 
 def as_tuples(length):
     return tuple(map(as_tuples, length)) if isinstance(length, list) else length
+
+
+def test_each_length_of_a_tuned_range_runs_its_piece_s_kernel(tmp_path, private_database):
+    values = {"N": 6, "constant": ["W"]}
+    for low, high, template, step in [(1, 4, "plain", 1), (5, 16, "scale", 4)]:
+        piece = {"template": template, "ranges": {"M": (low, high)}, "final_round": "last"}
+        add_record(private_database, scale, {"M": high, **values}, {"step": step}, **piece)
+    exported = registry.export(scale, tmp_path, target="cpu", tuned=True)
+    assert (exported.variants, exported.tuned_shapes) == (1, 0)
+    (entry,) = json.loads((tmp_path / "myops.json").read_text())["operators"][0]["constant"]
+    assert [kernel["sizes"] for kernel in entry["kernels"]] == [None] * 3
+    loader = import_loader(tmp_path / "myops.py")
+    for M, N, at in [(0, 6, 2), (1, 6, 0), (4, 6, 0), (5, 6, 1), (16, 6, 1), (17, 6, 2), (4, 7, 2)]:
+        conditions = [as_tuples(kernel["when"] or 0) for kernel in entry["kernels"]]
+        assert [holds(one, {"M": M, "N": N}) for one in conditions].index(True) == at
+        x, w, b, expected = inputs(M, N)
+        assert loader.scale(x, loader.constant(w), b).tolist() == expected.tolist()
+    assert [kernel["config"] for kernel in entry["kernels"][:2]] == [{"step": 1}, {"step": 4}]

@@ -20,12 +20,15 @@ STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 _TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 
 
-def add_record(db, operator, values, config, threads=None, target=None, template=None, **fields):
+def add_record(
+    db, operator, values, config, threads=None, target=None, template=None, ranges=None, **fields
+):
     variant, sizes = operator.resolve_sizes(values, target or Target())
     name = template or variant.default.template.name
     trial = Trial(name, variant.compute_hashes[name], config, **{"seconds": 1e-6, **fields})
     with Store(db) as store:
-        store.add(variant.workload(sizes, threads or get_num_threads()), [trial])
+        workload = variant.workload(sizes, threads or get_num_threads())
+        store.add(workload.with_ranges(ranges or {}), [trial])
 
 
 def once_in_a_run(base, name, fill):
