@@ -155,7 +155,7 @@ def run_export(args: Namespace) -> None:
         ]
         with step_counter("exporting") as count:
             flags = {"tvmop": args.tvmop, "tuned": args.tuned, "wheel": args.wheel}
-            flags["constant"] = args.constant
+            flags["constant"] = [name for names in args.constant for name in names.split(",")]
             exported = export(operators, args.output, args.name, targets, args.db, count, **flags)
     if args.json:
         print_json([str(path) for path in exported.files])
