@@ -8,7 +8,11 @@ from unittest.mock import Mock
 
 import pytest
 
+import ops
 import registry
+from registry.exporting.header import dlpack_prototype, typed_prototype
+from registry.exporting.plan import plan_library
+from registry.exporting.tvmop import with_tvmop_entries
 from tensorc import Target
 
 from promises import surface
@@ -126,3 +130,11 @@ def test_a_manifest_has_all_that_the_old_one_had(exported):
     old, new = leaves(old), leaves(new)
     assert any("tuned" in path[:-1] for path in old) and old.keys() <= new.keys()
     assert not [path for path in old if old[path] != new[path] and path[-1] != "code_hash"]
+
+
+def test_operators_that_gained_axes_keep_their_c_entries():
+    operators = [ops.dense, ops.conv2d, ops.batch_matmul, ops.gemm]
+    library = with_tvmop_entries(plan_library(operators, "x", [Target()]))
+    dlpack = [*library.dlpack, *(entry.as_dlpack for entry in library.tvmop)]
+    now = {*map(typed_prototype, library.typed), *map(dlpack_prototype, dlpack)}
+    assert not set((RELEASE / "built_in_entries.txt").read_text().splitlines()) - now
