@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 
 from tensorc import ArgumentError, Device
-from tensorc.runtime import Constant
+from tensorc.runtime import Constant, ConstantKernel
 
 from .operator import Operator
 from .selection import choose_for_call
@@ -58,6 +58,10 @@ def with_constants(
     values = [constant(x) if at in positions else x for at, x in enumerate(call.inputs)]
     variant, sizes = op._dispatch(call._replace(inputs=values))
     kernel = variant.compiled(choose_for_call(variant, sizes).candidate, sizes).kernel()
+
+    if isinstance(kernel, ConstantKernel):
+        outputs = call.outputs or [None] * len(variant.outputs)
+        kernel.arguments(variant.in_order(values, outputs))  # which packs
 
     params = variant.signature.params
     slots = [slot for slot, param in enumerate(params) if not param.is_output]

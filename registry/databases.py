@@ -3,6 +3,8 @@
 import os
 from functools import lru_cache
 
+from tensorc.runtime import retire_packed_copies
+
 from .store import CachedStore, Store, database_location
 
 _chosen: str | None = None
@@ -39,6 +41,7 @@ def note_new_records(location: str) -> None:
 def forget_resolved_calls() -> None:
     global generation
     generation += 1
+    retire_packed_copies()
 
 
 def stores() -> list[Store]:

@@ -27,6 +27,8 @@ def explain(
         f"config:   {instance.config}{' (the default)' if is_default else ''}",
         f"kernel:   {_kernel_kind(choice, sizes)}",
     ]
+    if variant.constants:
+        lines.append(f"constant: {_use_of_constants(variant, choice)}")
     if choice.record is None:
         lines.append("why:      no record of this variant on this device applies; tune it")
     else:
@@ -63,6 +65,15 @@ def _kernel_kind(choice: Choice, sizes: Sizes) -> str:
         return "generic, for any shape"
     free = [name for name in sizes if name not in choice.fixed]
     return f"specialised, but for any {', '.join(free)}" if free else "specialised"
+
+
+def _use_of_constants(variant: Variant, choice: Choice) -> str:
+    hoisted = choice.candidate.instantiate().hoisted(choice.fixed)
+    params = variant.signature.params
+    read = [params[at].name for at in hoisted.constants if at not in hoisted.unread]
+    once = [tensor.name for tensor in hoisted.tensors]
+    uses = [f"computed once: {', '.join(once)}"] if once else []
+    return "; ".join([*uses, f"read as given: {', '.join(read)}"] if read else uses) or "unused"
 
 
 def schedule_listing(instance: Instance, sizes: Sizes) -> list[str]:

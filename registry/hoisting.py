@@ -8,7 +8,15 @@ from functools import cached_property
 from tensorc import Target, te
 from tensorc.analysis import read_arguments
 from tensorc.driver import Compilation
-from tensorc.frontend import ComputeOp, Var, copy_schedule, hoist_constants, live_stages, upstream
+from tensorc.frontend import (
+    ComputeOp,
+    Var,
+    copy_schedule,
+    hoist_constants,
+    live_stages,
+    only_moves,
+    upstream,
+)
 from tensorc.runtime import Artifact, Packing, evaluate_dim
 
 GPU_THREADS = 128  # in a packing's block
@@ -26,6 +34,7 @@ class PackingStep:
     compilation: Compilation
     inputs: tuple[int, ...]  # the positions of its constants among the template's arguments
     sizes: tuple[str, ...]  # those that it needs, and that are no dimension of its constants
+    is_copy: bool  # as in `Packing`
 
     @cached_property
     def packing(self) -> Packing:
@@ -33,7 +42,7 @@ class PackingStep:
         # Equal code computes the same, whichever template, config or process it came from.
         shapes = [param.shape for param in artifact.signature.params]
         key = hashlib.sha256(artifact.code + repr((shapes, artifact.plan)).encode())
-        return Packing(artifact, self.inputs, self.sizes, key.hexdigest()[:32])
+        return Packing(artifact, self.inputs, self.sizes, key.hexdigest()[:32], self.is_copy)
 
 
 class HoistedSchedule:
@@ -56,6 +65,7 @@ class HoistedSchedule:
         sizes: Mapping[str, int],
         only_roots: bool,
     ) -> None:
+        self.only_roots = only_roots
         self.arguments = read_arguments(args, broadcast)
         signature = self.arguments.signature
         self.constants = tuple(at for at, p in enumerate(signature.params) if p.name in constants)
@@ -118,7 +128,9 @@ def _step(
     args = [*constants, *map(Var._of, sizes.values()), tensor]
     schedule = _packing_schedule(tensor, target)
     compilation = Compilation(schedule, args, target, "pack", None, False, True, fast_math)
-    return PackingStep(compilation, inputs, tuple(sizes))
+    # Only a layout that every config shares can be trusted to replace the plain one.
+    is_copy = hoisted.only_roots and len(inputs) == 1 and only_moves(tensor)
+    return PackingStep(compilation, inputs, tuple(sizes), is_copy)
 
 
 def _packing_schedule(tensor: te.Tensor, target: Target) -> te.Schedule:

@@ -367,7 +367,11 @@ def _attrs_key(attrs: Params) -> str | bool:
 
 
 def _host_type(arg: object) -> object:
-    return (arg.dtype, arg.shape) if type(arg) is np.ndarray else None
+    return (arg.dtype, arg.shape) if type(arg) is np.ndarray else _constant_type(arg)
+
+
+def _constant_type(arg: object) -> object:
+    return (Constant, arg.dtype, arg.shape) if type(arg) is Constant else None
 
 
 def _reads_a_size_from_an_array(variant: Variant, inputs: Sequence[object]) -> bool:

@@ -15,7 +15,7 @@ from .te.axis import Range, Split, ThreadAxis
 from .te.definition import Definition, Reducer
 from .te.expr import AxisVar, Operand, Var, as_index, binary, compare, from_index, promote, to_node
 from .te.extern import ExternOp
-from .te.hoisting import copy_schedule, hoist_constants, live_stages, upstream
+from .te.hoisting import copy_schedule, hoist_constants, live_stages, only_moves, upstream
 from .te.intrinsic import TensorIntrinsic, Tile
 from .te.prim_func import PrimFunc
 from .te.schedule import Insertion

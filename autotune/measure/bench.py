@@ -13,10 +13,11 @@ from registry.checking.reference import bind_axes
 from registry.params import Params
 from registry.template import BUILTIN
 from registry.variant import Variant
-from tensorc import Target, get_num_threads, set_num_threads
-from tensorc.runtime import Array, Artifact, device_for, load
+from tensorc import Target, cpu, get_num_threads, set_num_threads
+from tensorc.runtime import Array, Artifact, Kernel, RotatingKernel, Rotation, device_for, load
 
 from .builders import IN_BUILDER, reference_timeout
+from .cold import ColdConstants, cold_bytes, main_arguments, rotating
 from .harness import DeviceBuffers
 from .timing import Samples, Timer, function_timer, kernel_timer, time_interleaved
 from .workers import BLAS_THREAD_VARIABLES, start_worker
@@ -84,16 +85,18 @@ def _time_in_worker(
     target = Target(problem.default.target)
     timers: dict[str, Timer] = {}
     try:
-        buffers = DeviceBuffers(device_for(target), inputs, outputs)
+        device = device_for(target)
+        buffers = DeviceBuffers(device, inputs, outputs)
         buffers.upload()
-        for name, artifact in kernels.items():
-            kernel, args = load(artifact), buffers.arguments(artifact.call_signature)
-            if target.gpu:
-                timers[name] = kernel_timer(kernel, args)
-            else:  # It pays for a call from Python, as NumPy does.
-                timers[name] = function_timer(partial(kernel, *args))
+        loaded = list(map(load, kernels.values()))
+        given = buffers.arguments(loaded[0].artifact.call_signature)
+        calls = [(kernel, main_arguments(kernel, given)) for kernel in loaded]
+        cold = ColdConstants(device).kernels(calls)
+        for name, kernel, (_kernel, args) in zip(kernels, cold, calls, strict=True):
+            # On a CPU it pays for a call from Python, as NumPy does.
+            timers[name] = (kernel_timer if target.gpu else _python_timer)(kernel, args)
         if baseline:
-            timers["numpy"] = function_timer(baseline.bind(values, outputs))
+            timers["numpy"] = _baseline_timer(baseline, problem, values, outputs)
         pause = baseline is not None and get_num_threads() > 1
         with np.errstate(all="ignore"):
             return time_interleaved(
@@ -101,6 +104,24 @@ def _time_in_worker(
             )
     except Exception as error:
         return with_place(error)
+
+
+def _python_timer(kernel: Kernel, args: Sequence[object]) -> Timer:
+    if not isinstance(kernel, RotatingKernel):
+        return function_timer(partial(kernel, *args))
+    return function_timer(rotating(lambda a: partial(kernel.kernel, *a), args, kernel.rotation))
+
+
+def _baseline_timer(
+    baseline: Baseline, problem: Problem, values: Sequence[object], outputs: Sequence[Array]
+) -> Timer:
+    """Returns a timer of the baseline, whose constants are as cold as the kernels'."""
+    names = problem.default.template.constants_in(problem.default.params)
+    params = enumerate(problem.inputs.params)
+    if not (constants := {at: values[at] for at, param in params if param.name in names}):
+        return function_timer(baseline.bind(values, outputs))
+    rotation = Rotation(constants, cpu(), cold_bytes(cpu()))
+    return function_timer(rotating(lambda some: baseline.bind(some, outputs), values, rotation))
 
 
 def _bind_matmul(

@@ -178,7 +178,8 @@ def _features(instantiate: Callable[[], Instance], sizes: Sizes, threads: int) -
     try:
         one = instantiate()
         broadcast = one.template.broadcast
-        return extract_features(one.schedule, one.args, one.target, sizes, threads, broadcast)
+        timed = one.hoisted(sizes) if one.constants else one
+        return extract_features(timed.schedule, timed.args, one.target, sizes, threads, broadcast)
     except (InvalidConfig, ScheduleError):
         return None
     except Exception:  # A build will report it, if it matters.

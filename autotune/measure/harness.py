@@ -11,6 +11,7 @@ from registry.store import Status
 from tensorc import Device, DeviceArray, Target, set_num_threads
 from tensorc.runtime import Array, Artifact, Signature, device_for, load
 
+from .cold import ColdConstants, main_arguments, main_kernel
 from .results import RunResult
 from .timing import kernel_timer, time_interleaved, time_trial
 from .watchdog import Turns, watchdog
@@ -32,6 +33,7 @@ class Harness:
         ]
         self._outputs = [np.empty_like(expected.values) for expected in cases[0].outputs]
         self._buffers = DeviceBuffers(self._device, self._inputs, self._outputs)
+        self._cold = ColdConstants(self._device)
 
     def measure(
         self, artifact: Artifact, best_seconds: float | None, hang_seconds: float | None = None
@@ -40,30 +42,36 @@ class Harness:
 
         The process ends if a call, or the timing, takes `hang_seconds`.
         """
-        kernel, args = load(artifact), self._buffers.arguments(artifact.call_signature)
+        kernel, given = load(artifact), self._buffers.arguments(artifact.call_signature)
         # A library such as cuBLAS loads in the first call, which may take seconds.
         first_limit = None if artifact.plan and artifact.plan.host_steps else hang_seconds
         call_seconds = []
         for number, case in enumerate(self._cases):
             self._set_up(case, number)
+            args = main_arguments(kernel, given)  # The packings are checked, but not timed.
+            self._device.sync()
             started = time.perf_counter()
             with watchdog(hang_seconds if number else first_limit):
-                kernel(*args)
+                main_kernel(kernel)(*args)
                 self._device.sync()
             call_seconds.append(time.perf_counter() - started)
             self._buffers.download()
             if mismatch := self._mismatch(artifact, case):
                 return mismatch
+        (cold,) = self._cold.kernels([(kernel, args)])
         with watchdog(hang_seconds):
-            return time_trial(kernel, args, min(call_seconds), best_seconds)
+            return time_trial(cold, args, min(call_seconds), best_seconds)
 
     def compare(
         self, artifacts: Sequence[Artifact], seconds: float, turns: Turns | None = None
     ) -> list[RunResult]:
         """Times the kernels interleaved, so that each can be compared with the first."""
         self._set_up(self._cases[-1], 0)
-        args = self._buffers.arguments(artifacts[0].call_signature)
-        timers = [kernel_timer(load(artifact), args) for artifact in artifacts]
+        given = self._buffers.arguments(artifacts[0].call_signature)
+        kernels = list(map(load, artifacts))
+        args = [main_arguments(kernel, given) for kernel in kernels]
+        cold = self._cold.kernels(list(zip(kernels, args, strict=True)))
+        timers = list(map(kernel_timer, cold, args))
         if turns:
             timers = [turns.watched(at, timer) for at, timer in enumerate(timers)]
         timed = time_interleaved(dict(enumerate(timers)), seconds=seconds, run_off=True)

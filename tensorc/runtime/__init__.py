@@ -19,7 +19,7 @@ from .abi import (
 )
 from .arguments import scalar_word
 from .arrays import Array, as_array, is_array
-from .constant import Constant
+from .constant import Constant, retire_packed_copies
 from .constant_kernel import ConstantKernel
 from .cpu import threads
 from .cpu.inline_cache import CachedCall, InlineCache
@@ -30,6 +30,7 @@ from .dlpack import from_torch, open_capsule
 from .gpu.cuda_driver import describe_cuda_driver, required_cuda_version
 from .host_calls import find_function
 from .kernel import Kernel, Timings
+from .rotation import RotatingKernel, Rotation
 from .sizes import (
     BroadcastSize,
     Shape,
@@ -53,7 +54,7 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     # Arrays
     "Array", "as_array", "is_array", "describe_array", "device_for", "to_host", "zeros",
     # Constants
-    "Constant", "ConstantKernel", "Packing",
+    "Constant", "ConstantKernel", "Packing", "Rotation", "RotatingKernel", "retire_packed_copies",
     # PyTorch and DLPack
     "is_torch_tensor", "from_torch", "check_shareable", "has_tangent", "open_capsule",
     # This machine

@@ -127,6 +127,8 @@ class Packing:
     inputs: tuple[int, ...]  # the positions of its constants among the kernel's parameters
     sizes: tuple[str, ...]  # some of the kernel's
     key: str  # Packings with the same key compute the same.
+    # Whether it only moves its one constant's elements and pads with zeros, and may replace it.
+    is_copy: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,31 @@
 """A Constant is a private copy of an array, which also keeps what kernels have packed from it."""
 
 import math
-from collections.abc import Callable, Hashable
-from typing import Self
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from tensorc import dtypes
 from tensorc.errors import ArgumentError
 
-from .arrays import Array, OpaqueArray, address, is_array
-from .devices import array, cpu, describe_array, to_host
+from .arrays import Array, OpaqueArray, address
+from .devices import cpu, describe_array, to_host
 from .gpu.array import DeviceArray
 from .gpu.device import Device
 
+AnyArray: TypeAlias = Array | DeviceArray
+
+# These are the keys of a constant's table, beside those of its packed copies.
+VALUES = "values"  # the plain copy, unless it has been released
+STAND_IN = "stand-in"  # an array of its shape and dtype, for a kernel that never reads it
+TOKEN = None  # an object that stands for the constant in other constants' tables
+
 _CACHE_LINE = 64
 _DLPACK_CPU = 1
+
+_epoch = 0
 
 
 class Constant(OpaqueArray):
@@ -27,45 +37,79 @@ class Constant(OpaqueArray):
         shape: The length of each axis.
         dtype: The element type, as NumPy's.
         device: The device that holds it.
+        table: Its arrays by key, which the inline cache reads natively. What was packed from
+            several constants is in the first one's, in a dict for each other's token.
     """
 
     def __init__(self, data: object, device: Device | None = None) -> None:
-        if not (is_array(data) or describe_array(data)):
+        if (described := describe_array(data)) is None:
             raise ArgumentError(f"a constant is made from an array, not {type(data).__name__}")
         if not isinstance(device, Device | None):
             raise ArgumentError(f"expected a device such as tensorc.cuda(), got {device!r}")
-        described = describe_array(data)
-        assert described
         self.device = device or described[0]
         self.dtype = dtypes.to_numpy(dtypes.canonical(described[1].name))
         self.shape = tuple(described[2])
         self.ndim = len(self.shape)
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
-        host = to_host(data)
-        self._values = self._private_copy(host)
-        self._packed: dict[Hashable, Array | DeviceArray] = {}
+        values = copy_to(to_host(data), self.dtype, self.device)
+        self.table: dict[Hashable, Any] = {TOKEN: object(), VALUES: values, STAND_IN: values}
+        self._unpack: Callable[[], Array] | None = None  # once the plain copy is released
+        self._is_read = False  # whether a main kernel reads the plain copy
+        self._epoch = _epoch
 
     def numpy(self) -> Array:
         """Returns a copy of the values on the host."""
-        values = self.values()
-        return values.numpy() if isinstance(values, DeviceArray) else values.copy()
+        if (values := self.table.get(VALUES)) is None:
+            assert self._unpack
+            return self._unpack()
+        return values.numpy() if isinstance(values, DeviceArray) else np.array(values)
 
-    def values(self) -> Array | DeviceArray:
-        """Returns the constant's own array, which only a kernel may be given."""
-        return self._values
+    def values(self, keep: bool = True) -> AnyArray:
+        """Returns the plain copy, for a kernel to read. With `keep`, it is never released."""
+        self._is_read |= keep
+        values: AnyArray | None = self.table.get(VALUES)
+        if values is None:
+            values = copy_to(self.numpy(), self.dtype, self.device)
+            if keep:
+                values = self.table.setdefault(VALUES, values)
+        return values
 
-    def packed(self, key: Hashable, pack: Callable[[], Array | DeviceArray]) -> Array | DeviceArray:
-        """Returns the copy that `key` stands for, and calls `pack` if there is none yet."""
-        found = self._packed.get(key)
-        return self._packed.setdefault(key, pack()) if found is None else found
+    def packed(self, key: str, others: Sequence[Self], pack: Callable[[], AnyArray]) -> AnyArray:
+        """Returns what `key` stands for, of this constant and `others`. `pack` makes it once."""
+        table: dict[Hashable, Any] = self.table
+        last: Hashable = key
+        for other in others:
+            table, last = table.setdefault(last, {}), other.table[TOKEN]
+        found: AnyArray | None = table.get(last)
+        if found is not None:
+            return found
+        if self._epoch != _epoch:
+            self._drop_packed(but=key)
+        found = table.setdefault(last, pack())
+        for other in others:
+            weakref.finalize(other, _forget, weakref.ref(self), key, other.table[TOKEN])
+        return found
 
-    def _private_copy(self, host: Array) -> Array | DeviceArray:
-        if self.device != cpu():
-            return array(host, self.device)
-        copy = allocate(self.shape, self.dtype, self.device)
-        assert isinstance(copy, np.ndarray)
-        copy[...] = host
-        return copy
+    @property
+    def may_release(self) -> bool:
+        return not self._is_read
+
+    def release(self, packed: AnyArray, unpack: Callable[[], Array]) -> None:
+        """Frees the plain copy, which `unpack` can make again from a `packed` one."""
+        self._unpack = unpack
+        if isinstance(packed, DeviceArray):
+            stand_in = DeviceArray(self.shape, self.dtype, self.device, packed.view.memory)
+            self.table[STAND_IN] = stand_in
+        else:
+            start = packed.reshape(-1).view(np.uint8)[: self.nbytes]
+            self.table[STAND_IN] = start.view(self.dtype).reshape(self.shape)
+        self.table.pop(VALUES, None)
+
+    def _drop_packed(self, but: str) -> None:
+        self._epoch = _epoch
+        if self.device == cpu():  # On a GPU, a captured graph may still hold their addresses.
+            for key in set(self.table.copy()) - {TOKEN, VALUES, STAND_IN, but}:
+                self.table.pop(key, None)
 
     def __array__(self, dtype: object = None, copy: bool | None = None) -> Array:
         if self.device != cpu():
@@ -84,11 +128,6 @@ class Constant(OpaqueArray):
         copy.flags.writeable = False  # so that it is refused as an output
         return copy.__dlpack__(max_version=max_version)
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("a constant with no dimensions has no length")
-        return self.shape[0]
-
     def __copy__(self) -> Self:
         return self
 
@@ -103,13 +142,38 @@ class Constant(OpaqueArray):
         return f"<Constant {self.dtype.name} {self.shape} on {self.device}>"
 
 
-def allocate(
-    shape: tuple[int, ...], dtype: np.dtype[np.generic], device: Device
-) -> Array | DeviceArray:
+def retire_packed_copies() -> None:
+    """Says that calls may now choose other kernels, so a new packed copy replaces the old ones."""
+    global _epoch
+    _epoch += 1
+
+
+def _forget(owner: weakref.ref[Constant], key: str, token: object) -> None:
+    """Drops what was packed from a constant that has died, together with the owner."""
+    constant = owner()
+    tables = [constant.table.get(key, {})] if constant else []
+    for table in tables:
+        table.pop(token, None)
+        tables += [inner for inner in list(table.values()) if isinstance(inner, dict)]
+
+
+def allocate(shape: tuple[int, ...], dtype: np.dtype[np.generic], device: Device) -> AnyArray:
     """Returns an empty array that starts on a cache line, so that no vector load spans two."""
     if device != cpu():
         return DeviceArray(shape, dtype, device)
-    nbytes = math.prod(shape) * dtype.itemsize
-    memory = np.empty(nbytes + _CACHE_LINE, np.uint8)
+    return aligned_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+
+def aligned_bytes(count: int) -> Array:
+    memory = np.empty(count + _CACHE_LINE, np.uint8)
     start = -address(memory) % _CACHE_LINE
-    return memory[start : start + nbytes].view(dtype).reshape(shape)
+    return memory[start : start + count]
+
+
+def copy_to(host: Array, dtype: np.dtype[np.generic], device: Device) -> AnyArray:
+    copy = allocate(host.shape, dtype, device)
+    if isinstance(copy, DeviceArray):
+        return copy.copyfrom(host)
+    copy[...] = host
+    copy.flags.writeable = False
+    return copy

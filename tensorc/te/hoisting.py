@@ -87,6 +87,45 @@ def upstream(tensor: Tensor) -> list[Tensor]:
     return found
 
 
+def only_moves(tensor: Tensor) -> bool:
+    """Returns whether a tensor holds only zeros and its input's elements, whatever their values."""
+    if not isinstance(op := tensor.op, ComputeOp):
+        return not tensor.is_computed
+    is_elementwise = not op.reduce_axis and len(op.outputs) == 1
+    return (
+        is_elementwise
+        and not ir.contains(op.definition, ir.FromValue)
+        and _moves(op.body[0].as_node())
+    )
+
+
+def _moves(value: ir.Expr) -> bool:
+    match value:
+        case ir.Load():
+            return only_moves(value.buffer.owner)
+        case ir.Const():
+            return value.value == 0 and math.copysign(1, value.value) > 0
+        case ir.Select(condition, then, otherwise):
+            return not ir.contains(condition, ir.Load) and _moves(then) and _moves(otherwise)
+    places = _byte_places(value)
+    return places is not None and len(set(places)) == len(places)
+
+
+def _byte_places(word: ir.Expr) -> list[int] | None:
+    """Returns the shifts of the bytes that a word is joined from, or None if it isn't such."""
+    match word:
+        case ir.Cast(byte) if byte.dtype == "uint8" and word.dtype not in (*dtypes.FLOATS, "bool"):
+            return [0] if _moves(byte) else None
+        case ir.Binary("<<", a, ir.Const() as shift) if shift.value in range(
+            0, dtypes.bits(word.dtype), 8
+        ):
+            return [int(shift.value)] if _byte_places(a) == [0] else None
+        case ir.Binary("|", a, b):
+            low, high = _byte_places(a), _byte_places(b)
+            return low and high and low + high
+    return None
+
+
 def _constant_tensors(
     schedule: Schedule, constants: Collection[Tensor], arguments: Collection[Tensor | Var]
 ) -> dict[Tensor, set[Tensor]]:

@@ -25,8 +25,10 @@ _C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400  # NumPy's flags
 _METH_O = 0x8
 _FLOATS = (float, np.float64)  # each holds its value where an array holds its data's address
 
-# What the native code reads, and the objects whose addresses are in it.
-CachedCall: TypeAlias = tuple[bytes, object]
+# What the native code reads, the objects whose addresses are in it, and any `with_selectors` adds.
+CachedCall: TypeAlias = tuple[bytes, object, tuple[object, ...] | None]
+# (None, i) selects argument i. (key, i, *others) selects from the table of the constant at i.
+Selector: TypeAlias = tuple[str | None, *tuple[int, ...]]
 
 
 class InlineCache:
@@ -67,7 +69,14 @@ def describe_call(
         head = id(np.ndarray), id(dtypes[-1]), flags, span, array.ndim
         unused = (0,) * (_MAX_RANK - array.ndim)
         parts.append(_ARGUMENT.pack(*head, *array.shape, *unused, *array.strides, *unused))
-    return b"".join([*parts, words[8 * len(args) :]]), (entry, dtypes)
+    return b"".join([*parts, words[8 * len(args) :]]), (entry, dtypes), None
+
+
+def with_selectors(
+    call: CachedCall, constant_type: type, count: int, selectors: Sequence[Selector]
+) -> CachedCall:
+    """Returns the entry for a call of `count` arguments, which has constants among them."""
+    return call[0], call[1], (constant_type, "table", count, tuple(selectors))
 
 
 class _MethodDef(ctypes.Structure):

@@ -23,6 +23,7 @@ from tensorc.runtime.arguments import (
 from tensorc.runtime.arrays import Array, address, may_overlap
 from tensorc.runtime.host_calls import callback_address
 from tensorc.runtime.kernel import Kernel, TimingPlan, Timings
+from tensorc.runtime.rotation import Rotation
 from tensorc.runtime.sizes import Shape
 from tensorc.runtime.views import BuildTwin, Positions, Twins, outer_strides
 from tensorc.support import COMPILE_LOCK
@@ -81,15 +82,19 @@ class CpuKernel(Kernel):
             self._inline_cache.add(call)
         return call
 
-    def _time(self, plan: TimingPlan, device: object, *args: object) -> Timings:
+    def _time(
+        self, plan: TimingPlan, device: object, *args: object, rotation: Rotation | None = None
+    ) -> Timings:
         words, _alive, copy_back, twin = self._pack(args)
         kernel = twin or self
         entry = kernel._entry or kernel._load()
-        timer = native_function("tensorc_time")
+        timer: Callable[..., int] = partial(native_function("tensorc_time"), entry, words)
+        if rotation:
+            timer = rotation.timer(entry, words)
 
         def run(calls: int) -> float:
             seconds = ctypes.c_double()
-            if status := timer(entry, words, calls, seconds):
+            if status := timer(calls, seconds):
                 raise kernel._failure(status, self._packer.sizes_in(words))
             return seconds.value
 

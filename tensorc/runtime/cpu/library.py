@@ -33,6 +33,7 @@ _PROTOTYPES = {
 _MEMORY = "tensorc_scratch_acquire", "tensorc_scratch_release", "tensorc_stack_room"
 SYMBOLS = "tensorc_parallel_for", *_MEMORY, *_PROTOTYPES
 _PYTHON_CALL = "tensorc_run_known"
+_ROTATE = "tensorc_rotate"
 
 _PORTABLE_FILES = ("timer", "thread_count", "job", "worker", "pool", "scratch", "stack")
 _SYSTEMS = {"linux": ("linux", "affinity", "cgroups"), "darwin": ("darwin",), "macos": ("darwin",)}
@@ -90,6 +91,11 @@ def python_call_address() -> int:
     return _load_once(_load_python_call).addresses[_PYTHON_CALL]
 
 
+def rotate_address() -> int:
+    """Returns the address of the function in native/rotation.ll."""
+    return _load_once(_load_rotation).addresses[_ROTATE]
+
+
 @cache
 def total_memory() -> int:
     """Returns the bytes that the machine has, or the tightest limit of the process's cgroups."""
@@ -125,6 +131,10 @@ def _load_library() -> LoadedObject:
 
 def _load_python_call() -> LoadedObject:
     return LoadedObject(_compile(_read("python_call"), Target().cpu, level=1), [_PYTHON_CALL], {})
+
+
+def _load_rotation() -> LoadedObject:
+    return LoadedObject(_compile(_read("rotation"), Target().cpu, level=1), [_ROTATE], {})
 
 
 def _source(cpu: Cpu) -> str:

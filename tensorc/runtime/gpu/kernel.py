@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
-from typing import NamedTuple, TypeVar, cast
+from functools import cache, lru_cache, partial
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from tensorc import dtypes
 from tensorc.errors import ArgumentError, DeviceError, TargetError
-from tensorc.runtime.abi import Artifact, HostStep, KernelLaunch
+from tensorc.runtime.abi import Artifact, HostStep, KernelLaunch, LaunchPlan
 from tensorc.runtime.arguments import all_sizes
 from tensorc.runtime.arrays import Array
+from tensorc.runtime.constant import AnyArray
 from tensorc.runtime.host_calls import find_function
 from tensorc.runtime.kernel import Kernel, TimingPlan, Timings, sizes_suffix
+from tensorc.runtime.rotation import Rotation
 from tensorc.runtime.sizes import Shape, evaluate_dim
 from tensorc.runtime.views import BuildTwin, Twins, outer_strides
 from tensorc.target import Gpu, Target
@@ -28,6 +30,9 @@ from .tensor_maps import TiledMap, evaluate_map
 
 _Result = TypeVar("_Result")
 _STATUS_BYTES = 4
+
+# It returns a call's launches, in which the given arrays stand in for those at their positions.
+_Bind: TypeAlias = Callable[[Mapping[int, AnyArray]], list[Launch]]
 
 
 class _SizedLaunch(NamedTuple):
@@ -93,19 +98,26 @@ class GpuKernel(Kernel):
         return partial(timer, cold=cache_flush)
 
     def _time(
-        self, plan: TimingPlan, on: object, *args: object, stream: object = None, cold: bool = False
+        self,
+        plan: TimingPlan,
+        on: object,
+        *args: object,
+        stream: object = None,
+        cold: bool = False,
+        rotation: Rotation | None = None,
     ) -> Timings:
         device = on if isinstance(on, Device) and on.kind == self._device.kind else self._device
-        return self._run(args, stream, device, partial(_measure, plan, cold))
+        work = partial(_rotate, plan, rotation) if rotation else partial(_measure, plan, cold)
+        return self._run(args, stream, device, work)
 
     def _run(
         self,
         args: tuple[object, ...],
         stream: object,
         default_device: Device,
-        work: Callable[[Queue, list[Launch]], _Result],
+        work: Callable[[Queue, _Bind], _Result],
     ) -> _Result:
-        """Checks and stages the arguments, binds each launch, and gives the launches to `work`."""
+        """Checks and stages the arguments, and gives `work` the means to bind each launch."""
         try:
             device, foreign = self._reader.locate(args)
             device = device or default_device
@@ -136,12 +148,8 @@ class GpuKernel(Kernel):
                         status_memory = staging.scratch(_STATUS_BYTES)
                         queue.zero(status_memory, _STATUS_BYTES)
                         slots.append(status_memory)
-                    steps = [_bind(functions, each, queue, slots) for each in geometry.launches]
-                    for step in reversed(kernel._plan.host_steps):
-                        at = sum(each.position < step.after for each in geometry.launches)
-                        call = _bind_host_step(step, device, queue, slots, geometry.known)
-                        steps.insert(at, call)
-                    result = work(queue, steps)
+                    bind = partial(_steps, kernel._plan, functions, geometry, device, queue, slots)
+                    result = work(queue, bind)
                     status = _read_status(queue, status_memory) if status_memory else 0
                     if not status:
                         staging.copy_out()
@@ -224,6 +232,26 @@ def _geometry(
     return _Geometry(sizes, known, temporaries, launches)
 
 
+def _steps(
+    plan: LaunchPlan,
+    functions: Sequence[Function],
+    geometry: _Geometry,
+    device: Device,
+    queue: Queue,
+    slots: list[Slot],
+    substitutes: Mapping[int, AnyArray],
+) -> list[Launch]:
+    """Returns a call's launches and host steps, in order."""
+    slots = slots.copy()
+    for at, array in substitutes.items():
+        slots[at] = cast(DeviceArray, array).view.memory
+    steps = [_bind(functions, each, queue, slots) for each in geometry.launches]
+    for step in reversed(plan.host_steps):
+        at = sum(each.position < step.after for each in geometry.launches)
+        steps.insert(at, _bind_host_step(step, device, queue, slots, geometry.known))
+    return steps
+
+
 def _bind(
     functions: Sequence[Function], launch: _SizedLaunch, queue: Queue, slots: Sequence[Slot]
 ) -> Launch:
@@ -278,12 +306,22 @@ def _read_status(queue: Queue, memory: Memory) -> int:
     return int(status[0])
 
 
-def _launch_once(queue: Queue, launches: list[Launch]) -> None:
-    for launch in launches:
+def _launch_once(queue: Queue, bind: _Bind) -> None:
+    for launch in bind({}):
         launch()
 
 
-def _measure(plan: TimingPlan, cold: bool, queue: Queue, launches: list[Launch]) -> Timings:
+def _rotate(plan: TimingPlan, rotation: Rotation, queue: Queue, bind: _Bind) -> Timings:
+    launches_of = cache(lambda number: bind(rotation.copy(number)))
+
+    def run(calls: int) -> float:
+        return queue.time([one for _ in range(calls) for one in launches_of(rotation.advance())], 1)
+
+    return plan.measure(run)
+
+
+def _measure(plan: TimingPlan, cold: bool, queue: Queue, bind: _Bind) -> Timings:
+    launches = bind({})
     if not (cold and launches):
         return plan.measure(partial(queue.time, launches))
     nbytes = 2 * queue.backend.cache_bytes

@@ -4,6 +4,13 @@
 ; All from Python's stable ABI.
 @_Py_NoneStruct = external global i8
 declare void @Py_IncRef(ptr)
+declare void @Py_DecRef(ptr)
+declare void @PyErr_Clear()
+declare ptr @PyObject_GetAttr(ptr, ptr)
+declare ptr @PyDict_GetItem(ptr, ptr)
+declare i64 @PyLong_AsLongLong(ptr)
+declare ptr @PyTuple_New(i64)
+declare i32 @PyTuple_SetItem(ptr, i64, ptr)
 declare i64 @PyTuple_Size(ptr)
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare ptr @PyBytes_AsString(ptr)
@@ -27,25 +34,149 @@ entry:
   %count = call i64 @PyTuple_Size(ptr %calls)
   br label %loop
 loop:
-  %i = phi i64 [ 0, %entry ], [ %i.next, %compare ]
+  %i = phi i64 [ 0, %entry ], [ %i.next, %next ]
   %more = icmp slt i64 %i, %count
-  br i1 %more, label %compare, label %exit
-compare:
+  br i1 %more, label %select, label %exit
+select:
   %known = call ptr @PyTuple_GetItem(ptr %calls, i64 %i)
   %packed = call ptr @PyTuple_GetItem(ptr %known, i64 0)
   %call = call ptr @PyBytes_AsString(ptr %packed)
-  %alike = call i1 @all_match(ptr %call, ptr %args)
+  %selection = call ptr @PyTuple_GetItem(ptr %known, i64 2)
+  %arrays = call ptr @kernel_arguments(ptr %call, ptr %selection, ptr %args)
+  %unlike = icmp eq ptr %arrays, null
+  br i1 %unlike, label %next, label %run
+next:
   %i.next = add i64 %i, 1
-  br i1 %alike, label %run, label %loop
+  br label %loop
 run:
-  %done = call i1 @run(ptr %call, ptr %args)
-  br i1 %done, label %exit, label %declined
-declined:
+  %done = call i1 @run(ptr %call, ptr %arrays)
+  call void @Py_DecRef(ptr %arrays)
+  %ran = select i1 %done, ptr %known, ptr @_Py_NoneStruct
   br label %exit
 exit:
-  %result = phi ptr [ %known, %run ], [ @_Py_NoneStruct, %declined ], [ @_Py_NoneStruct, %loop ]
+  %result = phi ptr [ %ran, %run ], [ @_Py_NoneStruct, %loop ]
   call void @Py_IncRef(ptr %result)
   ret ptr %result
+}
+
+; Returns a new reference to the tuple of the kernel's arguments, or null if they don't match.
+; It keeps a constant's arrays alive during the call, even if another thread drops them.
+define internal ptr @kernel_arguments(ptr %call, ptr %selection, ptr %args) nounwind {
+entry:
+  %plain = icmp eq ptr %selection, @_Py_NoneStruct
+  br i1 %plain, label %as_given, label %counting
+as_given:
+  %alike = call i1 @all_match(ptr %call, ptr %args)
+  br i1 %alike, label %keep, label %no
+keep:
+  call void @Py_IncRef(ptr %args)
+  ret ptr %args
+counting:
+  ; A selection is: the type of a constant, the name of its table, a count, and the selectors.
+  %wanted.object = call ptr @PyTuple_GetItem(ptr %selection, i64 2)
+  %wanted = call i64 @PyLong_AsLongLong(ptr %wanted.object)
+  %given = call i64 @PyTuple_Size(ptr %args)
+  %same_count = icmp eq i64 %given, %wanted
+  br i1 %same_count, label %allocate, label %no
+allocate:
+  %selectors = call ptr @PyTuple_GetItem(ptr %selection, i64 3)
+  %count = call i64 @PyTuple_Size(ptr %selectors)
+  %arrays = call ptr @PyTuple_New(i64 %count)
+  %failed = icmp eq ptr %arrays, null
+  br i1 %failed, label %out_of_memory, label %loop
+out_of_memory:
+  call void @PyErr_Clear()
+  br label %no
+loop:
+  %i = phi i64 [ 0, %allocate ], [ %i.next, %store ]
+  %more = icmp slt i64 %i, %count
+  br i1 %more, label %find, label %yes
+find:
+  %selector = call ptr @PyTuple_GetItem(ptr %selectors, i64 %i)
+  %object = call ptr @selected(ptr %selection, ptr %selector, ptr %args)
+  %absent = icmp eq ptr %object, null
+  br i1 %absent, label %discard, label %compare
+compare:
+  %argument = getelementptr %call, ptr %call, i64 0, i32 3, i64 %i
+  %fits = call i1 @matches(ptr %argument, ptr %object)
+  br i1 %fits, label %store, label %discard
+store:
+  call void @Py_IncRef(ptr %object)
+  call i32 @PyTuple_SetItem(ptr %arrays, i64 %i, ptr %object)
+  %i.next = add i64 %i, 1
+  br label %loop
+yes:
+  ret ptr %arrays
+discard:
+  call void @Py_DecRef(ptr %arrays)
+  br label %no
+no:
+  ret ptr null
+}
+
+; Returns a borrowed reference to what a selector names (see inline_cache.py), or null.
+define internal ptr @selected(ptr %selection, ptr %selector, ptr %args) nounwind {
+entry:
+  %key = call ptr @PyTuple_GetItem(ptr %selector, i64 0)
+  %source = call ptr @argument_at(ptr %selector, i64 1, ptr %args)
+  %plain = icmp eq ptr %key, @_Py_NoneStruct
+  br i1 %plain, label %itself, label %constant
+itself:
+  ret ptr %source
+constant:
+  %count = call i64 @PyTuple_Size(ptr %selector)
+  %first = call ptr @look_up(ptr %selection, ptr %source, ptr %key)
+  br label %loop
+loop:
+  %i = phi i64 [ 2, %constant ], [ %i.next, %descend ]
+  %found = phi ptr [ %first, %constant ], [ %inner, %descend ]
+  %present = icmp ne ptr %found, null
+  %more = icmp slt i64 %i, %count
+  %again = and i1 %present, %more
+  br i1 %again, label %other, label %exit
+other:
+  %other.constant = call ptr @argument_at(ptr %selector, i64 %i, ptr %args)
+  %token = call ptr @look_up(ptr %selection, ptr %other.constant, ptr @_Py_NoneStruct)
+  %has_token = icmp ne ptr %token, null
+  br i1 %has_token, label %descend, label %exit
+descend:
+  %inner = call ptr @PyDict_GetItem(ptr %found, ptr %token)
+  %i.next = add i64 %i, 1
+  br label %loop
+exit:
+  %result = phi ptr [ %found, %loop ], [ null, %other ]
+  ret ptr %result
+}
+
+define internal ptr @argument_at(ptr %selector, i64 %i, ptr %args) nounwind {
+  %number = call ptr @PyTuple_GetItem(ptr %selector, i64 %i)
+  %position = call i64 @PyLong_AsLongLong(ptr %number)
+  %object = call ptr @PyTuple_GetItem(ptr %args, i64 %position)
+  ret ptr %object
+}
+
+; Returns a borrowed reference from a constant's table. Null if it has none, or is no constant.
+define internal ptr @look_up(ptr %selection, ptr %object, ptr %key) nounwind {
+entry:
+  %wanted_type = call ptr @PyTuple_GetItem(ptr %selection, i64 0)
+  %type.at = getelementptr %array, ptr %object, i64 0, i32 1
+  %type = load ptr, ptr %type.at
+  %is_constant = icmp eq ptr %type, %wanted_type
+  br i1 %is_constant, label %constant, label %no
+constant:
+  %name = call ptr @PyTuple_GetItem(ptr %selection, i64 1)
+  %table = call ptr @PyObject_GetAttr(ptr %object, ptr %name)
+  %failed = icmp eq ptr %table, null
+  br i1 %failed, label %clear, label %get
+get:
+  %found = call ptr @PyDict_GetItem(ptr %table, ptr %key)
+  call void @Py_DecRef(ptr %table)
+  ret ptr %found
+clear:
+  call void @PyErr_Clear()
+  br label %no
+no:
+  ret ptr null
 }
 
 define internal i1 @all_match(ptr %call, ptr %args) nounwind {
