@@ -14,12 +14,13 @@ from tensorc import ArgumentError, Target
 
 from .tuner.budget import Budget, template_time_limit
 from .tuner.context import MeasureTarget, open_measure_target
-from .tuner.result import Result, results_or_raise
+from .tuner.result import Result, joined, results_or_raise
 from .tuner.run import Settings, run_tuning
 from .tuner.task import Task
 from .tuner.task_tuner import Progress
 from .ui.progress import visible_progress
 from .ui.terminal import console, print_summaries
+from .workloads.ranges import tasks_of
 from .workloads.tasks import tasks_from
 
 if TYPE_CHECKING:
@@ -53,10 +54,10 @@ def tune(
     Args:
         op: An operator that `defop` or `jit` made.
         *inputs: The arguments of a call, which are never changed, or one mapping of sizes and
-            axes, or of a `jit` function's shapes. Configs are also checked on the arrays that are
-            given.
-        trials: The total for the workload, earlier runs included, so running again resumes.
-            The default is 64, or no limit if `time` is given.
+            axes, or of a `jit` function's shapes. A size may be a `range`, which is tuned in a few
+            pieces. Configs are also checked on the arrays that are given.
+        trials: The total for the workload, or for each piece of a range. It includes earlier runs,
+            so running again resumes. The default is 64, or no limit if `time` is given.
         time: The seconds that this run may take, set-up included.
         patience: Stop after this many trials in a row that gain under 1%. The default is 200,
             and 0 never stops.
@@ -86,8 +87,9 @@ def tune(
         raise ArgumentError(f"tune takes an operator that @defop made, not {op!r}")
     with open_measure_target(target, threads, remote, key, certs, insecure) as where:
         with template_time_limit():
-            task = _task_for(op, inputs, out, attrs, where)
-        return _run([task], budget, tuner, seed, db, where, progress)[0]
+            tasks = _tasks_for(op, inputs, out, attrs, where)
+        results = _run(tasks, budget, tuner, seed, db, where, progress)
+    return joined(results) if tasks[-1].ranges else results[0]
 
 
 def tune_all(
@@ -122,7 +124,7 @@ def tune_all(
         time: The seconds that this run may take, for all workloads together.
 
     Returns:
-        A result for each distinct workload, in the order given.
+        A result for each distinct workload, or each piece of its ranges, in the order given.
 
     Raises:
         ArgumentError: An argument or a workload is wrong. Nothing has been stored.
@@ -152,17 +154,19 @@ def _run(
     return results_or_raise(outcomes)
 
 
-def _task_for(
+def _tasks_for(
     op: Operator, inputs: Sequence[object], out: object, attrs: Params, where: MeasureTarget
-) -> Task:
+) -> list[Task]:
     op.reload()
     mappings = [one for one in inputs if isinstance(one, Mapping)]
     if not mappings and (inputs or out is not None):
+        if any(isinstance(one, range) for one in (*inputs, *attrs.values())):
+            raise ArgumentError(f"{op.name}: a range goes in a mapping of sizes, with no arrays")
         variant, sizes = op.resolve_call(inputs, out, attrs, where.target)
-        return Task(variant, sizes, where.threads, op.arguments(inputs, out, attrs, where.target))
+        return [Task(variant, sizes, where.threads, op.arguments(inputs, out, attrs, where.target))]
     if len(inputs) > 1 or out is not None:
         raise ArgumentError(f"{op.name}: give either example arrays or one mapping of sizes")
     values = mappings[0] if mappings else {}
     if twice := sorted(values.keys() & attrs.keys()):
         raise ArgumentError(f"{op.name}: {twice[0]} is given twice")
-    return Task(*op.resolve_sizes({**values, **attrs}, where.target or Target()), where.threads)
+    return tasks_of(op, {**values, **attrs}, where.target or Target(), where.threads)

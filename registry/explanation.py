@@ -1,7 +1,7 @@
 """An explanation is the text of `Operator.explain`: which config a call uses, and why."""
 
 from .params import CONSTANT, describe
-from .ranges import contains, describe_sizes
+from .ranges import contains, describe_lengths, describe_sizes
 from .selection import Choice
 from .store import Workload
 from .template import Instance
@@ -41,13 +41,13 @@ def explain(
             why = (
                 f"this shape has no record, and the nearest that has is {describe_sizes(workload)}"
             )
-        if tuple(workload.params.get(CONSTANT, ())) != variant.constants and variant.constants:
+        if variant.constants and CONSTANT not in workload.params:
             why += ", with no constants"
         if workload.threads != wanted.threads:
             why += f", with {_threads(workload.threads)}"
         measured = format_seconds(trial.seconds or 0)
         if workload.ranges:
-            measured += f" at {describe({name: workload.sizes[name] for name in workload.ranges})}"
+            measured += f" at {describe_lengths(workload)}"
         measured += f", in {choice.source}"
         compiled = variant.compiled(choice.candidate, choice.fixed)
         if (choice.is_exact or choice.bounds) and compiled.code_hash != trial.code_hash:

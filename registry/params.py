@@ -35,4 +35,10 @@ def params_key(params: object) -> str:
 
 def describe(values: Mapping[str, object]) -> str:
     """Returns the values as `name=value` words."""
-    return " ".join(f"{name}={value}".replace(" ", "") for name, value in values.items())
+    return " ".join(f"{name}={_text(name, v)}".replace(" ", "") for name, v in values.items())
+
+
+def _text(name: str, value: object) -> str:
+    if name == CONSTANT and isinstance(value, list | tuple):
+        return ",".join(map(str, value))  # as --constant takes them
+    return str(value)

@@ -62,3 +62,8 @@ def describe_sizes(workload: Workload) -> str:
     """Returns a workload's sizes as words, such as `M=9..64 K=384`."""
     ranges = {name: f"{low}..{high}" for name, (low, high) in workload.ranges.items()}
     return describe({**workload.sizes, **ranges})
+
+
+def describe_lengths(workload: Workload) -> str:
+    """Returns where in its ranges a workload was measured, such as `M=29`."""
+    return describe({name: workload.sizes[name] for name in workload.ranges})

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from autotune.errors import with_place
+from autotune.tuner.task import Task
 from autotune.ui.terminal import console, print_table
 from autotune.workloads.columns import listed_axes
 from registry.explanation import explain, schedule_listing
@@ -18,7 +19,7 @@ from registry.tracing import JitOperator
 from tensorc import Target, set_num_threads
 from tensorc.target import GPU_KINDS
 
-from .options import add_options, add_workload, choice_of, parse_words, target_of, task_of
+from .options import add_options, add_workload, choice_of, named_calls, parse_words, target_of
 from .output import print_json, prints_to_stderr
 
 # An operator's sizes can be read from a template for any target.
@@ -87,7 +88,13 @@ def configure_show(parser: ArgumentParser) -> None:
 
 def run_show(args: Namespace) -> None:
     with prints_to_stderr():
-        task = task_of(args)
+        tasks = named_calls(args)
+    for task in tasks:
+        _show(task, args)
+
+
+def _show(task: Task, args: Namespace) -> None:
+    with prints_to_stderr():
         choice = choice_of(task, args)
         compilation = task.variant.compiled(choice.candidate, choice.fixed)
         instance = choice.candidate.instantiate()
@@ -101,6 +108,7 @@ def run_show(args: Namespace) -> None:
         print(compilation.function)
     else:
         print(compilation.source(args.form))
+    sys.stdout.flush()  # before the next piece's explanation
 
 
 def configure_export(parser: ArgumentParser) -> None:

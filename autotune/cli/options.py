@@ -2,13 +2,16 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from autotune.tuner.budget import template_time_limit, thread_count
 from autotune.tuner.task import Task
 from autotune.workloads.columns import listed_axes
 from autotune.workloads.literals import parse_cell, parse_value
+from autotune.workloads.ranges import tasks_of
 from registry.loading import find_operator, load_operators
+from registry.params import CONSTANT
 from registry.selection import Choice, choose, sources_from
 from registry.store import Store
 from tensorc import ArgumentError, Target
@@ -39,7 +42,10 @@ def add_options(parser: ArgumentParser, *names: str) -> None:
 def add_workload(parser: ArgumentParser, optional: bool = False) -> None:
     add, what = parser.add_argument, "an operator's name, as `autotune list` gives it"
     add("op", nargs="?" if optional else None, metavar="OP", help=what)
-    add("words", nargs="*", default=[], metavar="NAME=VALUE", help="its sizes and axes, or x=SHAPE")
+    what = "its sizes and axes, or x=SHAPE; a size may be a range, such as M=1..512"
+    add("words", nargs="*", default=[], metavar="NAME=VALUE", help=what)
+    what = "an input that is a registry.constant, such as W; can be repeated"
+    add("--constant", action="append", default=[], metavar="INPUT", help=what)
     add_options(parser, "from", "db", "target", "threads")
 
 
@@ -47,24 +53,36 @@ def target_of(args: Namespace) -> Target:
     return Target("cpu" if args.target is None else args.target)
 
 
-def task_of(args: Namespace, target: Target | None = None, threads: int | None = None) -> Task:
-    """Returns the task that the arguments name. `target` and `threads` override the options."""
+def named_tasks(
+    args: Namespace, target: Target | None = None, threads: int | None = None
+) -> list[Task]:
+    """Returns the tasks that the arguments name. `target` and `threads` override the options."""
     if "=" in args.op:
         raise ArgumentError(f"name the operator before {args.op}, as in `gemm {args.op}`")
     operator = find_operator(args.op, load_operators(args.sources))
     axes = listed_axes(operator)
     values = parse_words(args.words, axes)
+    if args.constant:
+        if CONSTANT in values:
+            raise ArgumentError(f"{CONSTANT} is given twice")
+        values[CONSTANT] = [name for names in args.constant for name in names.split(",")]
+    target, threads = target or target_of(args), threads or thread_count(args.threads)
     try:
         with template_time_limit():
-            variant, sizes = operator.resolve_sizes(values, target or target_of(args))
+            return tasks_of(operator, values, target, threads)
     except ArgumentError:
-        options = {*vars(args), "from"} - {"op", "words", "sources", *axes}
+        options = {*vars(args), "from"} - {"op", "words", "sources", CONSTANT, *axes}
         if name := next((name for name in values if name in options), None):
             flag = f"--{name}" if isinstance(values[name], bool) else f"--{name} {values[name]}"
             message = f"{name} is an option, not a size or an axis: write {flag}"
             raise ArgumentError(message) from None
         raise
-    return Task(variant, sizes, threads or thread_count(args.threads))
+
+
+def named_calls(args: Namespace) -> list[Task]:
+    """Returns the shape that the arguments name, or for a range, one in each of its pieces."""
+    tasks = named_tasks(args)
+    return [replace(one, variant=one.variant.for_sizes(one.sizes), ranges={}) for one in tasks]
 
 
 def choice_of(task: Task, args: Namespace) -> Choice:

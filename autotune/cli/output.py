@@ -28,7 +28,8 @@ def prints_to_stderr() -> AbstractContextManager[object]:
 def workload_item(workload: Workload) -> dict[str, object]:
     names = ("op", "namespace", "sizes", "params", "target", "device")
     threads = None if workload.threads == NO_THREADS else workload.threads
-    return {name: getattr(workload, name) for name in names} | {"threads": threads}
+    item = {name: getattr(workload, name) for name in names} | {"threads": threads}
+    return item | {"params": workload.axes, "ranges": workload.ranges} if workload.ranges else item
 
 
 def result_item(result: Result) -> dict[str, object]:

@@ -97,7 +97,7 @@ def _best_results(
 def _resolve(
     workload: Workload, operators: Sequence[Operator], target: Target
 ) -> tuple[Variant, Sizes] | None:
-    values = {**workload.sizes, **workload.params}
+    values = {**workload.sizes, **workload.axes}
     for operator in operators:
         if belongs_to(workload, operator) and workload.device == target.device_name:
             with suppress(TensorcError):  # the variant may be gone

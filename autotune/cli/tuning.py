@@ -11,15 +11,17 @@ from autotune.tuner.budget import DEFAULT_PATIENCE, DEFAULT_TRIALS, Budget
 from autotune.tuner.context import open_measure_target
 from autotune.tuner.result import Result, format_workload, gflops, results_or_raise
 from autotune.tuner.run import Settings, run_tuning
+from autotune.tuner.task import Task
 from autotune.tuner.task_tuner import Progress
 from autotune.ui.progress import visible_progress
 from autotune.ui.terminal import console, format_config, format_speed, print_summaries, print_table
 from autotune.workloads.tasks import tasks_from
+from registry.ranges import describe_sizes
 from registry.selection import untuned
 from registry.store import database_location
 from tensorc import ArgumentError
 
-from .options import add_options, add_workload, choice_of, parse_words, task_of
+from .options import add_options, add_workload, choice_of, named_calls, named_tasks, parse_words
 from .output import print_json, prints_to_stderr, result_item, workload_item
 from .remote import add_connection_options
 
@@ -49,13 +51,15 @@ def run_tune(args: Namespace) -> None:
         raise ArgumentError("give either OP with its sizes, or --workloads FILE")
     if args.dim and args.workloads is None:
         raise ArgumentError("--dim goes with --workloads MODEL.onnx")
+    if args.constant and args.workloads is not None:
+        raise ArgumentError("--constant goes with OP; a table has the column `constant` for that")
     budget = Budget(args.trials, args.time, args.patience)
     location = database_location(args.db)
     progress = Progress() if args.quiet else visible_progress()
     options = args.target, args.threads, args.remote, args.key, args.certs, args.insecure
     with prints_to_stderr(), open_measure_target(*options) as where:
         if args.workloads is None:
-            tasks = [task_of(args, where.target, where.threads)]
+            tasks = named_tasks(args, where.target, where.threads)
         else:
             dims, log = parse_words(args.dim), console(stderr=True).print
             tasks = tasks_from(args.workloads, where.target, where.threads, args.sources, dims, log)
@@ -77,7 +81,15 @@ def configure_bench(parser: ArgumentParser) -> None:
 
 def run_bench(args: Namespace) -> None:
     with prints_to_stderr():
-        task = task_of(args)
+        tasks = named_calls(args)
+    items = [_bench(task, args) for task in tasks]
+    if args.json:
+        print_json(items)
+
+
+def _bench(task: Task, args: Namespace) -> dict[str, object]:
+    """Times a shape and returns its JSON item. Without --json, it prints a table."""
+    with prints_to_stderr():
         task.variant.target.check_runs_here()
         check_memory(task.problem, tuning=False)
         choice = choice_of(task, args)
@@ -93,13 +105,15 @@ def run_bench(args: Namespace) -> None:
             times = benchmark(task.problem, kernels, baseline, task.threads)
     seconds = times.get("tuned", times["default"])
 
+    item = workload_item(task.workload)
+    item |= {"config": config, "tuned": choice.record is not None, "seconds": seconds}
+    item |= {"gflops": gflops(task.flops, seconds), "default_seconds": times["default"]}
+    item |= {"numpy_seconds": times.get("numpy"), "numpy": baseline and baseline.description}
     if args.json:
-        item = {"config": config, "tuned": choice.record is not None, "seconds": seconds}
-        item |= {"gflops": gflops(task.flops, seconds), "default_seconds": times["default"]}
-        item |= {"numpy_seconds": times.get("numpy"), "numpy": baseline and baseline.description}
-        print_json([workload_item(task.workload) | item])
-        return
+        return item
     origin = "" if choice.is_exact else " (from the nearest tuned shape)"
+    if choice.record and choice.bounds:
+        origin = f" (tuned for {describe_sizes(choice.record.workload)})"
     notes = {
         "tuned": format_config(config) + origin,
         "default": "what an untuned call runs" if choice.record else "this isn't tuned yet",
@@ -113,3 +127,4 @@ def run_bench(args: Namespace) -> None:
     out = console()
     out.print(format_workload(task.workload), soft_wrap=True)
     print_table(out, ("", "time", f"speed against {base}", ""), rows)
+    return item

@@ -38,6 +38,10 @@ class BuildTask(Protocol):
     def sizes(self) -> Sizes: ...
 
     @property
+    def fixed(self) -> Sizes:
+        """Returns the sizes to compile in, which leave out those that have a range."""
+
+    @property
     def threads(self) -> int: ...
 
 
@@ -124,7 +128,7 @@ class BuilderPool:
         use_cache: bool = False,
     ) -> BuildResult:
         try:
-            request = candidate, task.sizes, task.threads, known, use_cache
+            request = candidate, task.sizes, task.fixed, task.threads, known, use_cache
             return worker.call(_Builder.build, *request, timeout=timeout)
         except WorkerTimeout:
             message = f"the template and the compiler took more than {timeout:.3g} s"
@@ -142,12 +146,20 @@ class _Builder:
         gc.set_threshold(GC_THRESHOLD)
 
     def build(
-        self, candidate: Candidate, sizes: Sizes, threads: int, known: Set[str], use_cache: bool
+        self,
+        candidate: Candidate,
+        sizes: Sizes,
+        fixed: Sizes,
+        threads: int,
+        known: Set[str],
+        use_cache: bool,
     ) -> BuildResult:
         started = time.perf_counter()
         try:
             instance = candidate.instantiate()
-            compilation = instance.compile(sizes)
+            if instance.config.is_tuned_only and fixed != sizes:
+                raise InvalidConfig("it runs only at a shape that it was tuned for, not in a range")
+            compilation = instance.compile(fixed)
             # Losers would push kernels that are in use out of the cache.
             with nullcontext() if use_cache else cache_disabled():
                 artifact = None if compilation.code_hash in known else compilation.artifact()

@@ -9,6 +9,7 @@ from autotune.support.text import counted
 from autotune.ui.terminal import format_config, format_speed
 from registry.explanation import format_seconds, with_threads
 from registry.params import describe
+from registry.ranges import describe_lengths, describe_sizes
 from registry.store import Trial, Workload
 
 from .markup import Content, bar, clipped, note, table, tag
@@ -74,7 +75,7 @@ def _device(workload: Workload) -> str:
 
 
 def _name(workload: Workload) -> list[Content]:
-    rest = f"{describe(workload.sizes)} {describe(workload.params)}".strip()
+    rest = f"{describe_sizes(workload)} {describe(workload.axes)}".strip()
     return [tag("b", clipped(workload.op)), " ", clipped(rest)]
 
 
@@ -143,6 +144,8 @@ def _section(one: Summary, anchor: str, loops: LoweredIR) -> Element:
     workload = one.workload
     facts = [_device(workload), f"from {clipped(workload.namespace)}", f"weight {one.weight:g}"]
     facts.append(counted(one.trials, "trial"))
+    if workload.ranges:
+        facts.append(f"searched and timed at {clipped(describe_lengths(workload))}")
     if one.outdated:
         facts.append(f"{one.outdated:,} more, of an earlier compute, left out")
     return tag(

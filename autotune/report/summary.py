@@ -12,6 +12,7 @@ from autotune.tuner.history import failures_by_cause
 from autotune.tuner.significance import baseline_for, caveat
 from autotune.tuner.stored import belongs_to, was_measured_on, weight_of
 from registry.operator import Operator
+from registry.ranges import all_bounds, fixed_sizes
 from registry.store import Status, Trial, Workload
 from registry.store.ranking import matches, rank_in_memory
 from tensorc import Target
@@ -106,10 +107,11 @@ def lower_winner(
     if not was_measured_on(workload, target):  # a template may schedule differently for each device
         return LoweredIR(note="To see the loops, pass --target for the device that was measured.")
     try:
-        variant, sizes = operator.resolve_sizes({**workload.sizes, **workload.params}, target)
+        variant, sizes = operator.resolve_sizes({**workload.sizes, **workload.axes}, target)
         if not variant.applies(winner):
             return LoweredIR(note="The template has changed since, so calls don't use this config.")
-        compilation = variant.candidate(winner, sizes).instantiate().compile(sizes)
+        fixed = fixed_sizes(all_bounds(variant, workload))
+        compilation = variant.candidate(winner, sizes).instantiate().compile(fixed)
         is_stale = winner.code_hash not in (None, compilation.code_hash)
     except Exception as error:  # an edited template may refuse an old config in any way
         return LoweredIR(note=f"The template no longer takes this config: {headline(error)}")

@@ -149,7 +149,7 @@ def _space(operators: Sequence[Operator], workload: Workload, name: str) -> Conf
         if template.name == name and template.is_for(workload.target):
             with suppress(Exception):  # an edited template may refuse old sizes in any way
                 target = Target(_OFFLINE_TARGETS.get(workload.target, workload.target))
-                params = {axis: plain(axis, value) for axis, value in workload.params.items()}
+                params = {axis: plain(axis, value) for axis, value in workload.axes.items()}
                 config = Config(sizes=workload.sizes, collecting=True)
                 return template.run(params, target, config).config.space
     return None

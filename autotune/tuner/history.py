@@ -22,6 +22,7 @@ IN_SPACE = "in_space"  # the default makes the same code as its knob values do w
 SAME_CODE_AS = "same_code_as"  # the uid of the trial whose outcome a duplicate shares
 BUILD_SECONDS = "build_seconds"
 EXAMPLES_HASH = "examples_hash"  # of the caller's arrays, on which it was checked too
+TIMES = "times"  # of a finalist in a range, at each shape that it was measured at
 LOOP_FEATURES = "loops"  # its loop features, which later runs learn from
 
 TIMEOUTS = (Status.BUILD_TIMEOUT, Status.RUN_TIMEOUT)
@@ -164,7 +165,7 @@ class History:
             return False
         try:
             with template_time_limit():
-                compilation = self.candidate(entry).instantiate().compile(self._task.sizes)
+                compilation = self.candidate(entry).instantiate().compile(self._task.fixed)
             return compilation.code_hash != entry.trial.code_hash
         except TensorcError:
             return True

@@ -1,12 +1,15 @@
 """A result says what a tuning run found for one workload."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from statistics import geometric_mean
 
 from autotune.errors import OutOfTime, TuningError
 from autotune.support.text import printable
 from registry.explanation import with_threads
 from registry.params import describe
+from registry.ranges import describe_sizes
 from registry.space import JSON
 from registry.store import Trial, Workload
 
@@ -45,6 +48,8 @@ class Result:
         failures: A count and an example trial for each cause of failure, the commonest first.
         effort: What this run did for the workload.
         caveat: Why the times and the speed-up may be wrong, or None.
+        pieces: For a range of sizes, the result of each of its pieces. The times are then the
+            geometric means of theirs, and the template and the config are the last one's.
     """
 
     workload: Workload = field(repr=False)
@@ -58,6 +63,7 @@ class Result:
     failures: list[tuple[int, Trial]] = field(default_factory=list, repr=False)
     effort: Effort = field(default_factory=Effort, repr=False, compare=False)
     caveat: str | None = None
+    pieces: Sequence["Result"] = field(default=(), repr=False)
 
     @property
     def gflops(self) -> float:
@@ -86,12 +92,39 @@ def results_or_raise(outcomes: Sequence[Result | TuningError]) -> list[Result]:
     return [one for one in outcomes if isinstance(one, Result)]
 
 
+def joined(pieces: Sequence[Result]) -> Result:
+    """Returns the result of a range, from those of its pieces in order."""
+    first, last = pieces[0].workload, pieces[-1].workload
+
+    def mean(name: str) -> float | None:
+        values = [getattr(piece, name) for piece in pieces]
+        return geometric_mean(values) if all(values) else None
+
+    seconds: Counter[str] = Counter()
+    for piece in pieces:
+        seconds.update(piece.effort.seconds)
+    lows = {name: low for name, (low, _) in first.ranges.items() if first.axes == last.axes}
+    return replace(
+        pieces[-1],
+        workload=last.with_ranges({n: (lows.get(n, e[0]), e[1]) for n, e in last.ranges.items()}),
+        seconds=mean("seconds") or 0.0,
+        default_seconds=mean("default_seconds"),
+        flops=mean("flops"),
+        trials=sum(piece.trials for piece in pieces),
+        weight=1.0,
+        failures=[failure for piece in pieces for failure in piece.failures],
+        effort=Effort(sum(piece.effort.trials for piece in pieces), dict(seconds)),
+        caveat=next((piece.caveat for piece in pieces if piece.caveat), None),
+        pieces=list(pieces),
+    )
+
+
 def gflops(flops: float | None, seconds: float) -> float:
     return flops / seconds / 1e9 if flops and seconds else 0.0
 
 
 def format_workload(workload: Workload, with_gpu: bool = True) -> str:
-    words = [workload.op, describe(workload.sizes), describe(workload.params)]
+    words = [workload.op, describe_sizes(workload), describe(workload.axes)]
     where = with_threads(workload) or (f", on {workload.device}" if with_gpu else "")
     return printable(" ".join(filter(None, words)) + where)
 

@@ -32,7 +32,8 @@ REOPENING_SHARE = 0.25  # of the time left, for loading more of them
 def set_up(task: Task) -> None:
     """Runs a task's templates, and raises if it can't be tuned."""
     with template_time_limit():
-        check_memory(task.problem)
+        for shape in (task, *task.ends):
+            check_memory(shape.problem)
         check_workload(task.workload)
         task.run_templates()
 
@@ -174,8 +175,11 @@ class TaskScheduler:
                 self._switch_to(tuner)
                 self._progress.announce("timing the finalists")
                 spare_seconds = self._seconds_to_search(tuner.task)
-                with tuner.measurer.phase("final round"):
-                    run_final_round(tuner.measurer, self._final_rounds, spare_seconds)
+                try:
+                    with tuner.measurer.phase("final round"):
+                        run_final_round(tuner.measurer, self._final_rounds, spare_seconds)
+                except UncheckableError as error:  # at an end of a range
+                    self.errors[tuner.task] = error
                 self._finished.add(tuner)
 
     def _begin(self, tuner: TaskTuner) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ from autotune.search import Point, SearchSpace
 from autotune.search.strategy import TransferData
 from registry.checking.agreement import check_templates
 from registry.checking.problem import Problem
-from registry.params import describe
+from registry.ranges import Bounds, describe_sizes
 from registry.space import JSON, Config, ConfigMismatch
 from registry.store import Workload
 from registry.variant import Candidate, Sizes, Variant
@@ -20,7 +20,11 @@ from registry.variant import Candidate, Sizes, Variant
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """A Task is a variant at one shape and thread count. What it derives is computed lazily."""
+    """A Task is a variant at one shape and thread count. What it derives is computed lazily.
+
+    With `ranges` it is a piece of a range. Its kernels take any value of those sizes, and are
+    searched at `sizes`.
+    """
 
     variant: Variant
     sizes: Sizes
@@ -28,13 +32,27 @@ class Task:
     examples: Sequence[object] = ()  # the caller's inputs and then its outputs, if any were given
     weight: float = 1.0  # how often it runs, beside the others that are tuned with it
     prior: Sequence[TransferData] = ()  # to learn from, besides what is stored
+    ranges: Bounds = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return f"{self.variant} {describe(self.workload.sizes)}".strip()
+        return f"{self.variant} {describe_sizes(self.workload)}".strip()
 
     @cached_property
     def workload(self) -> Workload:
-        return self.variant.workload(self.sizes, self.threads)
+        workload = self.variant.workload(self.sizes, self.threads)
+        return workload.with_ranges(self.ranges) if self.ranges else workload
+
+    @cached_property
+    def fixed(self) -> Sizes:
+        """Returns the sizes that are compiled into its kernels."""
+        varying = {name for name, (low, high) in self.ranges.items() if low < high}
+        return {name: size for name, size in self.sizes.items() if name not in varying}
+
+    @cached_property
+    def ends(self) -> list["Task"]:
+        """Returns the tasks at the least and the greatest sizes of a piece, other than its own."""
+        shapes = [{**self.sizes, **{n: e[end] for n, e in self.ranges.items()}} for end in (0, 1)]
+        return [replace(self, sizes=shape) for shape in shapes if shape != self.sizes]
 
     @cached_property
     def space(self) -> SearchSpace:

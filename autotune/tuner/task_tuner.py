@@ -14,6 +14,7 @@ from .suspects import Suspects
 from .task import Task
 
 BATCH = 8
+BATCH_IN_A_RANGE = 4  # so that a short budget reaches every piece
 MAX_FAILURES = 24  # before giving up, while nothing works
 TIMEOUT_WEIGHT = 8  # a timeout counts as this many
 MAX_DUPLICATES_IN_A_ROW = 64
@@ -101,7 +102,10 @@ class TaskTuner:
             return 0
         in_flight = self.measurer.in_flight
         limits = [
-            max(BATCH, self.measurer.context.builders.count),
+            max(
+                BATCH_IN_A_RANGE if self.task.ranges else BATCH,
+                self.measurer.context.builders.count,
+            ),
             self._seconds_to_search() / max(self._seconds_per_trial, 0.01) - in_flight,
             self._budget.trials_left(self._done),
             self._budget.patience - self._unimproved,

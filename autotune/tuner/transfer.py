@@ -47,7 +47,7 @@ def _weighted(samples: Sequence[Sample], differences: dict[str, float]) -> Trans
 
 
 def _differences(own: Workload, other: Workload) -> dict[str, float]:
-    ours, theirs = ({**one.params, **one.sizes, "threads ": one.threads} for one in (own, other))
+    ours, theirs = ({**one.axes, **one.sizes, "threads ": one.threads} for one in (own, other))
     # The space after "threads" and "device" keeps them apart from an axis of that name.
     differences = {"device ": 0.0 if own.device == other.device else OTHER_DEVICE}
     for name in ours.keys() | theirs.keys():

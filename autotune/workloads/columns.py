@@ -7,19 +7,22 @@ from difflib import get_close_matches
 from itertools import islice
 
 from autotune.tuner.budget import template_time_limit
+from autotune.tuner.task import Task
 from registry.loading import find_operator, qualified_name
 from registry.operator import Operator
-from registry.variant import Sizes, Variant
+from registry.params import CONSTANT
 from tensorc import ArgumentError, Target, TensorcError, dtypes
 
 from .literals import parse_cell
+from .ranges import tasks_of
 from .table import Row
 
 # Whatever is under one of these is a remark, even a number. Their plurals count too.
 _REMARK_TITLES = {"comment", "description", "id", "label", "layer", "name", "note", "remark"}
 _MISSPELT = 0.75  # how like a name a title must be, by difflib's ratio
 _OTHER_DTYPE_NAMES = re.compile(r"(fp|[bt]?f|[ius])(8|16|32|64)|half|single|double|float")
-_SHAPE = re.compile(r"\d+(x\d+)+|\w+\[.*\]|const\(.*\)|int")  # of a jit function's argument
+# A range, or the shape of a jit function's argument.
+_SHAPE = re.compile(r"[\d.]+(x[\d.]+)+|\d+\.\.\d+|\w+\[.*\]|const\(.*\)|int")
 
 
 def listed_axes(operator: Operator) -> dict[str, list[object]]:
@@ -39,14 +42,15 @@ class ColumnMatcher:
         # Kept by operator and titles, as finding them takes ten times as long as the rest of a row.
         self._names: dict[tuple[Operator, tuple[str, ...]], set[str]] = {}
 
-    def resolve(self, row: Row) -> tuple[Variant, Sizes]:
-        """Returns the variant and the sizes that a row means. Errors start with the row's place."""
+    def tasks(self, row: Row, threads: int) -> list[Task]:
+        """Returns the tasks that a row means. Errors start with the row's place."""
         try:
             names = [name for op in self._operators for name in (op.name, qualified_name(op))]
             operator = find_operator(_match_name(row.op, names), self._operators)
             if (key := (operator, tuple(row.values))) not in self._names:
                 self._names[key] = _names(row, operator, self._target)
-            return operator.resolve_sizes(_values(row, operator, self._names[key]), self._target)
+            values = _values(row, operator, self._names[key])
+            return tasks_of(operator, values, self._target, threads, row.weight)
         except TensorcError as error:
             error.args = (f"{row.place}: {error}",)  # its type and traceback tell who is at fault
             raise
@@ -60,7 +64,8 @@ class ColumnMatcher:
         title, names = _fold(title), set(map(_fold, op_names))
         used = [op for op in self._operators if names & {_fold(op.name), _fold(qualified_name(op))}]
         if title.removesuffix("s") not in _REMARK_TITLES:
-            axes = {"weight", "count", *(_fold(name) for op in used for name in listed_axes(op))}
+            axes = {_fold(name) for op in used for name in listed_axes(op)}
+            axes |= {"weight", "count", CONSTANT}
             is_misspelt = get_close_matches(title, axes, cutoff=_MISSPELT)
             if is_misspelt or not _is_free_text(title, cells, self._operators):
                 return False
@@ -70,7 +75,7 @@ class ColumnMatcher:
 
 def _names(row: Row, operator: Operator, target: Target) -> set[str]:
     """Returns the operator's axes, and as many of its sizes as it takes to explain the row."""
-    names = set(listed_axes(operator))
+    names = {CONSTANT, *listed_axes(operator)}
     for _, variant in operator.variants(target):  # they may differ in their sizes
         names.update(variant.signature.sizes)
         if all(_match_name(title, names) in names for title in row.values):

@@ -15,6 +15,7 @@ from registry.store import Workload
 from tensorc import ArgumentError, Target
 
 from .columns import ColumnMatcher
+from .ranges import tasks_of
 from .recording import Recording
 from .table import read_table
 
@@ -48,7 +49,7 @@ def tasks_from(
     elif isinstance(workloads, Recording) and target is None:
         tasks = (Task(one, sizes, threads, weight=n) for _, one, sizes, n in workloads.calls())
     elif isinstance(workloads, Iterable):
-        tasks = (_from_item(item, where, threads) for item in workloads)
+        tasks = (task for item in workloads for task in _from_item(item, where, threads))
     else:
         raise ArgumentError(f"expected a file or a list of workloads, not {workloads!r}")
     merged: dict[Workload, Task] = {}
@@ -67,18 +68,18 @@ def _from_file(
     columns = ColumnMatcher(load_operators(sources), target)
     for row in read_table(path, columns.holds_remarks):
         with template_time_limit():
-            variant, sizes = columns.resolve(row)
-        yield Task(variant, sizes, threads, weight=row.weight)
+            tasks = columns.tasks(row, threads)
+        yield from tasks
 
 
-def _from_item(item: object, target: Target, threads: int) -> Task:
+def _from_item(item: object, target: Target, threads: int) -> list[Task]:
     match item:
         case (Operator() as op, Mapping() as values, *rest) if len(rest) <= 1:
             weight = rest[0] if rest else 1
             if not (isinstance(weight, Real) and 0 < float(weight) < math.inf):
                 raise ArgumentError(f"{op.name}: a weight must be above 0, not {weight!r}")
             with template_time_limit():
-                return Task(*op.resolve_sizes(dict(values), target), threads, weight=float(weight))
+                return tasks_of(op, dict(values), target, threads, float(weight))
     raise ArgumentError(
         f"a workload is (operator, sizes) or (operator, sizes, weight), not {item!r}"
     )

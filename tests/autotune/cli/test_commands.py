@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from autotune.cli.options import parse_words, task_of
+from autotune.cli.options import named_tasks, parse_words
 from autotune.cli.parsing import COMMANDS, parse
 from tensorc import ArgumentError
 
@@ -153,7 +153,7 @@ def test_a_run_in_which_nothing_works_has_status_1(autotune):
 def test_a_whole_number_may_have_an_exponent(capsys):
     _, args = parse(["tune", "gemm", "M=1e3", "K=2.0", "N=1.5E1", "--trials", "1e2", "--seed=1e0"])
     assert repr((args.trials, args.seed)) == "(100, 1)"
-    assert repr(sorted(task_of(args).sizes.items())) == "[('K', 2), ('M', 1000), ('N', 15)]"
+    assert repr(sorted(named_tasks(args)[0].sizes.items())) == "[('K', 2), ('M', 1000), ('N', 15)]"
     assert repr(parse_words(["batch=1e1"])) == "{'batch': 10}"
     axes = {"alpha": [1.0], "stride": [(1, 1)]}
     found = parse_words(["alpha=1e3", "stride=1e1,128"], axes)
@@ -164,7 +164,7 @@ def test_a_whole_number_may_have_an_exponent(capsys):
     assert "expected a whole number, not '1e-1'" in capsys.readouterr().err
     for word, reason in (("M=1.000", "ambiguous"), ("M=1e-1", "whole number")):
         with pytest.raises(ArgumentError, match=reason):
-            task_of(parse(["tune", "gemm", word, "K=1", "N=1"])[1])
+            named_tasks(parse(["tune", "gemm", word, "K=1", "N=1"])[1])
 
 
 @pytest.mark.parametrize("name", COMMANDS)

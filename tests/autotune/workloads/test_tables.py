@@ -37,7 +37,9 @@ def cased(alpha, step):
 
 
 def resolve(op, **values):
-    return ColumnMatcher([ops.gemm, cased], Target()).resolve(Row(op, values, 1, "a.csv, line 3"))
+    columns = ColumnMatcher([ops.gemm, cased], Target())
+    (task,) = columns.tasks(Row(op, values, 1, "a.csv, line 3"), 1)
+    return task.variant, task.sizes
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
