@@ -43,6 +43,7 @@ class OperatorSpec(Generic[_Compute]):
     attrs_valid: Predicate = lambda **_: True
     auto_broadcast: bool = False
     broadcast: Sequence[str] = ()
+    leading: Callable[[Attrs], Sequence[int]] | None = None
     optional: Sequence[str] = ()
     prepare: Callable[[Inputs, object, Attrs], tuple[Inputs, Attrs]] | None = None
 
@@ -82,7 +83,7 @@ class OperatorSpec(Generic[_Compute]):
 
         template.__name__, template.__doc__ = name, self.doc
         options: dict[str, object] = {"prepare": self.prepare, "requires": requires}
-        options |= {"optional": self.optional, "constant": constant}
+        options |= {"optional": self.optional, "constant": constant, "leading": self.leading}
         if self.broadcast:
             options["broadcast"] = self.broadcast
         if suits:

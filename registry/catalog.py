@@ -49,6 +49,8 @@ def defop(
     - `"prepare": lambda inputs, out, attrs: (inputs, attrs)` rewrites a call before dispatch.
     - `"constant": ["W"]` keeps the template for calls in which those inputs are constants, where
         it goes first. Its root stages that read only constants run once for each constant.
+    - `"leading": lambda attrs: [0]` lets the matrices at these positions among the inputs, and the
+        one output, have any leading dimensions in place of their rows. The first input sets them.
     - `"optional": ["bias"]` names axes that a variant's params leave out while they have their
         first value. So an operator can gain an axis, and keep its records and exported symbols.
 
@@ -83,12 +85,12 @@ def defop(
     fast_math = options.pop("fast_math", False)
     constant = _names(options.pop("constant", ()))
     optional = _names(options.pop("optional", ()))
-    hooks = {role: options.pop(role, None) for role in ("prepare", "requires", "suits")}
+    hooks = {role: options.pop(role, None) for role in ("leading", "prepare", "requires", "suits")}
     hooks |= {"attrs_valid": attrs_valid, "reference": reference}
     target = "cpu" if target == "llvm" else target
     check(target in TARGETS, f"the target {target!r} isn't one of {', '.join(TARGETS)}")
-    known = "'broadcast', 'constant', 'fast_math', 'optional', 'prepare', 'requires' or 'suits'"
-    check(not options, f"unknown options {list(options)}; try {known}")
+    known = "'broadcast', 'constant', 'fast_math', 'leading', 'optional', 'prepare', 'requires'"
+    check(not options, f"unknown options {list(options)}; try {known} or 'suits'")
     check(isinstance(fast_math, bool), f"fast_math must be True or False, not {fast_math!r}")
     for axis, listed in values.items():
         check(axis not in ("out", "fallback"), f"an axis can't be called {axis!r}")

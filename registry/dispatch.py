@@ -15,6 +15,7 @@ from tensorc.runtime import Constant, Param, Shape, describe_array, evaluate_dim
 from tensorc.target import GPU_KINDS
 
 from .errors import OperatorError
+from .leading import as_matrix, leading_shape, with_leading
 from .params import Params, describe, params_key, plain
 from .template import Template
 from .variant import Variant
@@ -29,6 +30,7 @@ class Call(NamedTuple):
     inputs: Sequence[object]
     outputs: Sequence[object] | None
     attrs: Params
+    leading: tuple[int, ...] | None = None  # the dimensions that were flattened into rows
 
 
 class _ArrayType(NamedTuple):
@@ -61,7 +63,13 @@ class Dispatcher:
                 inputs, attrs = inputs[:count], {**named, **attrs}
         if first.prepare:
             inputs, attrs = first.prepare(tuple(inputs), out, dict(attrs))
-        return Call(inputs, outputs, attrs)
+        if not (first.leading and inputs) or (leading := leading_shape(inputs[0])) is None:
+            return Call(inputs, outputs, attrs)
+        inputs = list(inputs)
+        for at in first.leading(attrs):
+            inputs[at] = as_matrix(self._op, inputs[at], leading)
+        outputs = outputs and [as_matrix(self._op, one, leading, True) for one in outputs]
+        return Call(inputs, outputs, attrs, leading)
 
     def match_call(self, call: Call, target: Target | None) -> tuple[Variant, dict[str, int]]:
         """Returns the variant and the sizes of a call, on `target` or where its arrays are."""
@@ -90,7 +98,8 @@ class Dispatcher:
         variant, sizes = match(self._variants_with(call.attrs, target), inputs, None)
         variant.require_out()
         return [
-            (p.dtype, [evaluate_dim(dim, sizes) for dim in p.shape or ()]) for p in variant.outputs
+            (p.dtype, with_leading(call.leading, [evaluate_dim(n, sizes) for n in p.shape or ()]))
+            for p in variant.outputs
         ]
 
     def list_variants(self, target: Target) -> Iterator[tuple[Params, Variant]]:
@@ -133,7 +142,8 @@ class Dispatcher:
 
     def _count_inputs(self, args: Sequence[object], attrs: Params, target: Target) -> int:
         """Returns how many of the positional arguments are inputs, the others being attrs."""
-        attrs = {name: value for name, value in attrs.items() if not is_array(value)}
+        # `prepare` may take an optional input, or None, by name.
+        attrs = {n: value for n, value in attrs.items() if not (value is None or is_array(value))}
         params = self._variants_with(attrs, target)[0].inputs
         # A tensor that an attr adds, as `accumulate` does, may be left for `prepare` to supply.
         if attrs and self._templates[0].prepare:

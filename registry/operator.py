@@ -159,6 +159,9 @@ class Operator:
         # If another thread replaces the cache during the call, our old kernel stays out of it.
         cache = self._cache
         call = self._dispatcher.read_call(inputs, out, attrs)
+        if call.leading is not None:  # The call with matrices has the inline caches.
+            result = self(*call.inputs, out=call.outputs and call.outputs[0], **call.attrs)
+            return result.reshape((*call.leading, result.shape[-1])) if out is None else out
         variant, sizes, kernel, output_types, allocate, returns_tuple = self._plan(call)
         if (outputs := call.outputs) is None:
             outputs = [allocate(shape, dtype) for shape, dtype in output_types]
@@ -190,7 +193,7 @@ class Operator:
         return self._dispatcher.read_call(inputs, out, attrs, target)
 
     def _plan(self, call: Call) -> Plan:
-        inputs, outputs, attrs = call
+        inputs, outputs, attrs, _ = call
         key = (
             tuple(map(self._argument_key, inputs)),
             None if outputs is None else tuple(map(self._argument_key, outputs)),

@@ -46,6 +46,7 @@ class Template:
     suits: Callable[[Params], object] | None
     fast_math: bool = False
     prepare: _Prepare | None = None
+    leading: Callable[[Params], Sequence[int]] | None = None
     optional: tuple[str, ...] = ()  # the axes that params leave out while they have their default
     constant: tuple[str, ...] = ()  # the inputs that it is written to have as constants
 

@@ -131,7 +131,7 @@ class _Binding:
 
     def _inputs(self, args: Sequence[object]) -> list[object]:
         """Returns the arguments without the optional ones that are absent."""
-        if not isinstance(self.op, JitOperator):
+        if not (isinstance(self.op, JitOperator) or self.op.templates[0].prepare):
             return [arg for arg in args if arg is not None]
         count = max((at + 1 for at, arg in enumerate(args) if arg is not None), default=0)
         return list(args[:count])  # each has its own place, so only the last ones can go

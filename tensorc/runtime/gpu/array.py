@@ -45,8 +45,16 @@ class DeviceArray:
         self.backend = device.backend()
         with self.backend:
             self.view = make_view(memory or self.backend.allocate(self.nbytes), dtype, shape)
-        # Where a kernel last used it. Work anywhere else must wait for that queue.
-        self.last_queue: Queue | None = None
+        self._last_queue: list[Queue | None] = [None]  # Its reshapes share this list.
+
+    @property
+    def last_queue(self) -> Queue | None:
+        """This is where a kernel last used its memory. Work anywhere else must wait for that."""
+        return self._last_queue[0]
+
+    @last_queue.setter
+    def last_queue(self, queue: Queue | None) -> None:
+        self._last_queue[0] = queue
 
     def reshape(self, shape: tuple[int, ...]) -> "DeviceArray":
         """Returns an array that shares this one's memory.
@@ -58,7 +66,7 @@ class DeviceArray:
         if math.prod(shape) != math.prod(self.shape) or min(shape, default=0) < 0:
             raise ArgumentError(f"an array of shape {self.shape} can't take the shape {shape}")
         reshaped = DeviceArray(shape, self.dtype, self.device, self.view.memory)
-        reshaped.last_queue = self.last_queue
+        reshaped._last_queue = self._last_queue
         return reshaped
 
     def numpy(self) -> Array:

@@ -1,0 +1,53 @@
+"""With the option `leading`, a template for matrices takes arrays of any rank, as their rows.
+
+Such a call runs on 2-d views, so it shares the kernels and the records of the flattened shape.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorc import ArgumentError, DeviceArray
+from tensorc.runtime import Constant, as_array, is_array, is_torch_tensor
+
+
+def leading_shape(arg: object) -> tuple[int, ...] | None:
+    """Returns all but an array's last dimension, or None if there is nothing to flatten."""
+    if (shape := getattr(arg, "shape", None)) is None:
+        shape = as_array(arg).shape if is_array(arg) else ()
+    return None if len(shape) in (0, 2) else tuple(shape[:-1])
+
+
+def as_matrix(op: str, arg: Any, leading: tuple[int, ...], is_output: bool = False) -> object:
+    """Returns an array's rows as a matrix. An input is copied only if no view has that shape."""
+    if isinstance(arg, Constant):
+        if is_output:
+            raise ArgumentError(f"{op}: a constant can't be an output")
+        arg = arg.values()
+    if not hasattr(arg, "reshape"):
+        arg = as_array(arg)
+    if len(arg.shape) != len(leading) + 1 or tuple(arg.shape[:-1]) != leading:
+        raise ArgumentError(
+            f"{op}: the first input has the leading dimensions {leading}, "
+            f"but {'out' if is_output else 'another input'} has the shape {tuple(arg.shape)}"
+        )
+    matrix = arg.reshape((math.prod(leading), arg.shape[-1]))
+    if is_output and 0 not in arg.shape and not _is_view(matrix, arg):
+        raise ArgumentError(f"{op}: the rows of out must be evenly spaced; pass a contiguous array")
+    return matrix
+
+
+def _is_view(matrix: Any, array: Any) -> bool:
+    if isinstance(array, np.ndarray):
+        return np.may_share_memory(matrix, array)
+    if is_torch_tensor(array):
+        return bool(matrix.data_ptr() == array.data_ptr())
+    flags = getattr(array, "flags", None)  # as CuPy's and pyopencl's arrays have
+    return isinstance(array, DeviceArray) or bool(flags and flags.c_contiguous)
+
+
+def with_leading(leading: Sequence[int] | None, shape: Sequence[int]) -> list[int]:
+    """Returns the shape that a matrix stands for."""
+    return list(shape) if leading is None else [*leading, shape[-1]]
