@@ -112,6 +112,8 @@ class Variant:
         picky = templates if sizes is not None else []
         suited = [t for t in picky if t.suits and t.suits(t.with_defaults(values))]
         general = [t for t in templates if t.suits is None]
+        if any(t.constant for t in general):  # Another would keep a second copy of the constant.
+            general = [t for t in general if t.constant]
         chosen = tuple(sorted(suited + general or templates, key=lambda t: -len(t.constant)))
         if chosen not in self._views:
             view = Variant(self.namespace, chosen, self.params, self.target)

@@ -128,8 +128,8 @@ def _bind_matmul(
     params: Params, inputs: Sequence[object], outputs: Sequence[Array]
 ) -> Callable[[], object]:
     (a, b), (c,) = map(np.asarray, inputs), outputs
-    a = a.T if params.get("trans_a") else a
-    b = b.T if params.get("trans_b") else b
+    a = a.swapaxes(-1, -2) if params.get("trans_a") else a
+    b = b.swapaxes(-1, -2) if params.get("trans_b") else b
     if a.dtype == c.dtype:
         return partial(np.matmul, a, b, out=c)
     return partial(np.matmul, a, b, out=c, dtype=c.dtype)

@@ -6,6 +6,7 @@ from ..arguments import FLOATS
 from ..spec import OperatorSpec
 from . import cpu, gpu
 from .compute import BATCH_MATMUL, DOT, GEMM, Matmul
+from .constant import add_constant_algorithms
 
 _NARROW = ("float16", "bfloat16", "int8")  # the dtypes that tensor cores take
 
@@ -27,3 +28,4 @@ def _add_algorithms(spec: OperatorSpec[Matmul]) -> Operator:
 
 
 dot, gemm, batch_matmul = map(_add_algorithms, (DOT, GEMM, BATCH_MATMUL))
+add_constant_algorithms(GEMM, "B", _NARROW)

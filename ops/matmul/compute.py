@@ -8,6 +8,7 @@ import numpy as np
 from registry import AllTypes, get_config
 from tensorc import te
 from tensorc.dtypes import HALVES
+from tensorc.nn import dense_epilogue
 from tensorc.schedules import Contraction
 
 from ..arguments import FLOATS, accumulator_dtype
@@ -20,8 +21,9 @@ from ..spec import Array, OperatorSpec
 class Matmul:
     """A Matmul is `C[*batch, i, j] = sum(A[*batch, i, k] * B[*batch, k, j] for k)`.
 
-    Its epilogue adds `bias[j]`, applies `activation` and converts to `out_dtype`. If it is only a
-    part of an operator, `consumer` takes C, defines and schedules the rest, and returns that.
+    Its epilogue adds `bias[j]`, applies `activation`, adds `residual` and converts to `out_dtype`.
+    If it is only a part of an operator, `consumer` takes C, defines and schedules the rest, and
+    returns that. If `B` is a packed copy of an argument, `unpacked` is that argument.
     """
 
     A: te.Tensor
@@ -34,7 +36,9 @@ class Matmul:
     trans_a: bool = False
     trans_b: bool = False
     bias: te.Tensor | None = None
-    activation: Callable[[te.Expr], te.Expr] | None = None
+    activation: str | None = None
+    residual: te.Tensor | None = None
+    unpacked: te.Tensor | None = None
     consumer: Callable[[te.Tensor], Scheduled] | None = None
 
     @property
@@ -45,16 +49,29 @@ class Matmul:
 
     @property
     def has_epilogue(self) -> bool:
-        return self.out_dtype != self.acc_dtype or bool(self.bias or self.activation)
+        adds = self.bias or self.residual
+        return self.out_dtype != self.acc_dtype or bool(adds or self.activation)
+
+    @property
+    def inputs(self) -> list[te.Tensor]:
+        tensors = self.A, self.unpacked or self.B, self.bias, self.residual
+        return [tensor for tensor in tensors if tensor]
+
+    def a(self, n: Indices, i: Index, k: Index) -> te.Expr:
+        return self.A(*n, k, i) if self.trans_a else self.A(*n, i, k)
+
+    def b(self, n: Indices, k: Index, j: Index) -> te.Expr:
+        return self.B(*n, j, k) if self.trans_b else self.B(*n, k, j)
+
+    def epilogue(self, total: te.Expr, *at: Index) -> te.Expr:
+        """Returns C's element at these indices, from its sum."""
+        value = dense_epilogue(total, at, self.bias, self.activation, self.residual)
+        return value.astype(self.out_dtype)
 
     def output(self, acc: Callable[..., te.Expr]) -> te.Tensor:
         """Defines C, as the epilogue of `acc(*batch, i, j)`."""
-
-        def epilogue(n: Indices, i: Index, j: Index) -> te.Expr:
-            value = acc(*n, i, j) + self.bias[j] if self.bias else acc(*n, i, j)
-            return (self.activation(value) if self.activation else value).astype(self.out_dtype)
-
-        return batched_compute((*self.batch, self.M, self.N), epilogue, "C")
+        shape = (*self.batch, self.M, self.N)
+        return batched_compute(shape, lambda n, i, j: self.epilogue(acc(*n, i, j), *n, i, j), "C")
 
     def plain(self) -> tuple[te.Schedule, list[te.Tensor], Contraction, te.Tensor]:
         """Returns the plain compute's default schedule, its arguments, its contraction and C.
@@ -64,9 +81,7 @@ class Matmul:
         k, dtype = te.reduce_axis((0, self.K), "k"), self.acc_dtype
 
         def element(n: Indices, i: Index, j: Index) -> te.ExprLike:
-            a = self.A(*n, k, i) if self.trans_a else self.A(*n, i, k)
-            b = self.B(*n, j, k) if self.trans_b else self.B(*n, k, j)
-            return te.sum(a.astype(dtype) * b.astype(dtype), axis=k)
+            return te.sum(self.a(n, i, k).astype(dtype) * self.b(n, k, j).astype(dtype), axis=k)
 
         name = "sums" if self.has_epilogue else "C"
         sums = batched_compute((*self.batch, self.M, self.N), element, name)
@@ -80,8 +95,7 @@ class Matmul:
         """Returns a new schedule that includes C, and the kernel's arguments."""
         if self.consumer:
             return self.consumer(C)
-        inputs = [self.A, self.B, self.bias] if self.bias else [self.A, self.B]
-        return te.create_schedule(C.op), [*inputs, C]
+        return te.create_schedule(C.op), [*self.inputs, C]
 
 
 def batched_compute(
@@ -99,24 +113,33 @@ def batched_compute(
 def _gemm(dtype: str, trans_a: bool, trans_b: bool, out_dtype: str | None) -> Matmul:
     M, K, N = (te.size_var(name) for name in "MKN")
     A = te.placeholder((K, M) if trans_a else (M, K), dtype, "A")
-    B = te.placeholder((N, K) if trans_b else (K, N), dtype, "B")
+    B = te.placeholder((N, K) if trans_b else (K, N), _b_dtype(dtype), "B")
     get_config().add_flop(2 * M * K * N)
     return Matmul(A, B, (), M, K, N, out_dtype or _default_out_dtype(dtype), trans_a, trans_b)
 
 
 def _dot(dtype: str) -> Matmul:
-    return _gemm(dtype, trans_a=False, trans_b=False, out_dtype=dtype)
+    M, K, N = (te.size_var(name) for name in "MKN")
+    A, B = te.placeholder((M, K), dtype, "A"), te.placeholder((K, N), dtype, "B")
+    get_config().add_flop(2 * M * K * N)
+    return Matmul(A, B, (), M, K, N, dtype)
 
 
-def _batch_matmul(dtype: str, out_dtype: str | None) -> Matmul:
+def _batch_matmul(dtype: str, out_dtype: str | None, trans_a: bool, trans_b: bool) -> Matmul:
     B, M, K, N = (te.size_var(name) for name in "BMKN")
-    lhs, rhs = te.placeholder((B, M, K), dtype, "lhs"), te.placeholder((B, K, N), dtype, "rhs")
+    lhs = te.placeholder((B, K, M) if trans_a else (B, M, K), dtype, "lhs")
+    rhs = te.placeholder((B, N, K) if trans_b else (B, K, N), _b_dtype(dtype), "rhs")
     get_config().add_flop(2 * B * M * K * N)
-    return Matmul(lhs, rhs, (B,), M, K, N, out_dtype or _default_out_dtype(dtype))
+    return Matmul(lhs, rhs, (B,), M, K, N, out_dtype or _default_out_dtype(dtype), trans_a, trans_b)
+
+
+def _b_dtype(dtype: str) -> str:
+    """Returns the dtype of B. Unsigned activations meet signed weights, as in a quantized model."""
+    return "int8" if dtype == "uint8" else dtype
 
 
 def _default_out_dtype(dtype: str) -> str:
-    return "int32" if dtype == "int8" else dtype
+    return "int32" if dtype in ("int8", "uint8") else dtype
 
 
 def _attrs_valid(
@@ -128,7 +151,7 @@ def _attrs_valid(
 
 
 def _reference(a: Array, b: Array, trans_a: bool = False, trans_b: bool = False) -> object:
-    a, b = (a.T if trans_a else a), (b.T if trans_b else b)
+    a, b = (a.swapaxes(-1, -2) if trans_a else a), (b.swapaxes(-1, -2) if trans_b else b)
     is_integer = a.dtype.kind in "iu"
     if is_integer and a.itemsize > 2:
         return np.matmul(a, b)
@@ -156,21 +179,21 @@ GEMM = OperatorSpec(
     "gemm",
     """Returns the matrix product of two operands, each of which may be stored transposed.
 
-    float16 and bfloat16 accumulate in float32, and int8 in int32.
+    float16 and bfloat16 accumulate in float32. Bytes accumulate in int32, and never saturate.
 
     Args:
-        a: An M×K array of float32, float64, float16, bfloat16 or int8.
-        b: A K×N array of the same dtype.
+        a: An M×K array of float32, float64, float16, bfloat16, int8 or uint8.
+        b: A K×N array of the same dtype, or of int8 if `a` is uint8.
         trans_a: Whether `a` is K×M instead.
         trans_b: Whether `b` is N×K instead.
         out_dtype: The result's dtype, which for float16 and bfloat16 may be "float32". By default
-            floats keep their dtype, and int8 gives int32.
+            floats keep their dtype, and bytes give int32.
         out: The M×N array to write to. By default a new one is returned.
     """,
     _gemm,
     _reference,
     axes={
-        "dtype": [*FLOATS, "int8"],
+        "dtype": [*FLOATS, "int8", "uint8"],
         "trans_a": [False, True],
         "trans_b": [False, True],
         "out_dtype": [None, "float32"],
@@ -184,14 +207,22 @@ BATCH_MATMUL = OperatorSpec(
 
     Args:
         a: A B×M×K array of any dtype that `gemm` takes.
-        b: A B×K×N array of the same dtype.
+        b: A B×K×N array of the dtype that `gemm` takes beside it.
         out_dtype: The result's dtype, as for `gemm`.
+        trans_a: Whether `a` is B×K×M instead.
+        trans_b: Whether `b` is B×N×K instead.
         out: The B×M×N array to write to. By default a new one is returned.
     """,
     _batch_matmul,
     _reference,
-    axes={"dtype": [*FLOATS, "int8"], "out_dtype": [None, "float32"]},
-    attrs=["out_dtype"],
+    axes={
+        "dtype": [*FLOATS, "int8", "uint8"],
+        "out_dtype": [None, "float32"],
+        "trans_a": [False, True],
+        "trans_b": [False, True],
+    },
+    attrs=["out_dtype", "trans_a", "trans_b"],
+    optional=["trans_a", "trans_b"],
     attrs_valid=_attrs_valid,
     broadcast=["B"],
 )

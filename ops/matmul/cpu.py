@@ -22,7 +22,7 @@ MIN_DOT_PRODUCT_K = 32
 
 def schedule_packed(matmul: Matmul) -> Scheduled:
     """Takes any shape, and is meant for large operands, which it packs a cache block at a time."""
-    tiles, config = _tiles(matmul), get_config()
+    tiles, config = register_tiles(matmul), get_config()
     itemsize, (l1, l2, _) = dtypes.itemsize(matmul.acc_dtype), Target.current().cache_bytes
     # A panel of B takes half of L1, and a block of A a quarter of L2. A block of B lives in L3,
     # but is sized by L2, since machines that share records may each see another share of L3.
@@ -40,7 +40,7 @@ def schedule_packed(matmul: Matmul) -> Scheduled:
         pack_a=knob("pack_a", [True] if needs_cast else [True, False]),
         pack_b=knob("pack_b", ["block", "tile"] if must_pack_b else ["block", "tile", "no"]),
         inner=knob("inner", ["rows", "columns"]),
-        unroll=knob("unroll", [4, 2, 1] if _dot_group(matmul) == 1 else [2, 1, 4]),
+        unroll=knob("unroll", [4, 2, 1] if dot_group(matmul) == 1 else [2, 1, 4]),
         prefetch_c=knob("prefetch_c", [True, False]),
         threads=knob("threads", ["outer", "rows"] if matmul.batch else ["rows", "outer"]),
     )
@@ -57,7 +57,7 @@ def suits_small(M: int, K: int, N: int, dtype: str, trans_b: bool = False, **_: 
 def schedule_small(matmul: Matmul) -> Scheduled:
     """Packs nothing, since the operands fit in the cache as they are."""
     blocking = Blocking(
-        tile=knob("tile", _tiles(matmul)),
+        tile=knob("tile", register_tiles(matmul)),
         kc=knob("kc", [UNBLOCKED]),
         mc=knob("mc", [32, 16, 64, UNBLOCKED]),
         nc=knob("nc", [UNBLOCKED]),
@@ -76,7 +76,7 @@ def schedule_skinny(matmul: Matmul) -> Scheduled:
     """Reads B once, a few rows at a time, since with a small M that is most of the work."""
     lanes = vector_lanes(matmul.acc_dtype)
     blocking = Blocking(
-        tile=knob("tile", [(4, 2 * lanes), (2, 4 * lanes), *_tiles(matmul)]),
+        tile=knob("tile", [(4, 2 * lanes), (2, 4 * lanes), *register_tiles(matmul)]),
         kc=knob("kc", [8, 12, 16, 32]),
         mc=knob("mc", [UNBLOCKED]),
         nc=knob("nc", _block_sizes("N", [512, 1024, 2048, 4096, 8192], 2048)),
@@ -134,14 +134,14 @@ def short_tiles(dtype: str) -> list[tuple[int, int]]:
     return [(mr, nr) for mr, nr in microkernel_tiles(dtype) if 2 < mr <= 8]
 
 
-def _dot_group(matmul: Matmul) -> int:
+def dot_group(matmul: Matmul) -> int:
     return schedules.dot_group(matmul.plain()[2])
 
 
-def _tiles(matmul: Matmul) -> list[tuple[int, int]]:
+def register_tiles(matmul: Matmul) -> list[tuple[int, int]]:
     # Multiplying pairs of integers takes two more registers.
     pair_tiles = microkernel_tiles(matmul.acc_dtype, spare=3)
-    tiles = pair_tiles if _dot_group(matmul) == 2 else microkernel_tiles(matmul.acc_dtype)
+    tiles = pair_tiles if dot_group(matmul) == 2 else microkernel_tiles(matmul.acc_dtype)
     if "apple" in Target.current().cpu.triple and matmul.A.dtype in ("int8", "uint8", "int16"):
         return tiles + pair_tiles  # version 0.1 multiplied pairs on a Mac, and its records use them
     return tiles

@@ -1,20 +1,22 @@
-"""`dense` is a matmul with a layer's weights, whose bias and activation are its epilogue."""
+"""`dense` is a matmul with a layer's weights, and an epilogue that does the rest of the layer."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 
 from registry import get_config
-from tensorc import te
+from tensorc import ArgumentError, te
 from tensorc.dtypes import HALVES
+from tensorc.nn import ACTIVATIONS
+from tensorc.runtime import is_array
 from tensorc.schedules import Blocking, schedule_macrokernel, vector_lanes
 
 from ..arguments import FLOATS
 from ..schedules import Scheduled, knob
-from ..spec import Array, Attrs, Inputs, OperatorSpec
+from ..spec import Array, Attrs, Inputs, OperatorSpec, activated
 from . import cpu
 from .compute import Matmul
+from .constant import add_constant_algorithms
 from .gpu import (
     has_mma,
     has_wgmma,
@@ -26,28 +28,32 @@ from .gpu import (
     suits_split_k,
 )
 
-ACTIVATIONS: dict[str | None, Callable[[te.Expr], te.Expr] | None] = {
-    None: None,
-    "relu": lambda x: te.max(x, 0),
-    "gelu": lambda x: x * (te.erf(x * math.sqrt(0.5)) * 0.5 + 0.5),
-}
 
-
-def _compute(dtype: str, activation: str | None, bias: bool) -> Matmul:
+def _compute(
+    dtype: str, activation: str | None, bias: bool, residual: bool, weight_dtype: str | None
+) -> Matmul:
     M, K, N = (te.size_var(name) for name in "MKN")
-    X, W = te.placeholder((M, K), dtype, "X"), te.placeholder((N, K), dtype, "W")
+    X, W = te.placeholder((M, K), dtype, "X"), te.placeholder((N, K), weight_dtype or dtype, "W")
     offsets = te.placeholder((N,), dtype, "offsets") if bias else None
-    function = ACTIVATIONS[activation]
+    R = te.placeholder((M, N), dtype, "R") if residual else None
     get_config().add_flop(2 * M * K * N)
-    return Matmul(X, W, (), M, K, N, dtype, trans_b=True, bias=offsets, activation=function)
+    return Matmul(X, W, (), M, K, N, dtype, False, True, offsets, activation, R)
 
 
-def _suits_dot_products(M: int, K: int, **_: object) -> bool:
-    return M <= cpu.MAX_NARROW_SIZE and K >= cpu.MIN_DOT_PRODUCT_K
+def _attrs_valid(
+    dtype: str, activation: object, bias: object, residual: object, weight_dtype: str | None
+) -> bool:
+    has_valid_attrs = activation in ACTIVATIONS and type(bias) is type(residual) is bool
+    return has_valid_attrs and (weight_dtype is None or dtype == "float32")
 
 
-def _suits_transposed(M: int, N: int, **_: object) -> bool:
-    return cpu.MAX_NARROW_SIZE < M <= min(N, 512)
+# A constant W has `panels`. These two would keep it in memory unpacked as well.
+def _suits_dot_products(M: int, K: int, constant: Sequence[str] = (), **_: object) -> bool:
+    return "W" not in constant and M <= cpu.MAX_NARROW_SIZE and K >= cpu.MIN_DOT_PRODUCT_K
+
+
+def _suits_transposed(M: int, N: int, constant: Sequence[str] = (), **_: object) -> bool:
+    return "W" not in constant and cpu.MAX_NARROW_SIZE < M <= min(N, 512)
 
 
 def _schedule_transposed(dense: Matmul) -> Scheduled:
@@ -78,41 +84,63 @@ def _schedule_transposed(dense: Matmul) -> Scheduled:
     return s, args
 
 
-def _reference(x: Array, w: Array, *bias: Array, activation: str | None) -> object:
-    y = x.astype(np.float64) @ w.astype(np.float64).T + sum(b.astype(np.float64) for b in bias)
-    if activation == "gelu":
-        return y * (1 + np.vectorize(math.erf, "d")(y * math.sqrt(0.5))) / 2
-    return np.maximum(y, 0) if activation else y
+def _reference(
+    x: Array, w: Array, *added: Array, activation: str | None, residual: bool = False
+) -> object:
+    terms = [one.astype(np.float64) for one in added]
+    last = terms.pop() if residual else 0
+    return activated(x.astype(np.float64) @ w.astype(np.float64).T + sum(terms), activation) + last
 
 
 def _prepare(inputs: Inputs, out: object, attrs: Attrs) -> tuple[Inputs, Attrs]:
-    """In a call `bias=` is an array or None. As an attr, it says whether there is one."""
-    bias = attrs.get("bias", True)
-    if len(inputs) == 2 and (bias is None or len(getattr(bias, "shape", ())) > 0):
-        inputs, attrs = (*inputs, bias), {n: value for n, value in attrs.items() if n != "bias"}
-    if len(inputs) == 2 or (len(inputs) == 3 and inputs[2] is None):
-        return inputs[:2], {"bias": False, **attrs}
-    return inputs, attrs
+    """In a call `bias` and `residual` are arrays or None. As attrs, they say if there is one."""
+    if len(inputs) < 2:
+        return inputs, attrs
+    inputs, rest, attrs = list(inputs[:2]), list(inputs[2:]), dict(attrs)
+    for name in ("bias", "residual"):
+        if isinstance(attrs.get(name), bool | np.bool_):
+            array = rest.pop(0) if rest and (attrs[name] or rest[0] is None) else None
+        else:
+            if rest and name in attrs:
+                raise ArgumentError(f"dense: {name} is given both by position and by name")
+            array = rest.pop(0) if rest else attrs.get(name)
+            if array is not None and not hasattr(array, "shape") and not is_array(array):
+                raise ArgumentError(f"dense: {name} is an array or None, not {array!r:.60}")
+            attrs[name] = array is not None
+        inputs += [] if array is None else [array]
+    return [*inputs, *[one for one in rest if one is not None]], attrs
 
 
 _SPEC = OperatorSpec(
     "dense",
-    """Returns `activation(x @ w.T + bias)`, as a Linear layer and its activation do.
+    """Returns `activation(x @ w.T + bias) + residual`, as a Linear layer and what follows it do.
 
     Args:
-        x: An M×K array of floats.
-        w: The N×K weights, in the dtype of `x`.
+        x: An array of floats of shape `[..., K]`. Its leading dimensions together count as M.
+        w: The N×K weights, in the dtype of `x`, or in float16 or bfloat16 beside float32. Where a
+            workload is given by its sizes, `weight_dtype` names such a narrower dtype.
         bias: N values in the dtype of `x`, or None. Where a workload is given by its sizes, it is
             True or False.
-        activation: None, "relu" or "gelu", which is the exact form with erf.
-        out: The M×N array to write to. By default a new one is returned.
+        activation: None, "relu", "relu6", "silu", "gelu", which is the exact form with erf, or
+            "gelu_tanh".
+        residual: An array like the result, given by name, or None. Where a workload is given by
+            its sizes, it is True or False.
+        out: The array of shape `[..., N]` to write to. By default a new one is returned.
     """,
     _compute,
     _reference,
-    axes={"dtype": FLOATS, "activation": list(ACTIVATIONS), "bias": [True, False]},
-    attrs=["activation", "bias"],
-    attrs_valid=lambda activation, bias, **_: activation in ACTIVATIONS and type(bias) is bool,
+    axes={
+        "dtype": FLOATS,
+        "activation": list(ACTIVATIONS),
+        "bias": [True, False],
+        "residual": [False, True],
+        "weight_dtype": [None, *HALVES],
+    },
+    attrs=["activation", "bias", "residual"],
+    optional=["residual", "weight_dtype"],
+    attrs_valid=_attrs_valid,
     prepare=_prepare,
+    leading=lambda attrs: [0, -1] if attrs.get("residual") else [0],
 )
 dense = _SPEC.add_algorithm("packed", "cpu", cpu.schedule_packed)
 _SPEC.add_algorithm("dot_products", "cpu", cpu.schedule_dot_products, suits=_suits_dot_products)
@@ -122,3 +150,4 @@ _SPEC.add_algorithm("split_k", "gpu", schedule_split_k, suits=suits_split_k)
 _SPEC.add_algorithm("warpgroups", "cuda", schedule_wgmma, requires=has_wgmma, dtype=HALVES)
 _SPEC.add_algorithm("tma", "cuda", schedule_tma, requires=has_wgmma, dtype=HALVES)
 _SPEC.add_algorithm("tensor_cores", "cuda", schedule_mma, requires=has_mma, dtype=HALVES)
+add_constant_algorithms(_SPEC, "W", HALVES)

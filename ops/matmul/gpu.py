@@ -57,7 +57,7 @@ def schedule_simt(
     matmul: Matmul,
     threads: Sequence[tuple[int, int]] = _THREADS,
     thread_k: Sequence[int] = (4, 2, 1),
-    pack: Sequence[str] = _PACKS,
+    pack: Sequence[str] = (),
 ) -> Scheduled:
     capability = current_gpu().capability
     return _schedule(
@@ -70,7 +70,7 @@ def schedule_simt(
         thread_k=thread_k,
         unroll=[True, False] if capability else [False, True],
         stages=[3, 2, 4, 1] if capability >= 80 else [2, 1],
-        pack=pack,
+        pack=pack or _packs(matmul),
     )
 
 
@@ -164,9 +164,14 @@ def _tiles(block: tuple[int, int], sizes: Mapping[str, int]) -> int:
 def _tensor_core_packs(matmul: Matmul) -> list[str]:
     """Tensor cores transpose only 16-bit elements, so int8 that isn't K-major must be packed."""
     if matmul.A.dtype != "int8":
-        return _PACKS
+        return _packs(matmul)
     needed = ("a" if matmul.trans_a else "") + ("" if matmul.trans_b else "b")
-    return [pack for pack in _PACKS if needed in pack]
+    return [pack for pack in _packs(matmul) if needed in pack]
+
+
+def _packs(matmul: Matmul) -> list[str]:
+    """Lists the operands that may be packed. A constant B is packed only once."""
+    return [pack for pack in _PACKS if not (matmul.unpacked and "b" in pack)]
 
 
 def _pack_unaligned_by_default(matmul: Matmul) -> None:
@@ -178,7 +183,8 @@ def _pack_unaligned_by_default(matmul: Matmul) -> None:
         M, K, N = (sizes[name] for name in "MKN")
         rows = {"a": M if matmul.trans_a else K, "b": K if matmul.trans_b else N}
         lanes, needed = VECTOR_BYTES // dtypes.itemsize(matmul.A.dtype), _tensor_core_packs(matmul)
-        wanted = [side for side in "ab" if rows[side] % lanes and pays_to_align(side, M, N)]
+        sides = "a" if matmul.unpacked else "ab"
+        wanted = [side for side in sides if rows[side] % lanes and pays_to_align(side, M, N)]
         return "".join(sorted({*needed[0], *wanted}))
 
     if not matmul.consumer:  # a convolution gathers its operands, and has other sizes

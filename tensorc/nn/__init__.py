@@ -10,6 +10,8 @@ The built-in operators are made of these, and a template may compose them with `
 """
 
 from .activations import ACTIVATIONS
+from .dense import dense
+from .dense import dense_epilogue as dense_epilogue
 from .quantized import MIN_INT8_RANGE as MIN_INT8_RANGE
 from .quantized import dense_quantized, dequantize, quantize
 from .quantized import padded_element as padded_element
@@ -18,6 +20,7 @@ from .quantized import zero_point as zero_point
 
 __all__ = [
     "ACTIVATIONS",
+    "dense",
     "dense_quantized",
     "dequantize",
     "quantize",

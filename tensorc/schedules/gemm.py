@@ -118,10 +118,12 @@ def dot_group(contraction: Contraction) -> int:
     (a,), (b,), k = c.a, c.b, c.reduced[-1]
     if not ({c.rows[-1], k} <= set(a.axes) and {c.columns[-1], k} <= set(b.axes)):
         return 1
-    narrow = {a.narrow.dtype, b.narrow.dtype}
-    if narrow == {"int8"} and "dotprod" in features:
+    narrow = a.narrow.dtype, b.narrow.dtype
+    if narrow in (("int8", "int8"), ("uint8", "int8")) and "dotprod" in features:
         return 4
-    return 2 if narrow <= {"int8", "uint8", "int16"} and "neon" not in features else 1
+    if narrow == ("uint8", "int8") and not {"avxvnni", "avx512vnni"}.isdisjoint(features):
+        return 4
+    return 2 if set(narrow) <= {"int8", "uint8", "int16"} and "neon" not in features else 1
 
 
 @check_types
@@ -240,7 +242,9 @@ class _Microkernel:
 
         self._steps_at_once = 1
         if group > 1:
-            c = _with_term(c, te.packed_dot(self.a[0].read, self.b[0].read, group))
+            is_unsigned = group == 4 and c.a[0].narrow.dtype == "uint8"
+            a = self.a[0].read.astype("uint32" if is_unsigned else "int32")
+            c = _with_term(c, te.packed_dot(a, self.b[0].read, group))
         else:
             c = c.reading({one: copy.read for one, copy in packed.items()})
             if blocking.unroll % 2 == 0 and _is_float_extreme(c):

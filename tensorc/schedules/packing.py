@@ -61,7 +61,7 @@ def pack_panels(operand: Operand, axis: te.IterVar, width: int, steps: Steps) ->
 
     at: dict[te.IterVar, te.Expr] = {**new, axis: panel * width + lane}
     parts = [{**at, steps.k: k} for k in steps.in_word(new[steps.k])] if steps.k in new else [at]
-    value = _pack_word([_padded(operand, part) for part in parts])
+    value = pack_word([_padded(operand, part) for part in parts])
     axes = [*[new[one] for one in outer], panel, *[new[k] for k in reduced], lane]
     tensor = define(f"packed_{operand.name}", axes, value)
 
@@ -127,7 +127,7 @@ def pack_rows(operand: Operand, axis: te.IterVar | None, height: int, steps: Ste
             avoid_cache_conflicts(stage, new[axis])
         return axes[-len(reduced) - 1] if len(axes) > len(reduced) else stage.fuse()
 
-    return Packed(tensor, _pack_word(words), order_loops)
+    return Packed(tensor, pack_word(words), order_loops)
 
 
 def transpose_in_registers(stage: te.Stage, row: te.IterVar, lane: te.IterVar) -> None:
@@ -158,7 +158,7 @@ def _padded(operand: Operand, at: Mapping[te.IterVar, te.Expr]) -> te.Expr:
     return te.if_then_else(te.all(*is_inside), operand.tensor(*indices), te.const(0, operand.dtype))
 
 
-def _pack_word(parts: Sequence[te.Expr]) -> te.Expr:
+def pack_word(parts: Sequence[te.Expr]) -> te.Expr:
     if len(parts) == 1:
         return parts[0]
     bits = 32 // len(parts)

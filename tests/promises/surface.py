@@ -131,7 +131,8 @@ def built_in_operators():
         first = op.templates[0]
         attrs = ", ".join(f"{attr}={value!r}" for attr, value in first.default_attrs.items())
         yield f"operator {name} attrs({attrs})"
-        yield f"operator {name} axes {' '.join(a for a in first.axes if a not in first.attrs)}"
+        in_symbols = [axis for axis in first.axes if axis not in (*first.attrs, *first.optional)]
+        yield f"operator {name} axes {' '.join(in_symbols)}"
         for axis, values in first.axes.items():
             yield f"operator {name} {axis}: {' '.join(repr(v).replace(' ', '') for v in values)}"
         for target in map(Target, TARGETS):
