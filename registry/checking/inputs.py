@@ -122,6 +122,10 @@ class InputGenerator:
         for i, param in enumerate(self.params):
             if i in self.given:
                 values = self.given[i]
+            elif length := dict(self.properties.gathers).get(i):
+                # They go all over the table, as the caches would flatter a few rows.
+                highest = _limited_range(param.dtype, length - 1)[1]
+                values = rng.integers(highest, size=self.shape(param), endpoint=True)
             elif i in self.properties.index_inputs:
                 values = self._indices(rng, self.shape(param))
             else:

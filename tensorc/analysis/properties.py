@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tensorc import dtypes, ir
 from tensorc.lowering.arguments import Arguments, read_arguments
-from tensorc.te.definition import Reducer
+from tensorc.te.definition import Definition, Reducer
 from tensorc.te.expr import Var
 from tensorc.te.extern import ExternOp
 from tensorc.te.tensor import ComputeOp, Tensor
@@ -38,6 +38,8 @@ class ComputeProperties:
     has_ties: bool  # a reducer chooses by comparing, as argmax does
     index_inputs: frozenset[int]  # the inputs, and then the outputs that it reads, used as indices
     on_gpu: bool
+    # Those of `index_inputs` that only pick rows, each with the length that it stays below.
+    gathers: tuple[tuple[int, int], ...] = ()
 
 
 def compute_properties(
@@ -94,6 +96,7 @@ def compute_properties(
         has_ties=any(ir.contains(reducer, ir.Compare) for reducer in reducers),
         index_inputs=_index_inputs(args, nodes),
         on_gpu=on_gpu,
+        gathers=tuple(_gathers(args, nodes, count)),
     )
 
 
@@ -139,6 +142,35 @@ def _index_inputs(args: Sequence[Tensor | Var], nodes: list[ir.Node]) -> frozens
     )
 
 
+def _gathers(
+    args: Sequence[Tensor | Var], nodes: list[ir.Node], count: "_Counter"
+) -> Iterator[tuple[int, int]]:
+    """Finds the inputs whose values are indices just as they are. Offsets, say, are not."""
+    accesses = [node for node in nodes if isinstance(node, ir.Load)]
+    picks = [pair for x in accesses for pair in zip(x.indices, x.buffer.shape, strict=True)]
+    others = [n for node in nodes if isinstance(node, Definition) for n in node.lengths]
+    others += [n for node in nodes if isinstance(node, ir.For) for n in (node.start, node.stop)]
+    others += [n for node in nodes if isinstance(node, ir.Store) for n in node.indices]
+    values = [node for node in nodes if isinstance(node, ir.FromValue)]
+    sources = {value: [load.buffer.owner for load in ir.find(value, ir.Load)] for value in values}
+    if any(owner is None or owner.is_computed for found in sources.values() for owner in found):
+        return  # An index goes through a stage or a variable, where anything may happen to it.
+
+    def length_picked(value: ir.FromValue, index: ir.Index, length: ir.Index) -> int:
+        """Returns the dimension's length if the index is the value at both its ends, or else 0."""
+        n, expr = count.value(length) or 0, value.expr
+        is_element = isinstance(expr.operand if isinstance(expr, ir.Cast) else expr, ir.Load)
+        at_ends = [ir.rewrite(index, {value: ir.as_index(end)}.get) for end in (0, n - 1)]
+        return n if is_element and [*map(count.value, at_ends)] == [0, n - 1] else 0
+
+    for i, arg in enumerate(arg for arg in args if not _is_computed(arg)):
+        own = [value for value in values if any(owner is arg for owner in sources[value])]
+        lengths = [0 for index in others for value in own if value in ir.walk(index)]
+        lengths += [length_picked(v, *pick) for pick in picks for v in own if v in ir.walk(pick[0])]
+        if shortest := min(lengths, default=0):
+            yield i, shortest
+
+
 def _summed_dtypes(op: ExternOp) -> list[str]:
     """Returns the float dtypes of the buffers that an extern updates, or a host function may."""
     updated = [
@@ -167,11 +199,11 @@ class _Counter:
     def __init__(self, arguments: Arguments, sizes: Mapping[str, int]) -> None:
         self._known = arguments.values_of(sizes)
         buffers = [param for param in arguments.params if isinstance(param, ir.Buffer)]
-        self._longest = max([self._value(n) or 0 for b in buffers for n in b.shape], default=1)
+        self._longest = max([self.value(n) or 0 for b in buffers for n in b.shape], default=1)
 
     def product(self, lengths: Iterable[ir.Index]) -> int:
         """Multiplies lengths. One that varies with the data or element counts as the longest."""
-        values = map(self._value, lengths)
+        values = map(self.value, lengths)
         return math.prod(self._longest if n is None else max(n, 0) for n in values)
 
     def nbytes(self, tensors: Iterable[Tensor]) -> int:
@@ -199,7 +231,7 @@ class _Counter:
         elements = sum(self.product(tensor.buffer.shape) for tensor in op.outputs)
         return max(self._longest, self.statement_operations(op.body) // max(elements, 1))
 
-    def _value(self, length: ir.Index) -> int | None:
+    def value(self, length: ir.Index) -> int | None:
         return ir.substitute(length, self._known).value
 
 
