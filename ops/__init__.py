@@ -16,9 +16,11 @@ from .elementwise import (
     not_equal,
     subtract,
 )
+from .embeddings import rotary, take
 from .matmul import batch_matmul, dot, gemm
 from .matmul.dense import dense
 from .normalization.layer_norm import layer_norm
+from .normalization.rms_norm import rms_norm
 from .normalization.softmax import softmax
 from .quantized import dense_quantized, quantize
 from .reductions import max, sum
@@ -26,5 +28,6 @@ from .reductions import max, sum
 __all__ = [
     "add", "attention", "batch_matmul", "conv2d", "dense", "dense_quantized", "divide", "dot",
     "equal", "gemm", "greater", "greater_equal", "layer_norm", "less", "less_equal", "max",
-    "maximum", "minimum", "multiply", "not_equal", "quantize", "softmax", "subtract", "sum",
+    "maximum", "minimum", "multiply", "not_equal", "quantize", "rms_norm", "rotary", "softmax",
+    "subtract", "sum", "take",
 ]  # fmt: skip

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from registry import defop
 from registry.operator import Operator
-from tensorc import Target
+from tensorc import Target, te
 from tensorc.frontend import PrimFunc
 
 from .schedules import Scheduled
@@ -21,6 +21,8 @@ Attrs: TypeAlias = Mapping[str, object]
 # A predicate takes axes or sizes by name, and ignores those that it doesn't need with `**_`.
 Predicate: TypeAlias = Callable[..., bool]
 
+# What a template returns. Tensors that come alone get a generated schedule.
+_Result: TypeAlias = Scheduled | PrimFunc | list[te.Tensor]
 _Compute = TypeVar("_Compute")
 
 
@@ -51,7 +53,7 @@ class OperatorSpec(Generic[_Compute]):
         self,
         name: str,
         target: str,
-        schedule: Callable[[_Compute], Scheduled | PrimFunc],
+        schedule: Callable[[_Compute], _Result],
         *,
         suits: Predicate | None = None,
         requires: Callable[[Target], bool] | None = None,
@@ -66,7 +68,7 @@ class OperatorSpec(Generic[_Compute]):
         Args:
             name: The template's name. It keys stored records, so renaming it needs an alias in
                 `registry/store/aliases.py`.
-            target: "cpu", "gpu" or a GPU back end.
+            target: "cpu", "gpu", "any" or a GPU back end.
             schedule: Declares the algorithm's knobs and schedules the compute.
             suits: Says whether it is worth trying for these sizes and axes.
             requires: Says whether a target can run it.
@@ -75,7 +77,7 @@ class OperatorSpec(Generic[_Compute]):
             **only: The values that it takes of an axis, if not all, as in `dtype=["float32"]`.
         """
 
-        def template(**axes: object) -> Scheduled | PrimFunc:
+        def template(**axes: object) -> _Result:
             return schedule(self.compute(**axes))
 
         def attrs_valid(**axes: object) -> bool:

@@ -12,6 +12,8 @@ The built-in operators are made of these, and a template may compose them with `
 from .activations import ACTIVATIONS
 from .dense import dense
 from .dense import dense_epilogue as dense_epilogue
+from .embeddings import rotary, take
+from .normalization import layer_norm, rms_norm, softmax
 from .quantized import MIN_INT8_RANGE as MIN_INT8_RANGE
 from .quantized import dense_quantized, dequantize, quantize
 from .quantized import padded_element as padded_element
@@ -23,5 +25,10 @@ __all__ = [
     "dense",
     "dense_quantized",
     "dequantize",
+    "layer_norm",
     "quantize",
+    "rms_norm",
+    "rotary",
+    "softmax",
+    "take",
 ]
