@@ -74,6 +74,7 @@ bench: $(VENV)/.bench-installed
 	$(BIN)/python benchmarks/formulas.py
 	$(BIN)/python benchmarks/layers.py
 	$(BIN)/python benchmarks/bert_layer.py
+	$(BIN)/python benchmarks/deployed.py
 	$(BIN)/python benchmarks/exported.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/build_time.py
