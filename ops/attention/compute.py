@@ -121,30 +121,27 @@ class Attention:
         query, output = T.Buffer((B, H, M, self.D), dtype), T.Buffer((B, H, M, self.Dv), dtype)
         key, value = T.Buffer((B, Hkv, N, self.D), dtype), T.Buffer((B, Hkv, N, self.Dv), dtype)
         mask = T.Buffer(self.mask_shape(), self.mask) if self.has_mask else None
+        # An exported library doesn't run `prepare`, so the kernel checks this too.
+        are_heads_grouped, problem = H // Hkv * Hkv >= H, "H must be a multiple of Hkv"
 
         if mask is None:
 
             @T.prim_func
             def attention(Q: query, K: key, V: value, Y: output) -> None:  # type: ignore[valid-type]
-                _check_heads(self)
+                assert are_heads_grouped, problem
                 body(self, Arrays(Q, K, V, None, Y), *args)
 
             return attention
 
         @T.prim_func
         def masked_attention(Q: query, K: key, V: value, Mask: mask, Y: output) -> None:  # type: ignore[valid-type]
-            _check_heads(self)
+            assert are_heads_grouped, problem
             body(self, Arrays(Q, K, V, Mask, Y), *args)
 
         return masked_attention
 
 
 remember_sources(Attention.script)  # its scripts are parsed later, when this file may have changed
-
-
-@T.macro
-def _check_heads(a: Attention) -> None:
-    assert a.H // a.Hkv * a.Hkv >= a.H, "the query heads must be a multiple of the KV heads"
 
 
 def larger(a: te.Expr, b: te.Expr) -> te.Expr:
@@ -210,6 +207,9 @@ def _shape_attrs(inputs: Inputs) -> Attrs:
             "attention: q, k and v must each be [batch, heads, length, size], "
             f"not {list(q)}, {list(k)} and {list(v)}"
         )
+    if len(names := {dtype for dtype, _ in types[:3]}) > 1 or not names <= set(FLOATS):
+        listed = ", ".join(dtype for dtype, _ in types[:3])
+        raise ArgumentError(f"attention: q, k and v must be of the same floats, not {listed}")
     if q[1] % k[1] if k[1] else q[1]:
         raise ArgumentError(f"attention: q's {q[1]} heads aren't a multiple of k's {k[1]}")
     attrs = {"D": int(q[3]), "Dv": int(v[3])}

@@ -6,17 +6,18 @@ size. A second loop combines the parts, so threads can share even a single head.
 
 from typing import NamedTuple
 
+from tensorc import dtypes, ir, te
 from tensorc import script as T
-from tensorc import te
 from tensorc.frontend import BufferView, PrimFunc
 from tensorc.schedules import vector_lanes
 
 from ..schedules import knob
-from ..shapes import Index, unravel
+from ..shapes import Index, round_up, unravel
 from .compute import Arrays, Attention, larger
-from .cpu_softmax import exp_of_negative, read_biases
+from .cpu_softmax import EXP_VECTORS, exponentiate, read_biases
 from .decode import Parts, parts_shape, preset_rows
 
+CACHE_LINE_BYTES = 64
 ACCUMULATORS = 8  # vectors in a register tile
 STRIP_KEYS = 16  # whose values are read to their ends before the next ones, as prefetchers like
 
@@ -112,6 +113,8 @@ def _score(a: Attention, x: Arrays, t: _Tiling, at: _Place, scores: BufferView) 
                 for j in T.unroll(height):
                     for lane in T.vectorized(t.lanes):
                         products[i, j, lane] = 0
+            for j in T.unroll(height):
+                _prefetch(x.V, at, start + below + j, 0, a.Dv)
             for left in T.serial(0, whole, t.lanes):
                 _add_products(a, x, at, products, queries, start + below, left, t.lanes)
             if whole < a.D:
@@ -152,6 +155,14 @@ def _add_products(
 
 
 @T.macro
+def _prefetch(array: BufferView, at: _Place, key: Index, left: Index, width: int) -> None:
+    """Fetches ahead for the other product, so that memory is busy during both."""
+    for d in T.unroll(0, width, CACHE_LINE_BYTES // dtypes.itemsize(array.dtype)):
+        element = array.element((at.b, at.kv, at.first + key, left + d))
+        ir.Prefetch(element.buffer, element.indices)
+
+
+@T.macro
 def _softmax(
     a: Attention,
     t: _Tiling,
@@ -168,7 +179,8 @@ def _softmax(
     peaks, totals = T.alloc_buffer((t.lanes,), a.acc_dtype), T.alloc_buffer((t.lanes,), a.acc_dtype)
     for lane in T.vectorized(t.lanes):
         peaks[lane], totals[lane] = a.lowest, 0
-    for start in T.serial(0, at.length, t.lanes):
+    chunk = EXP_VECTORS * t.lanes
+    for start in T.serial(0, te.min(round_up(at.length, chunk), t.keys), t.lanes):
         for lane in T.vectorized(t.lanes):
             j = start + lane
             score = a.biased(scores[i, j], biases[i, j]) if a.has_mask else scores[i, j]
@@ -177,10 +189,16 @@ def _softmax(
     highest, added = a.lowest, T.cast(0, a.acc_dtype)
     for lane in T.unroll(t.lanes):
         highest = larger(highest, peaks[lane])
-    for start in T.serial(0, at.length, t.lanes):
-        for lane in T.vectorized(t.lanes):
-            scores[i, start + lane] = exp_of_negative(scores[i, start + lane] - highest)
-            totals[lane] += scores[i, start + lane]
+    for start in T.serial(0, at.length, chunk):
+        weights = T.alloc_buffer((chunk,), a.acc_dtype)
+        for j in T.vectorized(chunk):
+            weights[j] = scores[i, start + j] - highest
+        exponentiate(weights)
+        for vector in T.unroll(EXP_VECTORS):
+            for lane in T.vectorized(t.lanes):
+                j = vector * t.lanes + lane
+                scores[i, start + j] = weights[j]
+                totals[lane] += weights[j]
     for lane in T.unroll(t.lanes):
         added += totals[lane]
     peak[i], total[i] = highest, added
@@ -204,6 +222,7 @@ def _weigh(
         for d in T.vectorized(width):
             products[i, d] = sums[i, left + d]
     for j in T.serial(start, te.min(start + STRIP_KEYS, at.length)):
+        _prefetch(x.K, at, at.length + j, left, width)  # for the next part
         for i in T.unroll(rows):
             for d in T.vectorized(width):
                 products[i, d] += weights[i, j] * x.V[at.b, at.kv, at.first + j, left + d]
@@ -221,7 +240,7 @@ def _combine(a: Attention, x: Arrays, parts: Parts, b: Index, kv: Index, row: In
     for part in T.serial(parts.length):
         peak = larger(peak, parts.peaks[b, kv, row, part])
     for part in T.serial(parts.length):
-        fade = exp_of_negative(parts.peaks[b, kv, row, part] - peak)
+        fade = T.exp(parts.peaks[b, kv, row, part] - peak)
         total += parts.totals[b, kv, row, part] * fade
         for d in T.vectorized(a.Dv):
             sums[d] += parts.sums[b, kv, row, part, d] * fade

@@ -15,7 +15,7 @@ from tensorc.schedules import vector_lanes
 from ..schedules import knob
 from ..shapes import Index, ceildiv, unravel
 from .compute import Arrays, Attention, larger
-from .cpu_softmax import exp_of_negative, read_biases
+from .cpu_softmax import EXP_VECTORS, exponentiate, read_biases
 
 
 class _Tiling(NamedTuple):
@@ -248,7 +248,7 @@ def _update_softmax(
     steps: Index,
 ) -> None:
     """Turns scores into weights, and finds the factor by which earlier weights fade."""
-    size = t.height * t.width  # A whole register tile at a time hides the latency of exp.
+    size, chunk = t.height * t.width, EXP_VECTORS * t.lanes
     peaks, totals = T.alloc_buffer((size,), a.acc_dtype), T.alloc_buffer((size,), a.acc_dtype)
     peak = T.alloc_buffer((t.width,), a.acc_dtype)
     for i in T.vectorized(t.width):
@@ -262,13 +262,18 @@ def _update_softmax(
     for j in T.unroll(t.height):
         for i in T.vectorized(t.width):
             peaks[j * t.width + i], totals[j * t.width + i] = peak[i], 0
-    for step in T.serial(steps):
-        for i in T.vectorized(size):
-            weight = exp_of_negative(scores[step * size + i] - peaks[i])
-            scores[step * size + i] = weight
-            totals[i] += weight
+    for step, part in T.grid(steps, size // chunk):
+        weights, start = T.alloc_buffer((chunk,), a.acc_dtype), part * chunk
+        for i in T.vectorized(chunk):
+            weights[i] = scores[step * size + start + i] - peaks[start + i]
+        exponentiate(weights)
+        for i in T.vectorized(chunk):
+            scores[step * size + start + i] = weights[i]
+            totals[start + i] += weights[i]
     for i in T.vectorized(t.width):
-        fade[i] = exp_of_negative(rows.peak[tile, i] - peak[i])
+        fade[i] = rows.peak[tile, i] - peak[i]
+    exponentiate(fade)
+    for i in T.vectorized(t.width):
         for j in T.unroll(1, t.height):
             totals[i] += totals[j * t.width + i]
         rows.total[tile, i] = rows.total[tile, i] * fade[i] + totals[i]

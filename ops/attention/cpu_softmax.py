@@ -1,36 +1,56 @@
 """Attention's CPU templates share these pieces of a masked softmax."""
 
 import math
+from collections.abc import Sequence
 
 from tensorc import script as T
-from tensorc import te
 from tensorc.frontend import BufferView
 from tensorc.schedules import vector_lanes
 
 from ..shapes import Index
 from .compute import Arrays, Attention
 
+EXP_VECTORS = 4  # as many as the registers hold while `exponentiate` works on them
+
 _BIAS, _FRACTION_BITS = 127, 23  # of float32
-# (2ˣ - 1) / x for |x| ≤ ½, with the highest power first.
-_EXP2 = (0.0013264727, 0.009671513, 0.055507336, 0.24022242, 0.693147)
+# Adding this rounds to a whole number, and leaves the biased exponent in the low bits.
+_SHIFTER = 1.5 * (1 << _FRACTION_BITS) + _BIAS
+_LOG2_E = math.log2(math.e)
+# A minimax polynomial for 2ˣ on [-½, ½] that is exact at 0, with the highest power first.
+_EXP2 = (0.0013264727, 0.009671513, 0.055507336, 0.24022242, 0.693147, 1.0)
 
 
-def exp_of_negative(x: te.Expr) -> te.Expr:
-    """Returns exp(x) for x ≤ 0. In float32 it needs no care for overflow or for subnormals.
+@T.macro
+def exponentiate(x: BufferView) -> None:
+    """Takes the exponentials of a few vectors in place. No element may be positive.
 
-    It is exactly 1 at 0, and exactly 0 below -88. Its absolute error is under 2e-7.
+    So float32 needs no care for overflow, and is exactly 0 below -88, with an absolute error under
+    3e-7. Each step goes over all the vectors, whose chains of instructions then overlap.
     """
-    if x.dtype != "float32":
-        return te.exp(x)
-    x = te.max(x, -_BIAS * math.log(2))
-    # Adding this rounds to a whole number, and leaves the biased exponent in the low bits.
-    shifter = te.const(1.5 * (1 << _FRACTION_BITS) + _BIAS, x.dtype)
-    shifted = x * math.log2(math.e) + shifter
-    rest = x * math.log2(math.e) + (shifter - shifted)
-    power = te.const(_EXP2[0], x.dtype)
-    for coefficient in (*_EXP2[1:], 1):
-        power = power * rest + coefficient
-    return power * T.reinterpret("float32", T.reinterpret("int32", shifted) << _FRACTION_BITS)
+    size = x.shape[0]
+    if x.dtype == "float32":
+        shifted, power = T.alloc_buffer(size), T.alloc_buffer(size)
+        for i in T.vectorized(size):
+            x[i] = T.max(x[i], -_BIAS * math.log(2))
+            shifted[i] = x[i] * _LOG2_E + _SHIFTER
+        for i in T.vectorized(size):
+            x[i] = x[i] * _LOG2_E + (_SHIFTER - shifted[i])
+            power[i] = _EXP2[0]
+        _horner(power, x, _EXP2[1:])
+        for i in T.vectorized(size):
+            bits = T.reinterpret("int32", shifted[i]) << _FRACTION_BITS
+            x[i] = power[i] * T.reinterpret("float32", bits)
+    else:
+        for i in T.vectorized(size):
+            x[i] = T.exp(x[i])
+
+
+@T.macro
+def _horner(result: BufferView, x: BufferView, coefficients: Sequence[float]) -> None:
+    if coefficients:
+        for i in T.vectorized(x.shape[0]):
+            result[i] = result[i] * x[i] + coefficients[0]
+        _horner(result, x, coefficients[1:])
 
 
 @T.macro

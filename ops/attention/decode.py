@@ -13,6 +13,7 @@ from ..shapes import Index, Indices, ceildiv
 from .compute import Attention
 
 MAX_DECODE_ROWS = 8  # queries that read one KV head
+MAX_TILE_ROWS = 4
 
 
 class Parts(NamedTuple):
@@ -40,7 +41,8 @@ def preset_rows() -> int:
 
     def presets(sizes: Mapping[str, int]) -> list[Preset]:
         rows = sizes["H"] * sizes["M"] // max(sizes["Hkv"], 1)
-        return [{"rows": max(ceildiv(rows, max(ceildiv(rows, 4), 1)), 1)}]
+        tiles = max(ceildiv(rows, MAX_TILE_ROWS), 1)
+        return [{"rows": max(ceildiv(rows, tiles), 1)}]
 
     get_config().presets = presets
-    return knob("rows", [4, 1, 2, 3])
+    return knob("rows", range(MAX_TILE_ROWS, 0, -1))

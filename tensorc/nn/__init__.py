@@ -10,6 +10,7 @@ The built-in operators are made of these, and a template may compose them with `
 """
 
 from .activations import ACTIVATIONS
+from .attention import attention
 from .dense import dense
 from .dense import dense_epilogue as dense_epilogue
 from .embeddings import rotary, take
@@ -22,6 +23,7 @@ from .quantized import zero_point as zero_point
 
 __all__ = [
     "ACTIVATIONS",
+    "attention",
     "dense",
     "dense_quantized",
     "dequantize",

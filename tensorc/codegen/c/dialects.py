@@ -23,6 +23,9 @@ class Dialect:
     reinterpret: Mapping[tuple[str, str], str]
     copy: str
     shuffle: str = ""
+    # Whether a branch that has a barrier must end with one. PoCL corrupts memory in some kernels
+    # where only a few threads store after such a branch's last barrier.
+    closes_branches: bool = False
     # Text that goes before the kernels if they contain any of these words.
     preludes: tuple[tuple[tuple[str, ...], str], ...] = ()
 
@@ -126,6 +129,7 @@ OPENCL = Dialect(
     local_array="{type} {name}[{count}];",
     shared_array="__local {type} {name}[{count}] __attribute__((aligned(16)));",
     barrier="barrier(CLK_LOCAL_MEM_FENCE);",
+    closes_branches=True,
     float32_suffix="",
     reinterpret={("float32", "uint32"): "as_uint", ("uint32", "float32"): "as_float"},
     copy="vstore{count}(vload{count}(0, {source}), 0, {to});",

@@ -75,10 +75,10 @@ class KernelRenderer(ValueRenderer):
                 render_instruction(self, arrive, condition)
             case ir.If(condition, then, otherwise):
                 with self.braces(f"if ({self.value(condition)})"):
-                    self._statement(then)
+                    self._branch(then)
                 if otherwise is not ir.NOTHING:
                     with self.braces("else"):
-                        self._statement(otherwise)
+                        self._branch(otherwise)
             case ir.Store(_, _, value):
                 self.line(f"{self.element(stmt)} = {self.value(value)};")
             case ir.TupleStore(stores):
@@ -101,6 +101,11 @@ class KernelRenderer(ValueRenderer):
                 render_instruction(self, stmt)
             case _:
                 raise AssertionError(f"no code for {stmt}")
+
+    def _branch(self, body: ir.Stmt) -> None:
+        self._statement(body)
+        if self.dialect.closes_branches and ir.Barrier in body.kinds:
+            self.line(self.dialect.barrier)
 
     def _loop(self, loop: ir.For) -> None:
         start, stop = self.index(loop.start), self.index(loop.stop)

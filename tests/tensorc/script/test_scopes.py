@@ -1,5 +1,7 @@
 """What a name means after a loop, a branch or a block has assigned to it."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 
@@ -114,3 +116,29 @@ def a_global(A: Row):
 def test_no_assignment_is_silently_dropped(function):
     with pytest.raises(DefinitionError, match=r"isn't a number|NameError"):
         T.prim_func(function)
+
+
+def test_a_name_may_hold_a_named_tuple_whose_numbers_keep_their_values():
+    class Pair(NamedTuple):
+        buffer: object
+        first: object
+
+    @T.prim_func
+    def f(A: Row, B: Row):
+        B[0] = A[0]
+        pair = Pair(B, B[0])
+        pair.buffer[0] = 9
+        pair.buffer[1] = pair.first
+
+    assert run(f) == [9, 3, 0, 0]
+
+
+def test_a_plain_function_cannot_store():
+    def clear(buffer):
+        buffer[0] = 0
+
+    with pytest.raises(DefinitionError, match=r"only a script or a T\.macro can assign to 'B'"):
+
+        @T.prim_func
+        def f(B: Row):
+            clear(B)
