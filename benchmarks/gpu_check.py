@@ -1,9 +1,10 @@
-"""This script runs the CUDA tests on a real GPU, then `gpu_gemm.py` and `gpu_formulas.py`.
+"""This script runs the CUDA tests on a real GPU, and then the benchmarks for one.
 
 Its arguments go to `gpu_gemm.py`. It needs no network and no installation, so it imports only the
 standard library.
 """
 
+import math
 import os
 import re
 import signal
@@ -33,7 +34,8 @@ LISTING_SECONDS = 60.0  # the first import of PyTorch may be from a cold disk
 ISOLATED_SECONDS = 70.0  # for all such tests
 ONE_TEST_SECONDS = 40.0
 TEST_SECONDS = 110.0  # for the rest
-GEMM_SECONDS = 300.0
+ATTENTION_SECONDS = 30.0
+GEMM_SECONDS = 270.0
 MIN_FORMULA_SECONDS = 45.0  # torch.compile needs much of this to start
 STOPPING_SECONDS = 5.0  # for a step to print what it has
 SPARE_SECONDS = 20.0  # between a benchmark's own aim and its limit
@@ -156,11 +158,13 @@ class Check:
             command += ["-n", "auto", f"--maxprocesses={MAX_PROCESSES}", "--dist", "worksteal"]
         return self.run(command, TEST_SECONDS)
 
-    def benchmark(self, script: str, seconds: float, arguments: Sequence[str] = ()) -> bool:
-        """Runs a benchmark that aims to take `seconds`, and may take all that are left."""
+    def benchmark(
+        self, script: str, seconds: float, arguments: Sequence[str] = (), limit: float = math.inf
+    ) -> bool:
+        """Runs a benchmark that aims to take `seconds`, and stops at `limit` or the total."""
         aim = min(seconds, self.seconds_left - SPARE_SECONDS)
         command = [f"benchmarks/{script}", "--seconds", f"{aim:.0f}", *arguments]
-        return self.run(command, self.seconds_left)
+        return self.run(command, limit)
 
     def run_all(self, arguments: Sequence[str]) -> bool:
         if not self.set_up():
@@ -170,6 +174,9 @@ class Check:
         passed = {
             "the tests of tma": self.test_apart(in_turns(isolated)),
             "the other tests": self.test_together(files, but=isolated),
+            "attention": self.benchmark(
+                "gpu_attention.py", ATTENTION_SECONDS, limit=ATTENTION_SECONDS + SPARE_SECONDS
+            ),
             "the matrix products": self.benchmark("gpu_gemm.py", GEMM_SECONDS, arguments),
         }
         if self.seconds_left >= MIN_FORMULA_SECONDS:

@@ -123,6 +123,24 @@ def print_rows(
     return succeeded
 
 
+def open_torch(script: str, emulate: bool) -> ModuleType:
+    """Returns PyTorch and prints what it runs on, or exits if that or the GPU is missing."""
+    os.environ |= {"AUTOTUNE_SHIPPED_RECORDS": "0", "TENSORC_EMULATE": str(int(emulate))}
+    try:
+        target = tensorc.Target("cuda")
+        target.check_runs_here()
+    except TensorcError as error:
+        sys.exit(f"{script}: {error}")
+    torch = import_module("torch") if find_spec("torch") else None
+    if not (torch and (emulate or torch.cuda.is_available())):
+        sys.exit(f"{script}: install PyTorch with CUDA, to compare with")
+    torch.backends.cuda.matmul.allow_tf32 = False  # we multiply in float32, and so must it
+
+    warning = "EMULATED, so these figures say nothing about a GPU. " if emulate else ""
+    print(f"\n{warning}{target.device_name}; PyTorch {torch.__version__}, TF32 off")
+    return torch
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -137,20 +155,7 @@ def main() -> None:
     add("--emulate", action="store_true", help="try this script out, beside PyTorch on the CPU")
     args = parser.parse_args()
     deadline = time.monotonic() + args.seconds
-
-    os.environ |= {"AUTOTUNE_SHIPPED_RECORDS": "0", "TENSORC_EMULATE": str(int(args.emulate))}
-    try:
-        target = tensorc.Target("cuda")
-        target.check_runs_here()
-    except TensorcError as error:
-        sys.exit(f"gpu_formulas: {error}")
-    torch = import_module("torch") if find_spec("torch") else None
-    if not (torch and (args.emulate or torch.cuda.is_available())):
-        sys.exit("gpu_formulas: to reach torch.compile, install PyTorch with CUDA")
-    torch.backends.cuda.matmul.allow_tf32 = False  # we multiply in float32, and so must it
-
-    warning = "EMULATED, so these figures say nothing about a GPU. " if args.emulate else ""
-    print(f"\n{warning}{target.device_name}; PyTorch {torch.__version__}, TF32 off")
+    torch = open_torch("gpu_formulas", args.emulate)
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         registry.use_database(Path(folder) / "autotune.db")
         sys.exit(0 if print_rows(args.rows, torch, deadline, args) else 1)

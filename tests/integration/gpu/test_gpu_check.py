@@ -50,6 +50,17 @@ def test_the_formulas_are_checked_and_timed_under_emulation():
     assert [float(cell) > 0 for cell in row.split(" | ")[1:]] == [True] * 6
 
 
+@pytest.mark.slow
+def test_attention_is_checked_and_timed_under_emulation():
+    require("emulator")
+    framework("torch")
+    done = run("gpu_attention.py", "--emulate")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "EMULATED" in done.stdout
+    rows = [line.strip("| ") for line in done.stdout.splitlines() if "| float" in line]
+    assert [float(cell) > 0 for row in rows for cell in row.split(" | ")[2:]] == [True] * 6
+
+
 def test_the_check_fails_in_one_line_without_a_gpu_and_never_emulates():
     done = run("gpu_check.py", CUDA_VISIBLE_DEVICES="", TENSORC_EMULATE="1")
     assert (done.returncode, done.stdout) == (1, "")
