@@ -70,6 +70,7 @@ nav:
   - Reference:
       - reference/glossary.md
       - reference/built_in.md
+      - reference/attention.md
       - reference/expressions.md
       - reference/numpy.md
       - reference/schedules.md
