@@ -40,8 +40,9 @@ from .variant import Sizes, Variant, lru_slots
 
 MAX_CACHED_PLANS = 4096
 MAX_INLINE_CACHES = 64
+_CACHED_ARRAYS = frozenset([np.ndarray, Constant])  # the types that an inline cache takes
 
-Context = tuple[str | bool | None, object, object]
+Context = tuple[str | None, object, object]
 _Run = Callable[[tuple[object, ...]], object]
 
 
@@ -73,14 +74,15 @@ class Operator:
     def __call__(self, /, *inputs: object, out: object = None, **attrs: object) -> Any:
         if self._is_user_defined:  # a built-in's call is spared a tenth of a microsecond
             self._refresh()
+        key, given = _split_attrs(attrs, inputs) if attrs else (None, inputs)
         # All that the choice of a kernel depends on, apart from the arrays.
-        context = _attrs_key(attrs) if attrs else None, threads.generation, databases.generation
+        context = key, threads.generation, databases.generation
         if out is not None:
-            if (run := self._cache.native.get(context)) and run((*inputs, out)):
+            if (run := self._cache.native.get(context)) and run((*given, out)):
                 return out
-        elif allocating := self._cache.allocating.get((context, *map(_host_type, inputs))):
+        elif allocating := self._cache.allocating.get((context, *map(_host_type, given))):
             run, shape, dtype = allocating
-            if run((*inputs, result := np.empty(shape, dtype))):
+            if run((*given, result := np.empty(shape, dtype))):
                 return result
         return self._call_in_python(inputs, out, attrs, context)
 
@@ -173,17 +175,16 @@ class Operator:
         if _observers:
             for observe in tuple(_observers):
                 observe(self, variant, sizes)
-        elif (
-            described
-            and context[0] is not False
-            and _are_kernel_args((*inputs, out), args, variant)
-        ):
-            if call.outputs is not None:
-                cache.add_native(context, described)
-            elif allocate is np.empty:
-                cache.add_allocating(
-                    (context, *map(_host_type, inputs)), described, *output_types[0]
-                )
+        elif described:
+            given = _split_attrs(attrs, inputs)[1] if attrs else inputs
+            # One array under two names would hide which of them the kernel takes first.
+            is_clear = given is inputs or len(set(map(id, given))) == len(given)
+            if is_clear and _are_kernel_args((*given, out), args, variant):
+                if call.outputs is not None:
+                    cache.add_native(context, described)
+                elif allocate is np.empty:
+                    key = context, *map(_host_type, given)
+                    cache.add_allocating(key, described, *output_types[0])
         return out
 
     def _read_call(
@@ -364,9 +365,16 @@ def observing(observer: Observer) -> Iterator[None]:
         _observers.remove(observer)
 
 
-def _attrs_key(attrs: Params) -> str | bool:
-    """Returns the attrs' repr, or False for no caching if one is an array, whose repr is slow."""
-    return np.ndarray not in map(type, attrs.values()) and repr(attrs)
+def _split_attrs(attrs: Params, inputs: tuple[object, ...]) -> tuple[str, tuple[object, ...]]:
+    """Returns a key for the attrs, and the inputs with any arrays that were passed by name."""
+    if _CACHED_ARRAYS.isdisjoint(map(type, attrs.values())):
+        return repr(attrs), inputs
+    key = []
+    for name, value in attrs.items():
+        if type(value) in _CACHED_ARRAYS:
+            inputs += (value,)
+        key.append(name if type(value) in _CACHED_ARRAYS else (name, value))
+    return repr(key), inputs
 
 
 def _host_type(arg: object) -> object:

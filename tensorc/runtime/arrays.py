@@ -1,7 +1,6 @@
 """A host array is a NumPy array, or a DLPack tensor on the CPU that is viewed as one."""
 
 import ctypes
-from abc import ABC, abstractmethod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,15 +18,15 @@ _pointer_at = ctypes.c_size_t.from_address
 _MAX_OVERLAP_WORK: Any = 1_000_000  # NumPy takes any limit, but its stubs only 0 and -1.
 
 
-class OpaqueArray(ABC):
+class OpaqueArray:  # not an ABC, whose `isinstance` is slow
     """An OpaqueArray is one of our own that doesn't show its memory, as a `Constant` doesn't."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[np.generic]
 
-    @abstractmethod
     def numpy(self) -> Array:
         """Returns a copy of the values on the host."""
+        raise NotImplementedError
 
 
 def is_array(obj: object) -> bool:

@@ -41,6 +41,17 @@ def check(op, factor=2, **attrs):
     np.testing.assert_array_equal(y, np.arange(5) * factor)
 
 
+def test_arrays_that_are_passed_by_name_take_the_native_path_in_their_order(planned):
+    @registry.jit
+    def minus(a, b):
+        return a - b
+
+    x, y = np.full(3, 5.0), np.ones(3)
+    assert minus(b=x, a=x)[0] == 0 and minus(b=y, a=x)[0] == 4
+    planned.clear()
+    assert [minus(x, b=b)[0] for b in (y, x, y)] == [4, 0, 4] and len(planned) == 1
+
+
 def test_each_value_of_an_attr_is_resolved_once(planned):
     op = define()
     for _ in range(3):
