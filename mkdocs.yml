@@ -57,6 +57,7 @@ nav:
       - guides/scripts.md
       - guides/libraries.md
       - guides/calling.md
+      - guides/constants.md
       - guides/tuning.md
       - guides/workloads.md
       - guides/report.md

@@ -41,8 +41,9 @@ def explain(
             why = (
                 f"this shape has no record, and the nearest that has is {describe_sizes(workload)}"
             )
-        if variant.constants and CONSTANT not in workload.params:
-            why += ", with no constants"
+        had = tuple(workload.params.get(CONSTANT, ())) if variant.constants else ()
+        if had != variant.constants:
+            why += f", with only {', '.join(had)} constant" if had else ", with no constants"
         if workload.threads != wanted.threads:
             why += f", with {_threads(workload.threads)}"
         measured = format_seconds(trial.seconds or 0)

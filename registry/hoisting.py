@@ -52,7 +52,7 @@ class HoistedSchedule:
         schedule: What remains.
         args: The template's arguments, and then a placeholder for each hoisted tensor.
         tensors: The hoisted tensors, in that order.
-        constants: The positions of the constants among the arguments.
+        constants: The constants, by their positions among the arguments.
         unread: The positions of those that `schedule` no longer reads.
     """
 
@@ -68,7 +68,10 @@ class HoistedSchedule:
         self.only_roots = only_roots
         self.arguments = read_arguments(args, broadcast)
         signature = self.arguments.signature
-        self.constants = tuple(at for at, p in enumerate(signature.params) if p.name in constants)
+        tensors = {at: arg for at, arg in enumerate(args) if isinstance(arg, te.Tensor)}
+        self.constants = {
+            at: t for at, t in tensors.items() if signature.params[at].name in constants
+        }
         # A packed copy of what is broadcast would be as long as each call makes it.
         stretched = {
             own
@@ -76,15 +79,15 @@ class HoistedSchedule:
             if own not in sizes or sizes[own] != evaluate_dim(full, sizes)
         }
         fixed = [
-            args[at]
-            for at in self.constants
+            tensor
+            for at, tensor in self.constants.items()
             if broadcast is not True and stretched.isdisjoint(signature.params[at].shape or ())
         ]
         self.schedule = copy_schedule(schedule)
         hoisted = hoist_constants(self.schedule, fixed, args, only_roots)
         self.args, self.tensors = [*args, *hoisted.values()], list(hoisted)
         read = {t for stage in live_stages(self.schedule) for t in stage.op.input_tensors}
-        self.unread = tuple(at for at in self.constants if args[at] not in read)
+        self.unread = tuple(at for at, t in self.constants.items() if t not in read)
 
 
 class HoistedCompilation(Compilation):
@@ -106,21 +109,21 @@ class HoistedCompilation(Compilation):
     ) -> None:
         options = sizes, broadcast, use_schedule_cache, fast_math
         super().__init__(hoisted.schedule, hoisted.args, target, name, *options)
-        self.constants, self.unread = hoisted.constants, hoisted.unread
+        self.constants, self.unread = tuple(hoisted.constants), hoisted.unread
         self.steps = [_step(hoisted, tensor, target, fast_math) for tensor in hoisted.tensors]
 
     def artifact(self) -> Artifact:
         packings = tuple(step.packing for step in self.steps)
-        parts = {"constants": self.constants, "unread": self.unread, "packings": packings}
-        return replace(super().artifact(), **parts)
+        main = super().artifact()
+        return replace(main, constants=self.constants, unread=self.unread, packings=packings)
 
 
 def _step(
     hoisted: HoistedSchedule, tensor: te.Tensor, target: Target, fast_math: bool
 ) -> PackingStep:
     chain = upstream(tensor)
-    inputs = tuple(at for at in hoisted.constants if any(hoisted.args[at] is t for t in chain))
-    constants = [hoisted.args[at] for at in inputs]
+    inputs = tuple(at for at, constant in hoisted.constants.items() if constant in chain)
+    constants = [hoisted.constants[at] for at in inputs]
     lengths = [length for constant in constants for length in constant.buffer.shape]
     used = {var for length in lengths for var in length.vars}
     named = zip(hoisted.arguments.sizes, hoisted.arguments.signature.sizes, strict=True)

@@ -44,6 +44,8 @@ from .variant import Candidate, Sizes, Variant
 MAX_SIZE_RATIO = 8
 # After this many configs of other shapes are rejected, a call settles for the default.
 MAX_REJECTIONS = 4
+# With more constants than this, not every subset of them is searched for records.
+MAX_OTHER_CONSTANTS = 3
 # For a kernel that must take every shape, a config's constraints are tested at this size.
 PRIME_SIZE = 10_007
 # A generated default's generic kernel serves a class of sizes: those below a limit share its hint.
@@ -216,11 +218,15 @@ def _by_trust(sources: list[Source]) -> tuple[list[Source], list[Source]]:
 def record_owners(variant: Variant) -> list[Variant]:
     """Returns the variants whose records serve this one, in order.
 
-    With no template of their own, constants run the plain variant's, so its configs serve them too.
+    Configs that were tuned with fewer constants serve too, if they could use the same template.
     """
-    if not variant.constants or variant.default.template.constant:
+    needed = variant.default.template.constant
+    others = [name for name in variant.constants if name not in needed]
+    if not others:
         return [variant]
-    return [variant, variant.with_constants(())]
+    counts = range(len(others) - 1, -1, -1) if len(others) <= MAX_OTHER_CONSTANTS else [0]
+    fewer = (some for count in counts for some in itertools.combinations(others, count))
+    return [variant, *(variant.with_constants([*needed, *some]) for some in fewer)]
 
 
 def why_unfit(

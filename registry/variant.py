@@ -92,7 +92,9 @@ class Variant:
         # The first template runs when nothing is tuned.
         self.templates = {template.name: template for template in templates}
         # Whether they are known to compute the same; see `checking.agreement`.
-        self.templates_agree = self.is_built_in or len(templates) == 1
+        self.templates_agree = self.is_built_in or (
+            len(templates) == 1 and not templates[0].constant
+        )
         self._has_default_compute: dict[Hashable, bool] = {}  # by candidate
         self._up_to_date: set[Hashable] = set()  # the records that `why_outdated` has passed
         # `for_sizes` makes views with some of the templates, which share these.
@@ -137,6 +139,8 @@ class Variant:
             templates = sorted(self._offered, key=lambda template: -len(template.constant))
             variant = Variant(self.namespace, templates, params, self.target)
             variant._family = self._family
+            if not self.is_built_in:
+                _ = variant.default_instances  # refuses a template with other arguments
             self._family.setdefault(constants, variant)
         return self._family[constants]
 

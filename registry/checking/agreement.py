@@ -74,7 +74,11 @@ def check_templates(variant: Variant, sizes: Sizes | None) -> None:
     """
     if variant.templates_agree:
         return
-    (first, instance), *others = variant.default_instances.items()
+    instances = variant.default_instances
+    if variant.constants:  # A template for constants must agree with the one that it displaces.
+        plain = variant.with_constants(()).for_sizes(sizes).default_instance
+        instances = instances | {plain.template.name: plain}
+    (first, instance), *others = instances.items()
     agree_everywhere = True
     for name, other in others:
         if same_compute(instance.args, other.args):

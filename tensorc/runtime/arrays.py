@@ -18,17 +18,6 @@ _pointer_at = ctypes.c_size_t.from_address
 _MAX_OVERLAP_WORK: Any = 1_000_000  # NumPy takes any limit, but its stubs only 0 and -1.
 
 
-class OpaqueArray:  # not an ABC, whose `isinstance` is slow
-    """An OpaqueArray is one of our own that doesn't show its memory, as a `Constant` doesn't."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[np.generic]
-
-    def numpy(self) -> Array:
-        """Returns a copy of the values on the host."""
-        raise NotImplementedError
-
-
 def is_array(obj: object) -> bool:
     """Returns whether `obj` is meant as an array. `as_array` may still refuse it, and says why."""
     return isinstance(obj, np.ndarray) or hasattr(type(obj), "__dlpack__")

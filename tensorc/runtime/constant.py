@@ -10,8 +10,8 @@ import numpy as np
 from tensorc import dtypes
 from tensorc.errors import ArgumentError
 
-from .arrays import Array, OpaqueArray, address
-from .devices import cpu, describe_array, to_host
+from .arrays import Array, address
+from .devices import OpaqueArray, cpu, describe_array, to_host
 from .gpu.array import DeviceArray
 from .gpu.device import Device
 
@@ -46,8 +46,10 @@ class Constant(OpaqueArray):
             raise ArgumentError(f"a constant is made from an array, not {type(data).__name__}")
         if not isinstance(device, Device | None):
             raise ArgumentError(f"expected a device such as tensorc.cuda(), got {device!r}")
+        if described[1].name not in dtypes.ALL:
+            raise ArgumentError(f"no operator takes a constant of dtype {described[1].name}")
         self.device = device or described[0]
-        self.dtype = dtypes.to_numpy(dtypes.canonical(described[1].name))
+        self.dtype = dtypes.to_numpy(described[1].name)
         self.shape = tuple(described[2])
         self.ndim = len(self.shape)
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
@@ -85,10 +87,10 @@ class Constant(OpaqueArray):
             return found
         if self._epoch != _epoch:
             self._drop_packed(but=key)
-        found = table.setdefault(last, pack())
+        made: AnyArray = table.setdefault(last, pack())  # or another thread's
         for other in others:
             weakref.finalize(other, _forget, weakref.ref(self), key, other.table[TOKEN])
-        return found
+        return made
 
     @property
     def may_release(self) -> bool:

@@ -103,6 +103,8 @@ def _sizes(signature: Signature, *shapes: Shape) -> dict[str, int]:
 
 
 def _shape(arg: object) -> Shape:
+    if shape := getattr(arg, "shape", None):  # which is quicker than asking DLPack
+        return tuple(shape)
     if isinstance(arg, Integral):
         return int(arg)
     described = describe_array(arg)

@@ -8,12 +8,24 @@ from tensorc import dtypes
 from tensorc.errors import ArgumentError
 from tensorc.target import Target
 
-from .arrays import Array, OpaqueArray, as_array, is_array
+from .arrays import Array, as_array, is_array
 from .gpu.array import DeviceArray
 from .gpu.device import Device
 from .gpu.foreign import find_foreign
 
 _CPU = Device("cpu")
+
+
+class OpaqueArray:  # not an ABC, whose `isinstance` is slow
+    """An OpaqueArray is one of our own that doesn't show its memory, as a `Constant` doesn't."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[np.generic]
+    device: Device
+
+    def numpy(self) -> Array:
+        """Returns a copy of the values on the host."""
+        raise NotImplementedError
 
 
 def cpu() -> Device:

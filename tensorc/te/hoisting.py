@@ -147,7 +147,7 @@ def _has_only_sizes_of(
     """Returns whether no other size or scalar, which may differ from call to call, has a part."""
 
     def variables(*roots: ir.Node) -> set[ir.Node]:
-        return {node for root in roots for node in ir.find(root, ir.Var | ir.Scalar)}
+        return {n for root in roots for n in ir.walk(root) if isinstance(n, ir.Var | ir.Scalar)}
 
     def of_arguments(args: Collection[Tensor | Var]) -> set[ir.Node]:
         roots = (arg.buffer.shape if isinstance(arg, Tensor) else [arg.as_node()] for arg in args)

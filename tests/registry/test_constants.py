@@ -13,6 +13,7 @@ import pytest
 import ops
 import tensorc
 from registry import constant, defop, jit, use_database
+from registry.errors import OperatorError
 from registry.operator import Operator
 from tensorc import ArgumentError, Target, te
 from tensorc.runtime import device_for, to_host
@@ -65,6 +66,26 @@ def test_a_constant_has_its_own_variant_and_template():
         layer.resolve_sizes(values | {"constant": ["Y"]}, Target())
     text = layer.explain(constant(x), constant(w))
     assert "constant: computed once: panels; read as given: X" in text
+
+
+@pytest.mark.parametrize(
+    ("size", "error"), [("n", "compute different things"), ("m", "size names")]
+)
+def test_a_template_for_constants_must_agree_with_the_plain_one(size, error, private_catalog):
+    def times(factor, size):
+        W = te.placeholder((te.size_var(size),), name="W")
+        return [W, te.compute(W.shape, lambda i: W[i] * factor)]
+
+    @defop(name="times")
+    def plain():
+        return times(2, "n")
+
+    @defop(name="times", options={"constant": ["W"]})
+    def wrong():
+        return times(3, size)
+
+    with pytest.raises(OperatorError, match=error):
+        wrong(constant(np.ones(4, "f")))
 
 
 def test_a_warm_call_is_native_for_any_constant_of_that_shape(monkeypatch):

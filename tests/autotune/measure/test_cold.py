@@ -88,6 +88,7 @@ def test_records_of_constants_are_kept_apart(in_process, small_cache):
     result = autotune.tune(layer, x, W := constant(w), trials=3, progress=False)
     assert not result.failures and list(result.workload.params["constant"]) == ["W"]
     assert "the fastest that was measured for this shape" in layer.explain(x, W)
+    assert "this shape, with only W constant" in layer.explain(constant(x), W)
     assert "no record" in layer.explain(x, w) and (layer(x, W) == 20).all()
 
 
