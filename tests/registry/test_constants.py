@@ -57,7 +57,7 @@ def test_a_constant_has_its_own_variant_and_template():
     x, w = integers(3, 20), integers(13, 20)
     variant, _ = layer.resolve_call([x, constant(w)], None, {})
     assert variant.params == {"dtype": "float32", "constant": ("W",)}
-    assert list(variant.templates) == ["panels", "in_place"]
+    assert list(variant.templates) == ["panels"]
     assert list(layer.resolve_call([constant(x), w], None, {})[0].templates) == ["in_place"]
     values = {"M": 3, "K": 20, "N": 13}
     assert layer.resolve_sizes(values | {"constant": ["W"]}, Target())[0] is variant
