@@ -75,6 +75,7 @@ bench: $(VENV)/.bench-installed
 	$(BIN)/python benchmarks/layers.py
 	$(BIN)/python benchmarks/attention.py
 	$(BIN)/python benchmarks/bert_layer.py
+	$(BIN)/python benchmarks/decoder.py
 	$(BIN)/python benchmarks/deployed.py
 	$(BIN)/python benchmarks/exported.py
 	$(BIN)/python benchmarks/overhead.py

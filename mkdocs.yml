@@ -63,6 +63,7 @@ nav:
       - guides/report.md
       - guides/gpu.md
       - guides/pytorch.md
+      - guides/decoder.md
       - guides/export.md
       - guides/remote.md
       - guides/sharing.md

@@ -55,7 +55,11 @@ def test_a_pages_python_runs_as_one_script(page, run, tmp_path, monkeypatch):
     run(script)
 
 
-@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
+# The decoder would download its model, so test_decoder.py gives it a tiny one.
+EXAMPLES = sorted(path for path in (ROOT / "examples").glob("*.py") if path.name != "decoder.py")
+
+
+@pytest.mark.parametrize("script", EXAMPLES, ids=lambda p: p.name)
 def test_an_example_runs(script, run):
     run(script)
 
