@@ -129,7 +129,7 @@ def _attend_to_block(
     for tile in T.serial(tiles):
         top = task_top + tile * t.width
         count = te.min(a.visible_keys((top + t.width - 1) // a.group) - first, t.keys)
-        steps = ceildiv(count, t.height)
+        steps = T.ceildiv(count, t.height)
         # A padding mask is the same for all of a tile's rows.
         mask_rows = t.width if {"H", "M"} & set(a.mask_dims) else 1
         biases = T.alloc_buffer((mask_rows, t.keys), a.acc_dtype)
@@ -168,7 +168,7 @@ def _pack(
     first: Index,
 ) -> None:
     """Widens a block's keys and values, whose rows then have a constant stride."""
-    for j in T.serial(te.min(ceildiv(a.N - first, t.height) * t.height, t.keys)):
+    for j in T.serial(te.min(T.ceildiv(a.N - first, t.height) * t.height, t.keys)):
         key = te.min(first + j, a.N - 1)
         for d in T.vectorized(a.D):
             keys[j, d] = x.K[b, kv, key, d]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from registry import get_config
 from registry.space import Preset
+from tensorc import script as T
 from tensorc import te
 from tensorc.frontend import BufferView
 
@@ -29,7 +30,7 @@ class Parts(NamedTuple):
 
 
 def parts_shape(a: Attention, keys: int) -> Indices:
-    return a.B, a.Hkv, a.group_rows, te.derived_size(ceildiv(a.N, keys), "parts")
+    return a.B, a.Hkv, a.group_rows, te.derived_size(T.ceildiv(a.N, keys), "parts")
 
 
 def suits_decode(H: int, Hkv: int, M: int, **_: object) -> bool:

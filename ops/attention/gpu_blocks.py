@@ -7,7 +7,7 @@ from tensorc import script as T
 from tensorc import te
 from tensorc.frontend import BufferView
 
-from ..shapes import Index, ceildiv, unravel
+from ..shapes import Index, unravel
 from .compute import Arrays, Attention
 
 
@@ -27,8 +27,8 @@ def launch_blocks(
     a: Attention, x: Arrays, queries: int, keys: int, body: Callable[..., object], *args: object
 ) -> None:
     """Runs the macro `body(a, x, block, *args)` in a block for each tile of `queries`."""
-    tops = te.derived_size(ceildiv(a.M, queries), "tops")
-    lefts = te.derived_size(ceildiv(a.N, keys), "lefts")
+    tops = te.derived_size(T.ceildiv(a.M, queries), "tops")
+    lefts = te.derived_size(T.ceildiv(a.N, keys), "lefts")
     if a.has_mask:
         sizes = a.B, a.H, tops, lefts
         shown = T.alloc_buffer([*map(_if_masked, [a] * 4, "BHMN", sizes)], "int32")
@@ -37,7 +37,7 @@ def launch_blocks(
         T.where(te.all(a.has_rows, tops > 0))
         _, b, head, back = unravel(index, [1, a.B, a.H, tops])
         tile = tops - 1 - back  # the longest causal blocks go first
-        steps = ceildiv(te.max(a.visible_keys(tile * queries + queries - 1), 0), keys)
+        steps = T.ceildiv(te.max(a.visible_keys(tile * queries + queries - 1), 0), keys)
         is_seen = _reader(a, shown, b, head, tile) if a.has_mask else lambda _: True
         body(a, x, Block(b, head, a.kv_head(head), tile * queries, steps, is_seen), *args)
 
