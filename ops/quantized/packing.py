@@ -4,10 +4,11 @@ Each lane of a vector has a column of the output, so nothing is ever added acros
 reduction goes in steps of at most `MAX_STEP` weights, each of which lies in one group.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
+from typing import TypeAlias
 
 from tensorc import ir, nn, te
 from tensorc.schedules import parallelize, vector_lanes, vectorize_reduction
@@ -17,21 +18,25 @@ from ..shapes import Index, ceildiv, round_up
 from .compute import QuantizedDense
 
 MAX_STEP = 32
-MAX_PANELS = 4  # in a tile. The panels are padded to a multiple of this.
+STREAMS = 4  # A core reads memory fastest from several places at once.
 GRAIN = 1 << 15  # elements that are worth a thread
 # Adding this to a small whole float leaves its two's complement in the low bits.
 INTEGER_BIAS = 1.5 * 2**23
+
+Column: TypeAlias = Sequence[te.Expr]  # of the output: a block, a stream and a lane
+_Packed: TypeAlias = Callable[[te.Expr, te.Expr, te.Expr], te.Expr]
 
 
 @dataclass(frozen=True)
 class Panels:
     """Panels are the weights of as many columns as a vector has lanes, each contiguous.
 
-    Their layout depends only on the target and on the weights' sizes.
+    A block of columns has one panel in each of the streams, which lie far apart in memory. The
+    layout depends only on the target and on the weights' sizes.
     """
 
-    words: te.Tensor  # [panel, step, word × lane], of four bytes of `packed` each
-    scales: te.Tensor  # [panel, group, lane], in float32
+    words: te.Tensor  # [stream, block, step, word × lane], of four bytes of `packed` each
+    scales: te.Tensor  # [stream, block, group, lane], in float32
     zeros: te.Tensor | None  # as the scales
     bits: int
     group: int
@@ -40,29 +45,38 @@ class Panels:
     def of(cls, dense: QuantizedDense) -> "Panels":
         lanes, bits, step = vector_lanes("float32"), dense.bits, min(dense.group, MAX_STEP)
         (N, groups), steps = dense.scales.shape, dense.group // step
-        panels = round_up(ceildiv(N, lanes), MAX_PANELS)
 
-        def word(panel: te.Expr, s: te.Expr, at: te.Expr) -> te.Expr:
-            n, first = panel * lanes + at % lanes, s % steps * (step * bits // 8) + at // lanes * 4
-            joined = _word([dense.packed[n, s // steps, first + byte] for byte in range(4)])
-            return te.if_then_else(n < N, joined, 0)
+        def pack(value: _Packed, length: Index, width: int, name: str) -> te.Tensor:
+            def element(stream: te.Expr, block: te.Expr, i: te.Expr, at: te.Expr) -> te.Expr:
+                n = (block * STREAMS + stream) * lanes + at % lanes
+                return te.if_then_else(n < N, value(n, i, at // lanes), 0)
 
-        def by_group(value: Callable[[te.Expr, te.Expr], te.Expr], name: str) -> te.Tensor:
-            def element(panel: te.Expr, g: te.Expr, lane: te.Expr) -> te.Expr:
-                return te.if_then_else(panel * lanes + lane < N, value(panel * lanes + lane, g), 0)
+            shape = STREAMS, ceildiv(N, STREAMS * lanes), length, width * lanes
+            return te.compute(shape, element, name)
 
-            return te.compute((panels, groups, lanes), element, name)
+        def word(n: te.Expr, s: te.Expr, number: te.Expr) -> te.Expr:
+            first = s % steps * (step * bits // 8) + number * 4
+            return _word([dense.packed[n, s // steps, first + at] for at in range(4)])
 
-        words = te.compute((panels, groups * steps, step * bits // 32 * lanes), word, "words")
-        scales = by_group(lambda n, g: dense.scales[n, g].astype("float32"), "panel_scales")
+        words = pack(word, groups * steps, step * bits // 32, "words")
+        scales = pack(lambda n, g, _: dense.scales[n, g].astype("float32"), groups, 1, "panel_scales")
         zeros = None
         if dense.zeros is not None:
-            zeros = by_group(lambda n, g: nn.zero_point(dense.zeros, bits, n, g), "zeros")
+            zeros = pack(lambda n, g, _: nn.zero_point(dense.zeros, bits, n, g), groups, 1, "zeros")
         return cls(words, scales, zeros, bits, dense.group)
 
     @property
     def step(self) -> int:
         return min(self.group, MAX_STEP)
+
+    @property
+    def steps(self) -> Index:
+        return self.words.shape[2]
+
+    @property
+    def shape(self) -> tuple[Index, int, int]:
+        """This is the shape of the padded columns: blocks, streams and lanes."""
+        return self.words.shape[1], STREAMS, vector_lanes("float32")
 
     @property
     def tensors(self) -> list[te.Tensor]:
@@ -71,28 +85,31 @@ class Panels:
     def group_of(self, step: te.Expr) -> te.Expr:
         return step // (self.group // self.step)
 
-    def word(self, panel: te.Expr, step: te.Expr, number: Index, lane: te.Expr) -> te.Expr:
-        return self.words[panel, step, number * self.scales.shape[-1] + lane]
+    def word(self, column: Column, step: te.Expr, number: Index) -> te.Expr:
+        block, stream, lane = column
+        return self.words[stream, block, step, number * self.shape[-1] + lane]
 
-    def scale(self, panel: te.Expr, step: te.Expr, lane: te.Expr) -> te.Expr:
-        return self.scales[panel, self.group_of(step), lane]
+    def scale(self, column: Column, step: te.Expr) -> te.Expr:
+        block, stream, lane = column
+        return self.scales[stream, block, self.group_of(step), lane]
 
-    def zero(self, panel: te.Expr, step: te.Expr, lane: te.Expr) -> te.Expr:
+    def zero(self, column: Column, step: te.Expr) -> te.Expr:
+        block, stream, lane = column
         if self.zeros is None:
             return te.const(1 << self.bits - 1, "float32")
-        return self.zeros[panel, self.group_of(step), lane]
+        return self.zeros[stream, block, self.group_of(step), lane]
 
     def schedule(self, s: te.Schedule, at: AttachPoint | None) -> None:
         """Packs the panels that a loop needs, or with None all of them beforehand."""
         for tensor in self.tensors:
-            panel, step, element = tensor.op.axis
-            word, lane = s[tensor].split(element, vector_lanes("float32"))
-            s[tensor].reorder(panel, lane, step, word)
+            stream, block, step, element = tensor.op.axis
+            word, lane = s[tensor].split(element, self.shape[-1])
+            s[tensor].reorder(block, stream, lane, step, word)
             s[tensor].unroll(word)
             if at:
                 s[tensor].compute_at(*at)
             else:
-                parallelize(s[tensor], [panel], tensor.shape[1] * self.step, GRAIN)
+                parallelize(s[tensor], [block], self.steps * self.step, GRAIN)
 
 
 @dataclass(frozen=True)
@@ -108,7 +125,7 @@ class Rows:
     def of_floats(cls, X: te.Tensor, panels: Panels) -> "Rows":
         """Divides each value by the place of its weight in 16 bits, which then needs no shift."""
         step, j = panels.step, te.reduce_axis((0, panels.step), "j")
-        shape = X.shape[0], panels.words.shape[1]
+        shape = X.shape[0], panels.steps
 
         def value(m: te.Expr, s: te.Expr, k: te.Expr) -> te.Expr:
             place = te.const(1, "int32") << k.astype("uint32") * panels.bits % 16
@@ -125,7 +142,7 @@ class Rows:
         """Rounds to int8 in words. For 4 bits, even elements go apart from odd, as nibbles do."""
         step, j = panels.step, te.reduce_axis((0, panels.step), "j")
         levels, scales = nn.quantize_activations(X, panels.group)
-        shape, stride = (X.shape[0], panels.words.shape[1]), 8 // panels.bits
+        shape, stride = (X.shape[0], panels.steps), 8 // panels.bits
 
         def level(m: te.Expr, s: te.Expr, k: te.Expr) -> te.Expr:
             return levels[m, panels.group_of(s), s % (panels.group // step) * step + k]
