@@ -74,6 +74,7 @@ bench: $(VENV)/.bench-installed
 	$(BIN)/python benchmarks/formulas.py
 	$(BIN)/python benchmarks/layers.py
 	$(BIN)/python benchmarks/attention.py
+	$(BIN)/python benchmarks/quantized.py
 	$(BIN)/python benchmarks/bert_layer.py
 	$(BIN)/python benchmarks/decoder.py
 	$(BIN)/python benchmarks/deployed.py

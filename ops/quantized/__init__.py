@@ -1,5 +1,6 @@
 """`quantize` turns weights into 4- or 8-bit levels, and `dense_quantized` multiplies by those."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from registry import autoschedule
@@ -55,7 +56,8 @@ def _is_valid(activations: object, zeros: object, bias: object, **axes: object) 
 
 def _prepare(inputs: Inputs, out: object, attrs: Attrs) -> tuple[Inputs, Attrs]:
     """In a call `zeros` and `bias` are arrays or None. As attrs, they say which there are."""
-    if len(inputs) < 3:
+    are_attrs = type(attrs.get("bias")) is bool and isinstance(attrs.get("zeros", 0), str | None)
+    if len(inputs) < 3 or are_attrs:
         return inputs, attrs
     names = ["zeros", "bias", "bits", "activations"]
     if len(inputs) > 3 + len(names):
@@ -77,12 +79,17 @@ def _prepare(inputs: Inputs, out: object, attrs: Attrs) -> tuple[Inputs, Attrs]:
     return [*inputs[:3], *(array for array in (zeros, bias) if array is not None)], named
 
 
+def _suits_unpacked(M: int, activations: str, constant: Sequence[str] = (), **_: object) -> bool:
+    return "packed" not in constant and cpu.suits_few_rows(M, activations)
+
+
 _DENSE = OperatorSpec(
     "dense_quantized",
     """Returns `x @ w.T + bias`, where `w = (level - zero) * scale`, as `MatMulNBits` does.
 
     Args:
-        x: An M×K array of float32, float16 or bfloat16.
+        x: An array of shape `[..., K]`, in float32, float16 or bfloat16. Its leading dimensions
+            together count as M.
         packed: The levels, as `quantize` returns them: uint8 of shape [N, groups, bytes].
         scales: The scales, of shape [N, groups], in the dtype of `x`.
         zeros: The zero points, or None for `2 ** (bits - 1)`. They are either shaped and typed as
@@ -94,7 +101,7 @@ _DENSE = OperatorSpec(
         activations: "float", the default, or "int8", which first rounds each group of `x` to
             multiples of its largest magnitude over 127.
         group: A power of two from 16 to 4096. A call finds it from the shape of `packed`.
-        out: The M×N array to write to. By default a new one is returned.
+        out: The `[..., N]` array to write to. By default a new one is returned.
     """,
     dense_compute,
     references.dense_quantized,
@@ -109,9 +116,10 @@ _DENSE = OperatorSpec(
     attrs=["zeros", "bias", "bits", "activations", "group"],
     attrs_valid=_is_valid,
     prepare=_prepare,
+    leading=lambda attrs: [0],
 )
 dense_quantized = _DENSE.add_algorithm("tiles", "cpu", cpu.schedule_tiles)
-_DENSE.add_algorithm("few_rows", "cpu", cpu.schedule_few_rows, suits=cpu.suits_few_rows)
+_DENSE.add_algorithm("few_rows", "cpu", cpu.schedule_few_rows, suits=_suits_unpacked)
 _add_constant = partial(_DENSE.add_algorithm, target="cpu", constant=["packed"])
 _add_constant("constant_tiles", schedule=partial(cpu.schedule_tiles, is_constant=True))
 _add_constant(

@@ -1,14 +1,17 @@
 """On a CPU, weights are unpacked in registers, or for many rows of floats into a cached panel."""
 
+from collections.abc import Callable
 from functools import reduce
+from itertools import repeat
 from operator import add
 
 from tensorc import Target, nn, te
 from tensorc.schedules import parallelize, register_tile
 
 from ..schedules import Scheduled, knob
+from ..shapes import ceildiv, round_up
 from .compute import QuantizedDense
-from .packing import GRAIN, STREAMS, Panels, Rows, padded_rows
+from .packing import GRAIN, STREAMS, Panels, Rows, inverse_place, padded_rows
 
 LOW_NIBBLES = 0x0F0F0F0F
 # With these, a dot product takes whole unsigned bytes in one instruction or two.
@@ -16,7 +19,8 @@ BYTE_DOT_PRODUCTS = frozenset({"avxvnni", "avx512vnni", "dotprod"})
 
 
 def suits_few_rows(M: int, activations: str, **_: object) -> bool:
-    return M <= (2 if activations == "int8" else 4)
+    most = 2 if activations == "int8" else 4
+    return most >= M
 
 
 def schedule_few_rows(dense: QuantizedDense, is_constant: bool = False) -> Scheduled:
@@ -29,10 +33,7 @@ def schedule_tiles(dense: QuantizedDense, is_constant: bool = False) -> Schedule
     """Shares the work of unpacking a weight among rows."""
     if dense.activations == "float":
         return _schedule_dequantized(dense, is_constant)
-    rows, panels = [4, 2, 3, 6, 8], [1, 2, 4]
-    if Target.current().vector_registers > 16:
-        panels = [2, 1, 4]
-    tile = knob("rows", rows), knob("panels", panels)
+    tile = knob("rows", [4, 2, 3, 6, 8]), knob("panels", [4, 2, 1])
     return _schedule_in_registers(dense, tile, is_constant, has_many_rows=True)
 
 
@@ -50,11 +51,13 @@ def _schedule_in_registers(
         scale = panels.scale(column, step)
         if rows.scales is not None:
             scale *= rows.scales[m, panels.group_of(step)]
-        dot = dots(step, m, *column) + panels.zero(column, step) * rows.negated_sums[m, step]
-        return te.sum(dot * scale, step)
+        offset = panels.zero(column, step) * rows.negated_sums[m, step]
+        return te.sum((dots(step, m, *column).astype("float32") + offset) * scale, step)
 
     sums = te.compute((X.shape[0], *panels.shape), total, "sums")
-    Y = _output(dense, sums)
+    Y = _output(
+        dense, lambda m, n: sums[m, n // (STREAMS * lanes), n // lanes % STREAMS, n % lanes]
+    )
     s = te.create_schedule(Y)
     s[X].compute_inline()
     rows.schedule(s, parallel=has_many_rows)
@@ -69,11 +72,9 @@ def _schedule_in_registers(
     s[sums].compute_at(s[Y], row_tile)
     m, *columns, lane = sums.op.axis
     register_tile(s[sums], [step], [*columns, m], lane)
-    if is_int8:
-        s[dots].compute_inline()
-    else:
-        s[dots].compute_at(s[sums], step)
-        register_tile(s[dots], [], [*dots.op.reduce_axis, *dots.op.axis[:-1]], dots.op.axis[-1])
+    s[dots].compute_at(s[sums], step)
+    *outer, m, block_of_dots, stream, lane = dots.op.axis
+    register_tile(s[dots], [*outer, block_of_dots], [*dots.op.reduce_axis, stream, m], lane)
     panels.schedule(s, None if is_constant else (s[Y], block))
     if is_constant and (ahead := knob("prefetch", [8, 0, 4, 16, 32])):
         for tensor in panels.tensors:
@@ -82,27 +83,28 @@ def _schedule_in_registers(
 
 
 def _float_dots(rows: Rows, panels: Panels) -> te.Tensor:
-    """Converts each level where it lies in its half of a word, which takes a mask but no shift."""
-    bits, k = panels.bits, te.reduce_axis((0, panels.step), "k")
+    k = te.reduce_axis((0, panels.step), "k")
 
     def dot(step: te.Expr, m: te.Expr, *column: te.Expr) -> te.Expr:
-        half = panels.word(column, step, k * bits // 32).astype("int32") >> k * bits // 16 % 2 * 16
-        level = half & (1 << bits) - 1 << k * bits % 16
-        return te.sum(level.astype("float32") * rows.values[m, step, k], k)
+        return te.sum(panels.placed_level(column, step, k) * rows.values[m, step, k], k)
 
     return te.compute((panels.steps, rows.values.shape[0], *panels.shape), dot, "dots")
 
 
 def _integer_dots(rows: Rows, panels: Panels) -> te.Tensor:
-    """Each is an exact sum, and small enough for the float32 that it is converted to."""
+    """Each is an exact sum, and small enough for float32 to hold."""
     has_byte_dots = not BYTE_DOT_PRODUCTS.isdisjoint(Target.current().features)
+    count = panels.step * panels.bits // 32
+    # More words share a sum in int16, but make longer chains of instructions.
+    together = 1 if has_byte_dots else min(count, knob("words", [2, 4, 1]))
+    k = te.reduce_axis((0, count // together), "k")
 
     def dot(step: te.Expr, m: te.Expr, *column: te.Expr) -> te.Expr:
         def with_row(levels: list[te.Expr]) -> te.Expr:
-            dots = [te.packed_dot(a, rows.values[m, step, at], 4) for at, a in enumerate(levels)]
-            return reduce(add, dots)
+            values = [rows.values[m, step, k * len(levels) + at] for at in range(len(levels))]
+            return reduce(add, map(te.packed_dot, levels, values, repeat(4)))
 
-        words = [panels.word(column, step, at) for at in range(panels.step * panels.bits // 32)]
+        words = [panels.word(column, step, k * together + at) for at in range(together)]
         low, high = ([word >> shift & LOW_NIBBLES for word in words] for shift in (0, 4))
         if panels.bits == 4:
             total = with_row([nibbles for pair in zip(low, high, strict=True) for nibbles in pair])
@@ -110,71 +112,71 @@ def _integer_dots(rows: Rows, panels: Panels) -> te.Tensor:
             total = with_row(words)
         else:  # `vpmaddubsw` would saturate on whole bytes
             total = with_row(low) + (with_row(high) << 4)
-        return total.astype("float32")
+        return te.sum(total, k)
 
     return te.compute((panels.steps, rows.values.shape[0], *panels.shape), dot, "dots")
 
 
 def _schedule_dequantized(dense: QuantizedDense, is_constant: bool) -> Scheduled:
     """Turns a block of weights into floats in the L1 cache, for a GEMM's microkernel to read."""
-    tiles = [(6, 2), (4, 2), (5, 2)]
+    tiles = [(4, 3), (6, 2), (5, 2)]
     if Target.current().vector_registers > 16:
-        tiles = [(6, 4), (4, 4), (5, 4), (8, 2), (12, 2)]
+        tiles = [(8, 3), (6, 4), (4, 4), (5, 4), (12, 2)]
     height, width = knob("tile", tiles)
     panels, X, bits = Panels.of(dense), padded_rows(dense.X, height), dense.bits
-    length = panels.steps * panels.step
+    (blocks, _, lanes), unroll = panels.shape, knob("unroll", [4, 8])
 
-    def weight(step: te.Expr, k: te.Expr, *column: te.Expr) -> te.Expr:
-        word = panels.word(column, step, k * bits // 32).astype("int32")
-        level = (word >> k * bits % 32 & (1 << bits) - 1).astype("float32")
-        return (level - panels.zero(column, step)) * panels.scale(column, step)
+    def weight(step: te.Expr, k: te.Expr, panel: te.Expr, lane: te.Expr) -> te.Expr:
+        column = panel // STREAMS, panel % STREAMS, lane
+        scale = panels.scale(column, step)
+        offset = -panels.zero(column, step) * scale
+        return offset + panels.placed_level(column, step, k) * (scale * inverse_place(k, bits))
 
-    def activation(tile: te.Expr, k: te.Expr, m: te.Expr) -> te.Expr:
-        return nn.padded_element(X, tile * height + m, k)
+    def activation(tile: te.Expr, run: te.Expr, m: te.Expr, k: te.Expr) -> te.Expr:
+        return nn.padded_element(X, tile * height + m, run * unroll + k)
 
-    weights = te.compute((panels.steps, panels.step, *panels.shape), weight, "weights")
-    rows = te.compute((X.shape[0] // height, length, height), activation, "rows")
+    weights = te.compute((panels.steps, panels.step, blocks * STREAMS, lanes), weight, "weights")
+    runs = panels.steps * (panels.step // unroll)
+    rows = te.compute((X.shape[0] // height, runs, height, unroll), activation, "rows")
     step, k = te.reduce_axis((0, panels.steps), "step"), te.reduce_axis((0, panels.step), "k")
 
-    def total(m: te.Expr, *column: te.Expr) -> te.Expr:
-        value = rows[m // height, step * panels.step + k, m % height]
-        return te.sum(value * weights(step, k, *column), [step, k])
+    def total(m: te.Expr, panel: te.Expr, lane: te.Expr) -> te.Expr:
+        value = rows[m // height, (step * panels.step + k) // unroll, m % height, k % unroll]
+        return te.sum(value * weights[step, k, panel, lane], [step, k])
 
-    sums = te.compute((X.shape[0], *panels.shape), total, "sums")
-    Y = _output(dense, sums)
+    needed = te.min(round_up(ceildiv(dense.packed.shape[0], lanes), width), blocks * STREAMS)
+    sums = te.compute((X.shape[0], needed, lanes), total, "sums")
+    Y = _output(dense, lambda m, n: sums[m, n // lanes, n % lanes])
     s = te.create_schedule(Y)
     s[X].compute_inline()
-    s[rows].unroll(rows.op.axis[2])
-    parallelize(s[rows], rows.op.axis[:1], length * height, GRAIN)
+    register_tile(s[rows], [], rows.op.axis[2:3], rows.op.axis[3])
+    parallelize(s[rows], rows.op.axis[:1], X.shape[1] * height, GRAIN)
 
-    columns, n = s[Y].split(Y.op.axis[1], STREAMS * panels.shape[-1] * knob("blocks", [2, 1, 4, 8]))
+    block, n = s[Y].split(Y.op.axis[1], width * lanes * knob("column_tiles", [2, 1, 4, 8]))
     row_block, m = s[Y].split(Y.op.axis[0], height * knob("row_tiles", [32, 16, 64]))
-    s[Y].reorder(row_block, columns, m, n)
+    s[Y].reorder(row_block, block, m, n)
     s[Y].vectorize(n)
-    s[Y].parallel(task := s[Y].fuse(row_block, columns))
+    s[Y].parallel(task := s[Y].fuse(row_block, block))
     s[sums].compute_at(s[Y], task)
 
-    m, block, stream, lane = sums.op.axis
-    (row_tile, m), (part, stream) = s[sums].split(m, height), s[sums].split(stream, width)
-    block_steps = knob("kc", [256, 128, 512, 1024]) // panels.step
+    m, panel, lane = sums.op.axis
+    (row_tile, m), (column_tile, panel) = s[sums].split(m, height), s[sums].split(panel, width)
+    block_steps = knob("kc", [256, 128, 192, 512]) // panels.step
     k_block, inner = s[sums].split(step, block_steps)
-    k, unrolled = s[sums].split(k, knob("unroll", [4, 2, 8]))
-    register_tile(s[sums], [k_block, block, part, row_tile, inner, k], [unrolled, m, stream], lane)
-    s[weights].compute_at(s[sums], part)
-    step, k, block, stream, lane = weights.op.axis
-    register_tile(s[weights], [block, stream, step], [k], lane)
+    k, unrolled = s[sums].split(k, unroll)
+    register_tile(s[sums], [k_block, column_tile, row_tile, inner, k], [unrolled, m, panel], lane)
+    s[weights].compute_at(s[sums], column_tile)
+    step, k, panel, lane = weights.op.axis
+    register_tile(s[weights], [panel, step], [k], lane)
     panels.schedule(s, None if is_constant else (s[Y], task))
-    if is_constant and knob("prefetch", [True, False]):
-        for tensor in panels.tensors:
-            s[weights].prefetch(tensor, step, block_steps)
+    for tensor in panels.tensors if is_constant else ():
+        s[weights].prefetch(tensor, step, block_steps)
     return s, [*dense.inputs, Y]
 
 
-def _output(dense: QuantizedDense, sums: te.Tensor) -> te.Tensor:
-    lanes = sums.shape[-1]
-
+def _output(dense: QuantizedDense, total: Callable[[te.Expr, te.Expr], te.Expr]) -> te.Tensor:
     def element(m: te.Expr, n: te.Expr) -> te.Expr:
-        total = sums[m, n // (STREAMS * lanes), n // lanes % STREAMS, n % lanes]
-        return (total if dense.bias is None else total + dense.bias[n]).astype(dense.X.dtype)
+        value = total(m, n) if dense.bias is None else total(m, n) + dense.bias[n]
+        return value.astype(dense.X.dtype)
 
     return te.compute((dense.X.shape[0], dense.packed.shape[0]), element, "Y")

@@ -45,21 +45,23 @@ class Panels:
     def of(cls, dense: QuantizedDense) -> "Panels":
         lanes, bits, step = vector_lanes("float32"), dense.bits, min(dense.group, MAX_STEP)
         (N, groups), steps = dense.scales.shape, dense.group // step
+        blocks = ceildiv(N, 3 * STREAMS * lanes) * 3  # so that tiles of up to 4 panels divide them
 
         def pack(value: _Packed, length: Index, width: int, name: str) -> te.Tensor:
             def element(stream: te.Expr, block: te.Expr, i: te.Expr, at: te.Expr) -> te.Expr:
                 n = (block * STREAMS + stream) * lanes + at % lanes
                 return te.if_then_else(n < N, value(n, i, at // lanes), 0)
 
-            shape = STREAMS, ceildiv(N, STREAMS * lanes), length, width * lanes
-            return te.compute(shape, element, name)
+            return te.compute((STREAMS, blocks, length, width * lanes), element, name)
 
         def word(n: te.Expr, s: te.Expr, number: te.Expr) -> te.Expr:
             first = s % steps * (step * bits // 8) + number * 4
             return _word([dense.packed[n, s // steps, first + at] for at in range(4)])
 
         words = pack(word, groups * steps, step * bits // 32, "words")
-        scales = pack(lambda n, g, _: dense.scales[n, g].astype("float32"), groups, 1, "panel_scales")
+        scales = pack(
+            lambda n, g, _: dense.scales[n, g].astype("float32"), groups, 1, "panel_scales"
+        )
         zeros = None
         if dense.zeros is not None:
             zeros = pack(lambda n, g, _: nn.zero_point(dense.zeros, bits, n, g), groups, 1, "zeros")
@@ -88,6 +90,12 @@ class Panels:
     def word(self, column: Column, step: te.Expr, number: Index) -> te.Expr:
         block, stream, lane = column
         return self.words[stream, block, step, number * self.shape[-1] + lane]
+
+    def placed_level(self, column: Column, step: te.Expr, k: te.Expr) -> te.Expr:
+        """Returns a level times its place in its half of a word, which takes no shift to find."""
+        bit = k * self.bits
+        half = self.word(column, step, bit // 32).astype("int32") >> bit // 16 % 2 * 16
+        return (half & (1 << self.bits) - 1 << bit % 16).astype("float32")
 
     def scale(self, column: Column, step: te.Expr) -> te.Expr:
         block, stream, lane = column
@@ -123,13 +131,12 @@ class Rows:
 
     @classmethod
     def of_floats(cls, X: te.Tensor, panels: Panels) -> "Rows":
-        """Divides each value by the place of its weight in 16 bits, which then needs no shift."""
+        """Divides each value by the place that `Panels.placed_level` leaves its weight in."""
         step, j = panels.step, te.reduce_axis((0, panels.step), "j")
         shape = X.shape[0], panels.steps
 
         def value(m: te.Expr, s: te.Expr, k: te.Expr) -> te.Expr:
-            place = te.const(1, "int32") << k.astype("uint32") * panels.bits % 16
-            return nn.padded_element(X, m, s * step + k) * (1 / place.astype("float32"))
+            return nn.padded_element(X, m, s * step + k) * inverse_place(k, panels.bits)
 
         def negated_sum(m: te.Expr, s: te.Expr) -> te.Expr:
             return te.sum(-nn.padded_element(X, m, s * step + j), j)
@@ -173,11 +180,16 @@ class Rows:
             parallelize(stage, stage.op.axis[:1], self.values.shape[1] * MAX_STEP, GRAIN)
 
 
+def inverse_place(k: te.Expr, bits: int) -> te.Expr:
+    """Returns the power of two that turns `Panels.placed_level` into the level."""
+    return 1 / (1 << k.astype("uint32") * bits % 16).astype("float32")
+
+
 def padded_rows(X: te.Tensor, multiple: int) -> te.Tensor:
-    """Repeats the last row to fill a tile."""
+    """Adds rows of zeros, to fill the last tile."""
     M, K = X.shape
-    rows = round_up(M, multiple)
-    return te.compute((rows, K), lambda m, k: X[te.min(m, M - 1), k], "padded")
+    shape = round_up(M, multiple), K
+    return te.compute(shape, lambda m, k: te.if_then_else(m < M, X[m, k], 0), "padded")
 
 
 def _word(parts: list[te.Expr]) -> te.Expr:

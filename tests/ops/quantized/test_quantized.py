@@ -5,63 +5,26 @@ import pytest
 
 import ops
 from ops.quantized import references
-from tensorc import ArgumentError
+from registry import constant
+from registry.checking.problem import Problem, make_cases
+from tensorc import ArgumentError, Target
 
 from support.configs import check_configs, normal
+from support.matmul_nbits import CASES, NAMES, RECORDED
 
 SLOW = pytest.mark.slow
 
 
-def matmul_nbits(x, packed, scales, zeros, bias, bits, activations):
-    onnxruntime = pytest.importorskip("onnxruntime")
-    from onnx import TensorProto, helper, numpy_helper
-
-    weights = {"B": packed, "scales": scales, "zeros": zeros, "g_idx": None, "bias": bias}
-    node = helper.make_node(
-        "MatMulNBits",
-        ["A", *("" if array is None else name for name, array in weights.items())],
-        ["Y"],
-        domain="com.microsoft",
-        K=x.shape[-1],
-        N=len(packed),
-        bits=bits,
-        block_size=packed.shape[2] * 8 // bits,
-        accuracy_level=4 if activations == "int8" else 1,
-    )
-    A, Y = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in "AY")
-    constants = [numpy_helper.from_array(a, name) for name, a in weights.items() if a is not None]
-    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
-    graph = helper.make_graph([node], "product", A, Y, constants)
-    model = helper.make_model(graph, ir_version=9, opset_imports=opsets)
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"A": x})[0]
-
-
 @pytest.mark.parametrize(
-    ("M", "bits", "group", "zeros", "activations"),
-    [
-        (1, 4, 32, None, "float"),
-        (1, 4, 32, None, "int8"),
-        (9, 4, 16, "packed", "float"),
-        (9, 4, 64, "packed", "int8"),
-        (3, 4, 64, "float", "float"),
-        (7, 8, 32, "packed", "int8"),
-        pytest.param(2, 8, 16, None, "float", marks=SLOW),
-        pytest.param(13, 8, 128, "packed", "float", marks=SLOW),
-    ],
+    "case", [*list(CASES)[:4], *(pytest.param(case, marks=SLOW) for case in list(CASES)[4:])]
 )
-def test_the_layout_and_the_results_are_those_of_onnx_runtime(M, bits, group, zeros, activations):
-    rng, K, N = np.random.default_rng(0), 2 * group + 5, 45  # an odd number of groups
-    x, scales, bias = normal(M, K), normal(N, 3), normal(N) if zeros else None
-    packed = rng.integers(0, 256, (N, 3, group * bits // 8), np.uint8)
-    points = {
-        None: None,
-        "packed": rng.integers(0, 256, (N, 2 if bits == 4 else 3), np.uint8),
-        "float": rng.uniform(0, 15, (N, 3)).astype(np.float32),
-    }
-    args = x, packed, scales, points[zeros], bias, bits, activations
-    expected = matmul_nbits(*args)
-    atol = 1e-5 * np.abs(expected).max()
-    np.testing.assert_allclose(ops.dense_quantized(*args), expected, rtol=0, atol=atol)
+def test_the_layout_and_the_results_are_those_of_onnx_runtime(case):
+    with np.load(RECORDED) as recorded:
+        x, *weights, expected = (recorded.get(f"{case}.{name}") for name in NAMES)
+    if len(x) % 2:  # Half of the cases pack their weights beforehand.
+        weights = [None if array is None else constant(array) for array in weights]
+    found = ops.dense_quantized(x, *weights, CASES[case].bits, CASES[case].activations)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize(
@@ -86,7 +49,7 @@ def test_quantized_weights_are_within_a_step_and_mostly_half_a_step():
     assert (steps <= 0.5).mean() > 0.98  # all but those opposite a group's extreme
 
 
-@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("bits", [4, pytest.param(8, marks=SLOW)])
 def test_integer_sums_dont_saturate(bits):
     x = np.float32([[127], [-127]]).repeat(64, 1)
     packed, ones = np.full((9, 2, 4 * bits), 255, np.uint8), np.ones((9, 2), np.float32)
@@ -105,7 +68,7 @@ def test_zeros_tiny_values_and_nan_stay_in_their_rows(activations):
     assert np.isnan(y[1]).all()
 
 
-@pytest.mark.parametrize("M", [1, 9])
+@pytest.mark.parametrize("M", [1, pytest.param(9, marks=SLOW)])
 def test_empty_sizes(M):
     for rows, K, N in [(0, 70, 45), (M, 0, 45), (M, 70, 0)]:
         y = ops.dense_quantized(normal(rows, K), *ops.quantize(normal(N, K)))
@@ -121,6 +84,23 @@ def test_optional_arguments_go_by_position_or_by_name():
         ops.dense_quantized(x, *weights, zeros=None, bias=bias),
     ):
         np.testing.assert_array_equal(y, expected)
+
+
+def test_leading_dimensions_count_as_rows():
+    x, weights = normal(2, 2, 70), ops.quantize(normal(45, 70))
+    expected = ops.dense_quantized(x.reshape(4, 70), *weights).reshape(2, 2, 45)
+    np.testing.assert_array_equal(ops.dense_quantized(x, *weights), expected, strict=True)
+    np.testing.assert_array_equal(ops.dense_quantized(x[0, 0], *weights), expected[0, 0])
+
+
+def test_every_length_and_kind_of_activation_shares_one_packed_copy():
+    weights = [constant(array) for array in ops.quantize(normal(45, 70))]
+    artifacts = [
+        ops.dense_quantized.kernel(normal(M, 70), *weights, activations=activations).artifact
+        for M, activations in [(1, "float"), (1, "int8"), (9, "float")]
+    ]
+    assert len({frozenset(packing.key for packing in one.packings) for one in artifacts}) == 1
+    assert all(one.unread == (1, 2) for one in artifacts)
 
 
 def test_bad_arguments_are_refused():
@@ -143,7 +123,8 @@ def test_bad_arguments_are_refused():
 @pytest.mark.parametrize(
     "values",
     [
-        {"M": 2, "activations": "int8", "bias": True},
+        {"M": 2, "activations": "int8", "bias": True, "constant": ["packed"]},
+        pytest.param({"M": 150, "N": 200, "constant": ["packed", "scales"]}, marks=SLOW),
         pytest.param({"M": 3, "dtype": "float16", "zeros": "float", "group": 64}, marks=SLOW),
         pytest.param({"M": 40, "dtype": "bfloat16", "zeros": "packed", "bits": 8}, marks=SLOW),
         pytest.param({"M": 21, "activations": "int8", "group": 16, "dtype": "float16"}, marks=SLOW),
@@ -152,3 +133,19 @@ def test_bad_arguments_are_refused():
 )
 def test_random_configs_pass_the_tuners_checks(values):
     check_configs(ops.dense_quantized, {"K": 300, "N": 77, **values}, "cpu", count=2)
+
+
+@pytest.mark.parametrize("activations", ["float", "int8"])
+def test_the_tuners_checks_catch_small_mistakes(activations):
+    values = {"M": 3, "K": 2048, "N": 16, "activations": activations}
+    case = make_cases(Problem.of(*ops.dense_quantized.resolve_sizes(values, Target())))[-1]
+    x, *weights = case.inputs
+
+    def mismatch(x, activations):
+        y = references.dense_quantized(x, *weights, activations=activations)
+        return case.mismatch([y.astype(np.float32)])
+
+    assert mismatch(x, activations) is None
+    assert mismatch(x, "int8" if activations == "float" else "float")
+    assert mismatch(x * (np.arange(2048) < 2047), activations)  # one term is missing
+    assert mismatch(x * np.float32(127 / 128), activations)
