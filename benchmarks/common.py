@@ -97,7 +97,9 @@ def onnx_call(
 
     constants = [numpy_helper.from_array(x, name) for name, x in weights.items()]
     graph = helper.make_graph(nodes, "peer", described(inputs), described(outputs), constants)
-    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", opset)])
+    domains = {node.domain: 1 for node in nodes} | {"": opset}
+    opsets = [helper.make_opsetid(*domain) for domain in domains.items()]
+    model = helper.make_model(graph, ir_version=9, opset_imports=opsets)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     session = onnxruntime.InferenceSession(

@@ -1,8 +1,16 @@
 """This benchmark times ResNet-18's convolutions and three BERT layers beside the peers.
 
-Inputs and results are NCHW for everyone, so any change of layout is timed. The peers may prepare
-their weights once. Our ratio is for a plain call, which prepares nothing, and `with_constants` has
-a column of its own.
+The peers may always prepare their weights once. It has three tables:
+
+- `plain`: ours is a plain call, which prepares nothing. Inputs and results are NCHW for everyone,
+  so any change of layout is timed.
+- `nchw`: the convolutions with constant weights, a bias and a ReLU, again from NCHW to NCHW.
+- `blocked`: the same, but each side keeps the layout that it would have inside a network, and no
+  change of layout is timed. That is blocks of channels for us and ONNX Runtime, and channels last
+  for PyTorch. An image of three channels is NCHW for us and ONNX Runtime.
+
+A row reuses one set of weights, which may stay in the cache. The last row of the constant tables
+runs all 20 of the network's convolutions in turn, each with its own weights, which then don't.
 """
 
 import argparse
@@ -16,6 +24,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
+import onnxruntime
 import torch
 from common import (
     Call,
@@ -27,14 +37,14 @@ from common import (
     time_calls,
     winners,
 )
-from onnx import helper
+from onnx import helper, numpy_helper
 from torch.nn import functional
 
 import autotune
 import ops
 import registry
 import tensorc
-from autotune.measure.timing import speedup
+from autotune.measure.timing import Samples, speedup
 
 
 class Layer(NamedTuple):
@@ -64,6 +74,9 @@ LAYERS = [
         {"activation": "gelu"},
     ),
 ]
+REPEATS = [1, 4, 3, 3, 3, 1, 1, 1, 1, 1, 1]  # of each convolution, in the network
+PEERS = ("PyTorch", "ONNX Runtime")
+BLOCK = 16 if tensorc.Target().vector_bits == 512 else 8  # of channels, as ONNX Runtime chooses
 
 
 def torch_methods(layer: Layer, inputs: Sequence[np.ndarray], out: np.ndarray) -> dict[str, Call]:
@@ -120,16 +133,11 @@ def measure(layer: Layer, threads: int, args: argparse.Namespace) -> dict[str, A
     if args.time:
         tuned = autotune.tune(op, *inputs, time=args.time, progress=False, **layer.attrs)
     out = op(*inputs, **layer.attrs)
-    expected, weight_positions = out.copy(), range(1, len(inputs))
+    expected = out.copy()
 
-    ours = {
-        "ours": partial(op, *inputs, out=out, **layer.attrs),
-        "constants": partial(
-            registry.with_constants(op, weight_positions, *inputs, **layer.attrs), inputs[0], out
-        ),
-    }
+    ours = {"ours": partial(op, *inputs, out=out, **layer.attrs)}
     theirs = {f"PyTorch {n}": method for n, method in torch_methods(layer, inputs, out).items()}
-    for constant in {True, not weight_positions}:
+    for constant in {True, len(inputs) == 1}:
         method = onnx_method(layer, inputs, out, threads, constant)
         theirs[f"ONNX Runtime, {'constant' if constant else 'fed'} weights"] = method
     for name, call in (ours | theirs).items():
@@ -140,21 +148,139 @@ def measure(layer: Layer, threads: int, args: argparse.Namespace) -> dict[str, A
         )
 
     samples = time_calls(ours | theirs, args.rounds, threads, turn_seconds=0.03)
-    fastest = samples[min(theirs, key=lambda name: samples[name].seconds)]
-    peers = {
-        peer: min(one.seconds for name, one in samples.items() if name.startswith(peer))
-        for peer in ("PyTorch", "ONNX Runtime")
-    }
-    ratios = {f"{name} ratio": speedup(samples[name].rounds, fastest.rounds) for name in ours}
     found = {"template": tuned.template, "trials": tuned.trials} if tuned else {}
-    seconds = {"ours": samples["ours"].seconds, **peers}
-    return {"layer": layer.name, "op": layer.op, **seconds, **ratios, **found}
+    return {"layer": layer.name, "op": layer.op, **compare(samples), **found}
+
+
+def compare(samples: dict[str, Samples]) -> dict[str, float]:
+    """Returns each side's seconds, and our speed over the fastest way of either peer."""
+    seconds = {
+        side: min(one.seconds for name, one in samples.items() if name.startswith(side))
+        for side in ("ours", *PEERS)
+    }
+    theirs = [one for name, one in samples.items() if name != "ours"]
+    fastest = min(theirs, key=lambda one: one.seconds)
+    return {**seconds, "ratio": speedup(samples["ours"].rounds, fastest.rounds)}
+
+
+def to_blocked(x: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(np.moveaxis(x.reshape(len(x), -1, BLOCK, *x.shape[2:]), 2, 4))
+
+
+def onnx_blocked(
+    nodes: list[Any], x: np.ndarray, out: np.ndarray, weights: dict[str, np.ndarray], threads: int
+) -> Call:
+    """Returns a call of ONNX Runtime's blocked kernel, without the reorders that it puts round it.
+
+    It describes a blocked tensor by its NCHW shape, so `x` and `out` have that.
+    """
+    ends = [[helper.make_tensor_value_info(n, 1, a.shape)] for n, a in (("x", x), ("y", out))]
+    constants = [numpy_helper.from_array(array, name) for name, array in weights.items()]
+    graph = helper.make_graph(nodes, "peer", *ends, constants)
+    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 20)])
+    with tempfile.TemporaryDirectory() as folder:
+        options = onnxruntime.SessionOptions()
+        options.optimized_model_filepath, options.log_severity_level = f"{folder}/fast.onnx", 3
+        onnxruntime.InferenceSession(model.SerializeToString(), options)
+        model = onnx.load(options.optimized_model_filepath)
+    (conv,) = (node for node in model.graph.node if not node.op_type.startswith("Reorder"))
+    if conv.domain != "com.microsoft.nchwc":
+        raise SystemExit("ONNX Runtime has no blocked layout on this CPU; use --tables plain nchw")
+    conv.input[0], conv.output[0] = "x", "y"
+    packed = {one.name: numpy_helper.to_array(one) for one in model.graph.initializer}
+    return onnx_call([conv], {"x": x}, {"y": out}, packed, threads, opset=20)
+
+
+def constant_methods(layer: Layer, is_blocked: bool, threads: int, tune: float) -> dict[str, Call]:
+    """Returns each side's checked call of a convolution with constant weights, bias and ReLU."""
+    rng, stride, padding = np.random.default_rng(0), layer.attrs["stride"], layer.attrs["padding"]
+    x, w = (rng.standard_normal(shape, np.float32) for shape in layer.shapes)
+    w, bias = w / np.float32(np.sqrt(w[0].size)), rng.standard_normal(len(w), np.float32)
+    image, filters, offsets = map(torch.from_numpy, (x, w, bias))
+    exact = functional.conv2d(image.double(), filters.double(), offsets.double(), stride, padding)
+    nchw = exact.relu().float().numpy()
+
+    attrs, expected = {**layer.attrs, "activation": "relu"}, nchw
+    if is_blocked:
+        attrs["out_layout"], expected = f"NCHW{BLOCK}c", to_blocked(nchw)
+        if x.shape[1] >= BLOCK:
+            attrs["layout"], x = attrs["out_layout"], to_blocked(x)
+    x, out = (np.asarray(tensorc.array(one)) for one in (x, expected))  # aligned, as the peers' are
+    inputs = x, registry.constant(w), registry.constant(bias)
+    if tune:
+        autotune.tune(ops.conv2d, *inputs, time=tune, progress=False, **attrs)
+    calls: dict[str, Call] = {"ours": partial(ops.conv2d, *inputs, out=out, **attrs)}
+
+    geometry = {"strides": [stride] * 2, "pads": [padding] * 4}
+    nodes = [
+        helper.make_node("Conv", ["x", "w", "b"], ["z"], **geometry),
+        helper.make_node("Relu", ["z"], ["y"]),
+    ]
+    fed, result, weights = x.reshape(image.shape), out.reshape(nchw.shape), {"w": w, "b": bias}
+    if is_blocked:
+        calls["ONNX Runtime"] = onnx_blocked(nodes, fed, result, weights, threads)
+    else:
+        calls["ONNX Runtime"] = onnx_call(nodes, {"x": fed}, {"y": result}, weights, threads, 20)
+
+    # These are the fused operator and the packed weights that torch.compile uses.
+    mkldnn, sizes = torch.ops.mkldnn, ([padding] * 2, [stride] * 2, [1, 1], 1)
+    packed = mkldnn._reorder_convolution_weight(filters, *sizes, list(image.shape))
+    if is_blocked:
+        image = image.contiguous(memory_format=torch.channels_last)
+
+    def fused() -> torch.Tensor:
+        last = image.contiguous(memory_format=torch.channels_last)
+        y = mkldnn._convolution_pointwise(last, packed, offsets, *sizes, "relu", [], "")
+        return y if is_blocked else y.contiguous()
+
+    calls["PyTorch"] = fused
+    for name, call in calls.items():
+        out[...] = np.nan
+        returned = call()
+        found, wanted = (returned, nchw) if name == "PyTorch" else (out, expected)
+        np.testing.assert_allclose(found, wanted, 1e-4, 1e-4, err_msg=name)
+    return calls
+
+
+def measure_constant(
+    layers: Sequence[Layer], name: str, is_blocked: bool, threads: int, args: argparse.Namespace
+) -> dict[str, Any]:
+    """Times some convolutions in turn. One that is alone is tuned first."""
+    tune = args.time if len(layers) == 1 else 0
+    methods = [constant_methods(layer, is_blocked, threads, tune) for layer in layers]
+    calls = {side: lambda side=side: [one[side]() for one in methods] for side in methods[0]}
+    samples = time_calls(calls, args.rounds, threads, turn_seconds=0.03)
+    return {"layer": name, "op": "conv2d", **compare(samples)}
+
+
+def print_table(table: str, threads: int, args: argparse.Namespace) -> list[dict[str, Any]]:
+    def printed(row: dict[str, Any]) -> dict[str, Any]:
+        times = [f"{row[side] * 1e3:.3f}" for side in ("ours", *PEERS)]
+        print_row(row["layer"], *times, f"{row['ratio']:.2f}")
+        return row
+
+    print_header(f"{table}, ms, {format_threads(threads)}", "Ours", *PEERS, "Ratio")
+    layers = [LAYERS[number - 1] for number in args.rows] if args.rows else LAYERS
+    constant = partial(measure_constant, is_blocked=table == "blocked", threads=threads, args=args)
+    if table == "plain":
+        rows = [printed(measure(layer, threads, args)) for layer in layers]
+    else:
+        rows = [printed(constant([one], one.name)) for one in layers if one.op == "conv2d"]
+    if ratios := [row["ratio"] for row in rows if row["op"] == "conv2d"]:
+        mean = statistics.geometric_mean(ratios)
+        print_row("Convolutions, geometric mean", "", "", "", f"{mean:.2f}")
+    if table != "plain" and not args.rows:
+        network = [one for one, count in zip(LAYERS, REPEATS, strict=False) for _ in range(count)]
+        rows.append(printed(constant(network, "All 20 in turn")))
+    return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--time", type=float, default=18, help="of tuning, a row; 0 for none")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    tables = ["plain", "nchw", "blocked"]
+    parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--rows", type=int, nargs="+", help="by number, from 1")
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--db", type=Path, help="keep the trials here")
@@ -162,7 +288,6 @@ def main() -> None:
     parser.add_argument("--records", type=Path, help="write the winners into this folder")
     args = parser.parse_args()
     os.environ["AUTOTUNE_SHIPPED_RECORDS"] = "0"
-    layers = [LAYERS[number - 1] for number in args.rows] if args.rows else LAYERS
     results = {}
     with tempfile.TemporaryDirectory() as folder, torch.inference_mode():
         db = args.db or Path(folder, "layers.db")
@@ -170,20 +295,7 @@ def main() -> None:
         for threads in args.threads:
             tensorc.set_num_threads(threads)
             torch.set_num_threads(threads)
-            title = f"ms, {format_threads(threads)}"
-            print_header(title, "Ours", "PyTorch", "ONNX Runtime", "Ratio", "Constants")
-            rows = results[threads] = []
-            for layer in layers:
-                rows.append(row := measure(layer, threads, args))
-                times = [f"{row[name] * 1e3:.3f}" for name in ("ours", "PyTorch", "ONNX Runtime")]
-                ratios = [f"{row[f'{name} ratio']:.2f}" for name in ("ours", "constants")]
-                print_row(layer.name, *times, *ratios)
-            if convolutions := [row for row in rows if row["op"] == "conv2d"]:
-                means = [
-                    f"{statistics.geometric_mean(row[f'{name} ratio'] for row in convolutions):.2f}"
-                    for name in ("ours", "constants")
-                ]
-                print_row("Convolutions, geometric mean", "", "", "", *means)
+            results[threads] = {table: print_table(table, threads, args) for table in args.tables}
         if args.records:
             ship(winners(db), args.records)
     if args.json:

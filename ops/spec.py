@@ -56,6 +56,7 @@ class OperatorSpec(Generic[_Compute]):
         schedule: Callable[[_Compute], _Result],
         *,
         suits: Predicate | None = None,
+        takes: Predicate = lambda **_: True,
         requires: Callable[[Target], bool] | None = None,
         constant: Sequence[str] = (),
         **only: Sequence[object],
@@ -71,6 +72,7 @@ class OperatorSpec(Generic[_Compute]):
             target: "cpu", "gpu", "any" or a GPU back end.
             schedule: Declares the algorithm's knobs and schedules the compute.
             suits: Says whether it is worth trying for these sizes and axes.
+            takes: Says whether it takes these axes' values, where `only` can't.
             requires: Says whether a target can run it.
             constant: The inputs that it needs to be constants. It then goes before the others. It
                 packs them in root stages, whose layout must not depend on knobs or other inputs.
@@ -81,7 +83,8 @@ class OperatorSpec(Generic[_Compute]):
             return schedule(self.compute(**axes))
 
         def attrs_valid(**axes: object) -> bool:
-            return self.attrs_valid(**axes) and all(axes[axis] in only[axis] for axis in only)
+            is_valid = self.attrs_valid(**axes) and takes(**axes)
+            return is_valid and all(axes[axis] in only[axis] for axis in only)
 
         template.__name__, template.__doc__ = name, self.doc
         options: dict[str, object] = {"prepare": self.prepare, "requires": requires}

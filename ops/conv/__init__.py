@@ -1,37 +1,85 @@
 """`conv2d` has the algorithms in this table."""
 
+from functools import partial
+
 from tensorc.dtypes import HALVES
 
 from ..matmul.gpu import has_mma, has_wgmma
 from . import gpu
 from .compute import CONV2D
+from .cpu_depthwise import schedule_depthwise_blocked
+from .cpu_direct import schedule_few_channels, schedule_panels
 from .cpu_nchw import schedule_depthwise_nchw, schedule_nchw
 from .cpu_nhwc import schedule_depthwise_nhwc, schedule_nhwc
 from .cpu_winograd import schedule_winograd, suits_winograd
+from .cpu_winograd_panels import schedule_winograd_panels, suits_2x2, suits_4x4
+from .winograd import F2, F4
 
 MAX_DEPTHWISE_FILTERS = 2  # in a group
+MIN_BLOCKED_CHANNELS = 8
+_BLOCKED = ["NCHW8c", "NCHW16c"]
 
 
 def _is_depthwise(F: int, groups: int, **_: object) -> bool:
     return F <= MAX_DEPTHWISE_FILTERS and groups > 1
 
 
+def _is_one_to_one(C: int, F: int, **_: object) -> bool:
+    return C == 1 and F == 1
+
+
+def _has_few_channels(C: int, KW: int, **_: object) -> bool:
+    return C < MIN_BLOCKED_CHANNELS and KW >= C
+
+
+def _is_blocked_or_changed(layout: str, out_layout: str | None, **_: object) -> bool:
+    return layout in _BLOCKED or out_layout is not None
+
+
 _add = CONV2D.add_algorithm
-conv2d = _add("nchw", "cpu", schedule_nchw, layout=["NCHW"])
-_add("depthwise_nchw", "cpu", schedule_depthwise_nchw, suits=_is_depthwise, layout=["NCHW"])
-_add(
-    "winograd",
+_add_nchw = partial(_add, layout=["NCHW"], out_layout=[None])
+_add_nhwc = partial(_add, layout=["NHWC"], out_layout=[None])
+_WINOGRAD = {"dtype": ["float32", "float64"], "stride": [1], "dilation": [1], "groups": [1]}
+
+conv2d = _add_nchw("nchw", "cpu", schedule_nchw)
+_add_nchw("depthwise_nchw", "cpu", schedule_depthwise_nchw, suits=_is_depthwise)
+_add_nchw("winograd", "cpu", schedule_winograd, suits=suits_winograd, **_WINOGRAD)
+_add_nhwc("nhwc", "cpu", schedule_nhwc)
+_add_nhwc("depthwise_nhwc", "cpu", schedule_depthwise_nhwc, suits=_is_depthwise)
+
+# The blocked layouts, and any change of layout, which the algorithms above don't take.
+_add_other = partial(_add, takes=_is_blocked_or_changed)
+_add_other(
+    "depthwise_blocked",
     "cpu",
-    schedule_winograd,
-    suits=suits_winograd,
-    dtype=["float32", "float64"],
-    layout=["NCHW"],
-    stride=[1],
-    dilation=[1],
-    groups=[1],
+    schedule_depthwise_blocked,
+    suits=_is_one_to_one,
+    layout=_BLOCKED,
+    out_layout=[None],
 )
-_add("nhwc", "cpu", schedule_nhwc, layout=["NHWC"])
-_add("depthwise_nhwc", "cpu", schedule_depthwise_nhwc, suits=_is_depthwise, layout=["NHWC"])
+_add_other("few_channels", "cpu", schedule_few_channels, suits=_has_few_channels)
+_add_other("panels", "cpu", schedule_panels)
+
+_add_constant = partial(_add, constant=["weights"])
+_add_constant(
+    "winograd_4x4",
+    "cpu",
+    partial(schedule_winograd_panels, winograd=F4),
+    suits=suits_4x4,
+    **_WINOGRAD,
+)
+_add_constant(
+    "winograd_2x2",
+    "cpu",
+    partial(schedule_winograd_panels, winograd=F2),
+    suits=suits_2x2,
+    **_WINOGRAD,
+)
+_add_constant(
+    "constant_few_channels", "cpu", schedule_few_channels, suits=_has_few_channels, groups=[1]
+)
+_add_constant("constant_panels", "cpu", schedule_panels, groups=[1])
+
 _add("implicit_gemm", "gpu", gpu.schedule_implicit_gemm)
 _add("direct", "gpu", gpu.schedule_direct, suits=_is_depthwise)
 _add("tensor_cores", "cuda", gpu.schedule_implicit_mma, requires=has_mma, dtype=HALVES)

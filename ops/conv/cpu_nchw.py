@@ -4,12 +4,12 @@ The weights are read in place, and the result needs no change of layout.
 """
 
 from tensorc import Target, te
+from tensorc.nn import Conv2d, SpatialDim
 from tensorc.schedules import register_tile, vector_lanes
 
 from ..matmul.cpu import short_tiles
 from ..schedules import AttachPoint, Scheduled, knob
 from ..shapes import Index, ceildiv
-from .compute import Conv2d, SpatialDim
 
 UNBLOCKED = 0  # a block that is as long as its axis
 
@@ -149,4 +149,4 @@ def _schedule(
     # The inner loop's operands stay in registers, so the shorter of these two goes inside.
     unrolled += [row, vector] if tile_filters * lanes >= tile_pixels else [vector, row]
     register_tile(s[acc], [c_block, pixel_tile, f_tile, *serial], unrolled, lane)
-    return s, [conv.X, conv.weights, Y]
+    return s, [*conv.inputs, Y]

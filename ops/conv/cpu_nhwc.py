@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from tensorc import te
+from tensorc.nn import Conv2d
 from tensorc.schedules import microkernel_tiles, register_tile, vector_lanes
 
 from ..schedules import Scheduled, knob
 from ..shapes import Index, ceildiv
-from .compute import Conv2d
 
 
 def schedule_nhwc(conv: Conv2d) -> Scheduled:
@@ -36,7 +36,7 @@ def schedule_nhwc(conv: Conv2d) -> Scheduled:
     (_, _, x, g, f), (c, r, q) = acc.op.axis, acc.op.reduce_axis
     c_group, c_step = s[acc].split(c, knob("unroll", [4, 2, 1]))
     register_tile(s[acc], [g, r, q, c_group], [c_step, x], f)
-    return s, [conv.X, conv.weights, Y]
+    return s, [*conv.inputs, Y]
 
 
 def schedule_depthwise_nhwc(conv: Conv2d) -> Scheduled:
@@ -54,7 +54,7 @@ def schedule_depthwise_nhwc(conv: Conv2d) -> Scheduled:
     s[acc].compute_at(s[Y], f)
     (_, _, x, g, f), (c, r, q) = acc.op.axis, acc.op.reduce_axis
     register_tile(s[acc], [f, c, r, q], [x], g)
-    return s, [conv.X, conv.weights, Y]
+    return s, [*conv.inputs, Y]
 
 
 def _convolve(

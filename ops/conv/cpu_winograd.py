@@ -1,27 +1,20 @@
-"""Winograd's F(2×2, 3×3) takes 16 multiplies for 4 outputs of a 3×3 kernel, and not 36.
+"""For weights that may change, Winograd's F(2×2, 3×3) runs in NCHW with vectors of patches.
 
-Each 4×4 patch d and each filter g is transformed, the 16 positions are matmuls over the channels,
-and their results are transformed back: `Y = Aᵀ [(G g Gᵀ) ⊙ (Bᵀ d B)] A`. The transforms only add,
-subtract and halve.
+Each call transforms the filters, a few at a time. The transforms only add, subtract and halve.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeAlias
 
 from tensorc import te
+from tensorc.nn import Conv2d
 from tensorc.schedules import microkernel_tiles, register_tile, vector_lanes
 
 from ..schedules import Scheduled, knob
 from ..shapes import Index, ceildiv, round_up
-from .compute import Conv2d
 from .cpu_nchw import FlatImage
+from .winograd import F2, transform
 
-_Matrix: TypeAlias = Sequence[Sequence[float]]
-
-B_T = [(1, 0, -1, 0), (0, 1, 1, 0), (0, -1, 1, 0), (0, 1, 0, -1)]
-G: _Matrix = [(1, 0, 0), (0.5, 0.5, 0.5), (0.5, -0.5, 0.5), (0, 0, 1)]
-A_T = [(1, 1, 1, 0), (0, 1, -1, -1)]
 # With fewer channels or pixels, the transforms cost more than they save.
 MIN_CHANNELS = 16
 MIN_PIXELS = 144
@@ -43,7 +36,7 @@ def schedule_winograd(conv: Conv2d) -> Scheduled:
 
     # (a, b) is a position in a transformed patch, (i, j) one in its outputs, and `at` the patch.
     def input_transform(n: Index, a: Index, b: Index, c: Index, at: Index) -> te.Expr:
-        value = _transform(B_T, a, b, lambda r, q: image.read(n, c, r, q, at))
+        value = transform(F2.B_T, a, b, lambda r, q: image.read(n, c, r, q, at))
         return te.if_then_else(at < image.length, value, 0)
 
     V = te.compute((conv.batch, 4, 4, conv.channels, num_patches), input_transform, "patches")
@@ -55,7 +48,7 @@ def schedule_winograd(conv: Conv2d) -> Scheduled:
     )
     U = te.compute(
         (4, 4, conv.filters, conv.channels),
-        lambda a, b, f, c: _transform(G, a, b, lambda r, q: kernel[f, c, r, q]),
+        lambda a, b, f, c: transform(F2.G, a, b, lambda r, q: kernel[f, c, r, q]),
         "filters",
     )
     c = te.reduce_axis((0, conv.channels), "c")
@@ -66,7 +59,7 @@ def schedule_winograd(conv: Conv2d) -> Scheduled:
     )
     tiles = te.compute(
         (conv.batch, conv.filters, 2, image.length, 2),
-        lambda n, f, i, at, j: _transform(A_T, i, j, lambda a, b: acc[n, a, b, f, at]),
+        lambda n, f, i, at, j: transform(F2.A_T, i, j, lambda a, b: acc[n, a, b, f, at]),
         "squares",
     )
     row_pairs = te.compute(
@@ -101,33 +94,7 @@ def schedule_winograd(conv: Conv2d) -> Scheduled:
     f_tile, patch_tile, row, lane = s[acc].tile(f, patch, mr, nr)
     c_group, c_step = s[acc].split(c, knob("unroll", [4, 2]))
     register_tile(s[acc], [a, b, patch_tile, f_tile, c_group], [c_step, row], lane)
-    return s, [conv.X, conv.weights, Y]
-
-
-def _transform(
-    matrix: _Matrix, i: Index, j: Index, value: Callable[[int, int], te.Expr]
-) -> te.Expr:
-    """Returns element (i, j) of `matrix @ value @ matrix.T`."""
-    return _matvec(matrix, j, lambda q: _matvec(matrix, i, lambda r: value(r, q)))
-
-
-def _matvec(matrix: _Matrix, i: Index, value: Callable[[int], te.Expr]) -> te.Expr:
-    """Returns element i of `matrix @ value`. Unrolling i removes the selects."""
-    values = [value(column) for column in range(len(matrix[0]))]
-    *others, result = [_dot(row, values) for row in matrix]
-    for position, element in reversed(list(enumerate(others))):
-        result = te.if_then_else(i <= position, element, result)
-    return result
-
-
-def _dot(row: Sequence[float], values: Sequence[te.Expr]) -> te.Expr:
-    """Adds and subtracts the values, and scales them once, as a row's weights are all ±w or 0."""
-    result, *added = [value for weight, value in zip(row, values, strict=True) if weight > 0]
-    for value in added:
-        result += value
-    for value in (value for weight, value in zip(row, values, strict=True) if weight < 0):
-        result -= value
-    return result if max(row) == 1 else result * max(row)
+    return s, [*conv.inputs, Y]
 
 
 def _schedule_transform(

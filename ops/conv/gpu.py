@@ -3,13 +3,13 @@
 import math
 
 from tensorc import te
+from tensorc.nn import Conv2d
 from tensorc.schedules import bind_elementwise
 
 from ..matmul.compute import Matmul
 from ..matmul.gpu import schedule_mma, schedule_simt, schedule_wgmma
 from ..schedules import Scheduled, block_threads
 from ..shapes import Index, unravel
-from .compute import Conv2d
 
 COPY_THREADS = 128
 
@@ -38,7 +38,7 @@ def _as_matmul(conv: Conv2d) -> Matmul:
         s[A].compute_inline()
         s[B].compute_inline()
         bind_elementwise(s[Y], COPY_THREADS)
-        return s, [conv.X, conv.weights, Y]
+        return s, [*conv.inputs, Y]
 
     return Matmul(A, B, (conv.groups,), M, K, N, conv.X.dtype, consumer=copy_to_output)
 
@@ -58,16 +58,8 @@ def schedule_im2col_wgmma(conv: Conv2d) -> Scheduled:
 
 def schedule_direct(conv: Conv2d) -> Scheduled:
     """Gives each output a thread, for groups with too few filters for a matmul to pay."""
-    c, r, q = conv.reduce_axes()
-
-    def element(n: Index, o: Index, y: Index, x: Index) -> te.ExprLike:
-        g, _ = conv.group_and_filter(o)
-        y, x = conv.h.padded_index(y, r), conv.w.padded_index(x, q)
-        pixel = conv.padded(n, g * conv.channels + c, y, x)
-        return te.sum(pixel.astype(conv.acc_dtype) * conv.weight(o, c, r, q), [c, r, q])
-
-    acc = te.compute(conv.nchw_out_shape, element, "sums")
+    acc = conv.sums()
     Y = conv.output(acc)
     s = te.create_schedule(Y.op)
     s[acc].compute_at(s[Y], bind_elementwise(s[Y], block_threads()))
-    return s, [conv.X, conv.weights, Y]
+    return s, [*conv.inputs, Y]

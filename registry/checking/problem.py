@@ -86,7 +86,8 @@ class Problem:
 def properties_of(variant: Variant, sizes: Sizes) -> ComputeProperties:
     instance = variant.default_instance
     on_gpu = instance.target.gpu is not None
-    return compute_properties(instance.args, sizes, instance.template.broadcast, on_gpu)
+    args = instance.config._checked_as or instance.args
+    return compute_properties(args, sizes, instance.template.broadcast, on_gpu)
 
 
 def _updated_outputs(variant: Variant, reference: Reference | None) -> list[int]:

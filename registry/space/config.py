@@ -17,7 +17,7 @@ from .knobs import Knob, OptionKnob, annotate_knob, as_list, is_int, reorder_kno
 from .split import SplitKnob, extent_of
 
 if TYPE_CHECKING:
-    from tensorc.te import Stage
+    from tensorc.te import Stage, Tensor
 
 _NO_SIZES: Mapping[str, int] = MappingProxyType({})
 # Takes a mapping from knob name to entity, and says whether that config is worth a trial.
@@ -314,6 +314,8 @@ class Config(Definitions):
         self.presets: Callable[[Mapping[str, int]], Sequence[Preset]] = lambda sizes: [{}]
         # Such a schedule runs only where the tuner has checked it: at that shape, on that device.
         self.is_tuned_only = False
+        # The arguments of a plain compute, whose tolerance holds in place of the schedule's own.
+        self._checked_as: Sequence[Tensor] | None = None
         self.space = ConfigSpace(sizes=sizes)
         self.flop = 0.0
         self.errors: list[str] = []

@@ -11,9 +11,21 @@ The built-in operators are made of these, and a template may compose them with `
 
 from .activations import ACTIVATIONS
 from .attention import attention
+from .conv import Conv2d as Conv2d
+from .conv import Ints as Ints
+from .conv import SpatialDim as SpatialDim
+from .conv import conv2d
+from .conv import invalid_attr as invalid_attr
+from .conv import repeat as repeat
+from .conv import spatial_dims as spatial_dims
 from .dense import dense
 from .dense import dense_epilogue as dense_epilogue
 from .embeddings import rotary, take
+from .layouts import LAYOUTS as LAYOUTS
+from .layouts import channel_block as channel_block
+from .layouts import compute_image as compute_image
+from .layouts import image_index as image_index
+from .layouts import image_shape as image_shape
 from .normalization import layer_norm, rms_norm, softmax
 from .quantized import MIN_INT8_RANGE as MIN_INT8_RANGE
 from .quantized import dense_quantized, dequantize, quantize
@@ -24,6 +36,7 @@ from .quantized import zero_point as zero_point
 __all__ = [
     "ACTIVATIONS",
     "attention",
+    "conv2d",
     "dense",
     "dense_quantized",
     "dequantize",

@@ -1,0 +1,220 @@
+"""For constant weights, Winograd's algorithm takes any layout, with vectors of channels.
+
+A task transforms a chunk of patches, multiplies them by each panel of the transformed filters, and
+transforms the products back, so all but the filters stay in its cache. Indices are `at` for a
+patch, (a, b) for a position in it once transformed, and (i, j) for one of its outputs.
+"""
+
+from functools import partial
+
+from tensorc import nn, te
+from tensorc import script as T
+from tensorc.frontend import BufferView
+from tensorc.nn import Conv2d
+from tensorc.schedules import vector_lanes
+
+from ..schedules import Scheduled, knob
+from ..shapes import Index, ceildiv, round_up, unravel
+from . import panels
+from .winograd import Matrix, Winograd, matvec, transform
+
+MIN_TASKS = 8  # With fewer chunks than this, tasks share out the filters too.
+MIN_CHANNELS = 16  # With fewer, the transforms cost more than they save.
+# With fewer patches, the time goes in reading the filters, which a transform makes larger.
+MIN_PATCHES = 9
+MAX_EXACT_CHANNELS = 512  # Beyond that, F(4×4)'s sums of small integers may round.
+
+
+def _suits(m: int, C: int, H: int, W: int, F: int, KH: int, KW: int, **_: object) -> bool:
+    patches = ceildiv(H, m) * ceildiv(W, m)
+    return KH == 3 and KW == 3 and min(C, F) >= MIN_CHANNELS and patches >= MIN_PATCHES
+
+
+def suits_2x2(**sizes: int) -> bool:
+    return _suits(2, **sizes)
+
+
+def suits_4x4(**sizes: int) -> bool:
+    return _suits(4, **sizes) and sizes["C"] <= MAX_EXACT_CHANNELS
+
+
+def schedule_winograd_panels(conv: Conv2d, winograd: Winograd) -> Scheduled:
+    panels.check_as_direct_sum(conv)
+    size, nr = len(winograd.B_T), panels.panel_width(conv)
+    lanes = nn.channel_block(conv.layout) or vector_lanes(conv.acc_dtype)
+    count, blocks = ceildiv(conv.filters, nr), ceildiv(conv.channels, lanes)
+    # Counted from the far end, so that any other kernel size fails the bounds check.
+    top, left = 3 - conv.h.kernel_size, 3 - conv.w.kernel_size
+    kernel = te.compute(
+        (conv.filters, conv.channels, 3, 3),
+        lambda f, c, r, q: conv.weight(f, c, top + r, left + q),
+        "kernel",
+    )
+
+    def transformed(panel: Index, at: Index, c: Index, lane: Index) -> te.Expr:
+        f = panel * nr + lane
+        value = transform(winograd.G, at // size, at % size, partial(kernel, f, c))
+        return te.if_then_else(te.all(f < conv.filters, c < conv.channels), value, 0)
+
+    U = te.compute((count, size * size, blocks * lanes, nr), transformed, "filters")
+    image = conv.X
+    if conv.layout == "NCHW":  # Patches overlap, so transposing them would cost more.
+        shape = conv.batch, blocks, conv.h.in_size, conv.w.in_size, lanes
+        image = te.compute(
+            shape,
+            lambda n, b, y, x, c: te.if_then_else(
+                b * lanes + c < conv.channels, conv.X[n, b * lanes + c, y, x], 0
+            ),
+            "blocked",
+        )
+    Y = _convolve(conv, winograd, image, U, lanes)
+    s = te.create_schedule(Y.op)
+    s[kernel].compute_inline()
+    if image is not conv.X:
+        n, b, y, x, c = image.op.axis
+        s[image].parallel(s[image].fuse(n, b))
+        s[image].unroll(s[image].split(s[image].fuse(y, x), lanes)[1])
+        s[image].vectorize(c)
+    return s, [*conv.inputs, Y]
+
+
+def _column(matrix: Matrix, i: Index, source: BufferView, j: Index, *rest: Index) -> te.Expr:
+    """Returns element (i, j) of `matrix @ source`."""
+    return matvec(matrix, i, lambda k: source[k, j, *rest])
+
+
+def _row(matrix: Matrix, i: Index, source: BufferView, j: Index, lane: Index) -> te.Expr:
+    """Returns element (i, j) of `source @ matrix.T`."""
+    return matvec(matrix, j, lambda k: source[i, k, lane])
+
+
+def _convolve(
+    conv: Conv2d, winograd: Winograd, image: te.Tensor, U: te.Tensor, lanes: int
+) -> te.Tensor:
+    """Returns the result, from an image with `lanes` channels together and transformed filters."""
+    (B_T, _, A_T, scale), h, w, dtype = winograd, conv.h, conv.w, conv.acc_dtype
+    m, size, C, out_lanes = len(A_T), len(B_T), conv.channels, panels.output_lanes(conv)
+    count, blocks, nr = U.shape[0], ceildiv(C, lanes), panels.panel_width(conv)
+    mr = panels.tile_rows(conv, lambda height, width: ceildiv(height, m) * ceildiv(width, m))
+
+    down, across = (te.derived_size(ceildiv(dim.out_size, m), "patches") for dim in (h, w))
+    tiles, most = te.derived_size(ceildiv(down * across, mr), "tiles"), knob("tiles", [5, 3, 10])
+    needed = ceildiv(tiles, most)
+    chunks = te.derived_size(te.min(round_up(needed, 2), needed * 2 - 1), "chunks")  # 1, or even
+    # Each part of the filters transforms the patches again, so it mustn't be small.
+    most_parts = ceildiv(conv.filters, knob("part_filters", [128, 32, 512]))
+    wanted = ceildiv(MIN_TASKS, te.max(conv.batch * chunks, 1))
+    parts = te.derived_size(te.max(te.min(wanted, most_parts), 1), "parts")
+    # So many addresses, `pace` elements apart, take a chunk's tiles through the next matrix once.
+    lines = ceildiv(panels.cache_lines(lanes * nr, dtype), 2)
+    pace = te.derived_size(ceildiv(lanes * nr * chunks, te.max(tiles * lines, 1)), "pace")
+
+    def pixel(n: Index, block: Index, y: Index, x: Index, lane: Index) -> te.Expr:
+        is_nhwc = conv.layout == "NHWC"
+        return image[n, y, x, block * lanes + lane] if is_nhwc else image[n, block, y, x, lane]
+
+    @T.macro
+    def transform_patch(
+        V: BufferView, n: Index, block: Index, row: Index, top: Index, left: Index
+    ) -> None:
+        d = T.alloc_buffer((size, size, lanes), dtype, scope="local")
+        is_inside = 0 <= top <= h.in_size - size and 0 <= left <= w.in_size - size
+        if is_inside and (block + 1) * lanes <= C:
+            for r in T.unroll(size):
+                for q in T.unroll(size):
+                    for c in T.vectorized(lanes):
+                        d[r, q, c] = pixel(n, block, top + r, left + q, c)
+        else:
+            for r in T.unroll(size):
+                for q in T.unroll(size):
+                    for c in T.vectorized(lanes):
+                        d[r, q, c] = 0
+            for r in range(T.max(-top, 0), T.min(size, h.in_size - top)):
+                for q in range(T.max(-left, 0), T.min(size, w.in_size - left)):
+                    for c in T.vectorized(lanes):
+                        if block * lanes + c < C:
+                            d[r, q, c] = pixel(n, block, top + r, left + q, c)
+        half = T.alloc_buffer((size, size, lanes), dtype, scope="local")
+        for q in T.unroll(size):
+            for a in T.unroll(size):
+                for c in T.vectorized(lanes):
+                    half[a, q, c] = _column(B_T, a, d, q, c)
+        for a in T.unroll(size):
+            for b in T.unroll(size):
+                for c in T.vectorized(lanes):
+                    V[a * size + b, block, row, c] = _row(B_T, a, half, b, c)
+
+    @T.macro
+    def multiply(M: BufferView, V: BufferView, panel: Index, at: Index, tile: Index) -> None:
+        acc = T.alloc_buffer((mr, nr), dtype, scope="local")
+        panels.clear(acc)
+        for block in range(blocks):
+            for c in T.unroll(lanes):
+                for i in T.unroll(mr):
+                    for f in T.vectorized(nr):
+                        weight = U[panel, at, block * lanes + c, f]
+                        acc[i, f] += V[at, block, tile * mr + i, c] * weight
+            for line in T.unroll(lines):
+                offset = ((tile * blocks + block) * lines + line) * pace
+                panels.prefetch(U[panel, at + 1, 0, offset])
+        for i in T.unroll(mr):
+            for f in T.vectorized(nr):
+                M[at // size, at % size, tile * mr + i, f] = acc[i, f]
+
+    @T.macro
+    def transform_products(
+        Y: BufferView, M: BufferView, row: Index, first: Index, n: Index, o: Index, at: Index
+    ) -> None:
+        half = T.alloc_buffer((m, size, out_lanes), dtype, scope="local")
+        for b in T.unroll(size):
+            for i in T.unroll(m):
+                for f in T.vectorized(out_lanes):
+                    half[i, b, f] = _column(A_T, i, M, b, row, first + f)
+        sums = T.alloc_buffer((m, m, out_lanes), dtype, scope="local")
+        for i in T.unroll(m):
+            for j in T.unroll(m):
+                for f in T.vectorized(out_lanes):
+                    sums[i, j, f] = _row(A_T, i, half, j, f) / scale
+        top, left = at // across * m, at % across * m
+        for i in range(T.min(m, h.out_size - top)):
+            if conv.out_layout == "NCHW":
+                for f in T.unroll(out_lanes):
+                    for j in T.vectorized(m):
+                        if left + j < w.out_size:
+                            panels.store(conv, Y, sums[i, j, f], n, o + f, top + i, left + j)
+            else:
+                for j in T.unroll(m):
+                    for f in T.vectorized(out_lanes):
+                        if left + j < w.out_size:
+                            panels.store(conv, Y, sums[i, j, f], n, o + f, top + i, left + j)
+
+    @T.macro
+    def run_task(Y: BufferView, n: Index, chunk: Index, part: Index) -> None:
+        first_tile, length = panels.even_share(chunk, chunks, tiles)
+        first, length = T.max(first_tile, 0) * mr, T.min(length, most)
+        # The spare block and row keep a patch's positions from sharing the sets of the L1 cache.
+        V = T.alloc_buffer((size * size, blocks + 1, most * mr + 1, lanes), dtype)
+        for row in range(length * mr):
+            at = first + row
+            top, left = at // across * m - h.padding[0], at % across * m - w.padding[0]
+            for block in range(blocks):
+                transform_patch(V, n, block, row, top, left)
+        first_panel, share = panels.even_share(part, parts, count)
+        for panel in range(T.max(first_panel, 0), T.min(first_panel + share, count)):
+            M = T.alloc_buffer((size, size, most * mr + 1, nr), dtype)
+            for position, tile in T.grid(size * size, length):
+                multiply(M, V, panel, position, tile)
+            for row, vector in T.grid(length * mr, nr // out_lanes):
+                lane = vector * out_lanes
+                if first + row < down * across:
+                    transform_products(Y, M, row, lane, n, panel * nr + lane, first + row)
+
+    @T.macro
+    def run_all(Y: BufferView) -> None:
+        if down > 0 and across > 0 and chunks > 0:
+            for task in T.parallel(conv.batch * parts * chunks):
+                n, part, chunk = unravel(task, (conv.batch, parts, chunks))
+                if n < conv.batch:
+                    run_task(Y, n, chunk, part)
+
+    return panels.scripted_output(conv, [image, U], run_all, dtype)

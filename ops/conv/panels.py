@@ -1,0 +1,117 @@
+"""The CPU algorithms for any layout multiply a few pixels by a panel of filters, in registers.
+
+A panel's weights are packed with its filters last, whatever the knobs are, so constant weights are
+packed once.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from registry import get_config
+from tensorc import dtypes, ir, nn, te
+from tensorc import script as T
+from tensorc.frontend import BufferView, Builder
+from tensorc.nn import Conv2d
+from tensorc.schedules import microkernel_tiles, vector_lanes
+
+from ..schedules import knob
+from ..shapes import Index, ceildiv
+
+CACHE_LINE_BYTES = 64
+MIN_TILE_ROWS = 4  # with fewer, a multiply waits for the last one into its accumulator
+
+
+def panel_width(conv: Conv2d) -> int:
+    """Returns the filters in a panel, which are whole blocks of a blocked result."""
+    return max(microkernel_tiles(conv.acc_dtype)[0][1], nn.channel_block(conv.out_layout) or 1)
+
+
+def output_lanes(conv: Conv2d) -> int:
+    return nn.channel_block(conv.out_layout) or vector_lanes(conv.acc_dtype)
+
+
+def padded_weight(conv: Conv2d, g: Index, f: Index, c: Index, r: Index, q: Index) -> te.Expr:
+    """Reads a weight, or 0 past the last filter or channel of a group."""
+    value = conv.weight(g * conv.filters + f, c, r, q).astype(conv.acc_dtype)
+    return te.if_then_else(te.all(f < conv.filters, c < conv.channels), value, 0)
+
+
+def tile_rows(conv: Conv2d, count: Callable[[int, int], int]) -> int:
+    """Declares the knob for a register tile's rows, whose default leaves the fewest spare.
+
+    `count` gives the number of rows to cover, from the output's height and width.
+    """
+    tallest, width = microkernel_tiles(conv.acc_dtype)[0]
+    most = tallest * width // panel_width(conv)
+    choices = range(most, max(min(most, MIN_TILE_ROWS), most // 2) - 1, -1)
+
+    def preset(sizes: Mapping[str, int]) -> dict[str, int]:
+        total = count(
+            *(
+                (sizes[name] + sum(dim.padding) - dim.dilation * (sizes[f"K{name}"] - 1) - 1)
+                // dim.stride
+                + 1
+                for name, dim in (("H", conv.h), ("W", conv.w))
+            )
+        )
+        # A shorter tile loads more for each multiply.
+        return {"rows": min(choices, key=lambda rows: ceildiv(total, rows) * (4 * rows + 1))}
+
+    get_config().presets = lambda sizes: [preset(sizes)]
+    return knob("rows", list(choices))
+
+
+def even_share(index: Index, parts: Index, total: Index) -> tuple[Index, Index]:
+    """Returns the first and the count of one of several nearly equal parts."""
+    first = index * total // parts
+    return first, (index + 1) * total // parts - first
+
+
+def cache_lines(elements: int, dtype: str) -> int:
+    return ceildiv(elements * dtypes.itemsize(dtype), CACHE_LINE_BYTES)
+
+
+def prefetch(element: te.Expr) -> ir.Stmt:
+    """Returns the statement that prefetches an element, which needn't be in bounds."""
+    load = element.as_node()
+    assert isinstance(load, ir.Load)
+    return ir.Prefetch(load.buffer, load.indices)
+
+
+@T.macro
+def clear(tile: BufferView) -> None:
+    for i in T.unroll(tile.shape[0]):
+        for j in T.vectorized(tile.shape[1]):
+            tile[i, j] = 0
+
+
+@T.macro
+def store(
+    conv: Conv2d, Y: BufferView, total: te.Expr, n: Index, o: Index, y: Index, x: Index
+) -> None:
+    """Stores the epilogue of a sum, or the 0 of a spare lane, or past the last block nothing."""
+    channels, at = conv.filters * conv.groups, nn.image_index(conv.out_layout, n, o, y, x)
+    if nn.channel_block(conv.out_layout):
+        if at[1] < Y.shape[1]:
+            Y[at] = conv.epilogue(total, n, o, y, x) if o < channels else 0
+    elif o < channels:
+        Y[at] = conv.epilogue(total, n, o, y, x)
+
+
+def scripted_output(
+    conv: Conv2d, reads: Sequence[te.Tensor], script: Callable[[BufferView], None], dtype: str
+) -> te.Tensor:
+    """Defines the result as what a macro writes, from these tensors and those of the epilogue."""
+
+    def statements(_: list[te.Tensor], outputs: list[te.Tensor]) -> ir.Stmt:
+        with Builder().active() as builder:
+            script(BufferView(outputs[0].buffer))
+        return builder.finish()
+
+    shape = nn.image_shape(conv.out_layout, *conv.nchw_out_shape)
+    Y: te.Tensor = te.extern(shape, [*reads, *conv.inputs[2:]], statements, "Y", dtype)
+    return Y
+
+
+def check_as_direct_sum(conv: Conv2d) -> None:
+    """Has the tuner hold all algorithms to a direct sum's tolerance, when this one is the first."""
+    get_config()._checked_as = [*conv.inputs, conv.output(conv.sums())]
