@@ -95,8 +95,8 @@ def choose_for_call(variant: Variant, sizes: Sizes) -> Choice:
 def kernel_for_call(variant: Variant, sizes: Sizes) -> Kernel:
     choice = choose_for_call(variant, sizes)
     kernel = variant.compiled(choice.candidate, choice.fixed).kernel()
-    if choice.bounds is not None:
-        _load_range(variant, sizes)
+    if choice.record and choice.bounds:
+        _load_range(variant, sizes, choice.record.workload)
     elif choice.fixed is not None and not choice.is_exact:
         variant.note_specialised(sizes)
     return kernel
@@ -105,11 +105,12 @@ def kernel_for_call(variant: Variant, sizes: Sizes) -> Kernel:
 _loaded_ranges: WeakKeyDictionary[Variant, set[Hashable]] = WeakKeyDictionary()
 
 
-def _load_range(variant: Variant, sizes: Sizes) -> None:
+def _load_range(variant: Variant, sizes: Sizes, piece: Workload) -> None:
     """Loads all the kernels of a range at its first call, so that no later length waits for one."""
-    threads, sources = get_num_threads(), sources_from(databases.stores())
-    loaded = _loaded_ranges.setdefault(variant.for_sizes(None), set())
-    wanted = variant.workload(sizes, threads).sizes
+    threads, loaded = get_num_threads(), _loaded_ranges.setdefault(variant.for_sizes(None), set())
+    if (piece.key, threads, databases.generation) in loaded:
+        return
+    wanted, sources = variant.workload(sizes, threads).sizes, sources_from(databases.stores())
 
     def is_new(workload: Workload) -> bool:
         others = (name for name in wanted.keys() | workload.sizes if name not in workload.ranges)

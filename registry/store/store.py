@@ -203,6 +203,7 @@ class CachedStore(Store):
     def __init__(self, location: str | os.PathLike[str]) -> None:
         super().__init__(location)
         self._listed: dict[object, tuple[object, list[Workload]]] = {}
+        self._best: dict[str, tuple[object, list[Trial]]] = {}  # of the pieces of ranges
 
     def workloads(
         self, namespace: str | None = None, op: str | None = None, device: str | None = None
@@ -221,7 +222,14 @@ class CachedStore(Store):
         ask = super().ranked
         hashes = None if compute_hashes is None else dict(compute_hashes)
         question = "best", workload.key, hashes
-        for best in self._cached(Trial, question, lambda: islice(ask(workload, hashes), 1)):
+        # A piece's is kept in memory too, since each new length asks.
+        version = (self._version(), hashes) if workload.ranges else None
+        known_version, found = self._best.get(workload.key, (None, []))
+        if version is None or version != known_version:
+            found = self._cached(Trial, question, lambda: islice(ask(workload, hashes), 1))
+            if version is not None:
+                self._best[workload.key] = version, found
+        for best in found:
             yield best
             yield from (t for t in ask(workload, hashes) if t.config_key != best.config_key)
 
