@@ -188,9 +188,10 @@ class Store:
 
 
 def _listing_order(workload: Workload) -> tuple[object, ...]:
-    what = workload.namespace, workload.op, json.dumps(workload.params, sort_keys=True)
+    what = workload.namespace, workload.op, json.dumps(workload.axes, sort_keys=True)
+    fixed = sorted(item for item in workload.sizes.items() if item[0] not in workload.ranges)
     where = workload.target, workload.device, workload.threads
-    return *what, sorted(workload.sizes.items()), *where
+    return *what, fixed, sorted(workload.ranges.items()), sorted(workload.sizes.items()), *where
 
 
 class CachedStore(Store):
