@@ -112,7 +112,8 @@ class Variant:
         templates = list(self.all_templates.values())
         values = {**self.params, **(sizes or {})}
         picky = templates if sizes is not None else []
-        suited = [t for t in picky if t.suits and t.suits(t.with_defaults(values))]
+        constants = {CONSTANT: self.constants} if self.constants else {}
+        suited = [t for t in picky if t.suits and t.suits(t.with_defaults(values) | constants)]
         general = [t for t in templates if t.suits is None]
         if any(t.constant for t in general):  # Another would keep a second copy of the constant.
             general = [t for t in general if t.constant]

@@ -94,6 +94,23 @@ def test_a_config_that_is_wrong_at_an_end_never_runs():
     assert winner.extra["times"].keys() == {"N=9", "N=29", "N=64"}
 
 
+def test_a_config_that_the_template_refuses_at_an_end_never_runs(monkeypatch):
+    @defop(name="whole_tiles", reference=lambda a: a * 2)
+    def op():
+        cfg = get_config()
+        A = te.placeholder((te.size_var("N"),), "float32", "A")
+        B = te.compute(A.shape, lambda i: A[i] * 2, name="B")
+        s = te.create_schedule(B.op)
+        cfg.define_split("tile", B.op.axis[0], no_tail=True)
+        cfg["tile"].apply(s, B.op, B.op.axis[0])
+        return s, [A, B]
+
+    monkeypatch.setattr("autotune.tuner.history.FINALIST_SLOWDOWN", 1e9)
+    assert tune(op, trials=3, N=range(9, 65)).config["tile"][-1] == 1
+    (refused,) = [trial for trial in stored() if trial.status == Status.INVALID_CONFIG]
+    assert refused.config["tile"][-1] == 29 and refused.error.startswith("at N=9: ")
+
+
 def store_piece(op, sizes, ranges, template, config, target=None, **fields):
     variant, sizes = op.resolve_sizes(sizes, target or Target())
     workload = variant.workload(sizes, get_num_threads()).with_ranges(ranges)

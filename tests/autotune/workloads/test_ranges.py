@@ -64,6 +64,11 @@ def test_a_piece_has_only_the_templates_that_suit_all_of_it():
     assert templates(doubler("gapped", lambda s: s["N"] != 40)) == {(9, 64): 1}
 
 
+def test_no_piece_of_dense_needs_a_second_copy_of_a_constant():
+    tasks = tasks_of(ops.dense, {"M": "1..256", "K": 64, "N": 64, "constant": "W"}, Target(), 1)
+    assert all(one.constant for task in tasks for one in task.variant.templates.values())
+
+
 def test_two_ranges_are_crossed():
     found = pieces(ops.softmax, M="1..64", N="200..300")
     assert found == [{"M": (1, 1), "N": (200, 300)}, {"M": (2, 64), "N": (200, 300)}]

@@ -105,6 +105,16 @@ def artifact_of(task, size=100):
     return task.variant.default.instantiate().compile({"N": size}).artifact()
 
 
+def test_one_kernel_serves_a_tuned_range(device):
+    sizes = {"N": range(65, 101)}
+    autotune.tune(triple, sizes, target=device.target, trials=2, tuner="grid", progress=False)
+    inputs = [tensorc.array(X[:length], device) for length in (65, 77, 100)]
+    assert len({id(triple.kernel(x)) for x in inputs}) == 1
+    for x in inputs:
+        assert "measured over N=65..100" in triple.explain(x)
+        np.testing.assert_array_equal(triple(x).numpy(), 3 * x.numpy())
+
+
 def test_what_a_kernel_leaves_unwritten_on_the_device_is_wrong(device):
     task = task_on(device)
     harness, right = Harness(str(device.target)), artifact_of(task)
