@@ -183,9 +183,7 @@ def _reference(
 
 def _array_type(array: object) -> tuple[str, Sequence[int]] | None:
     """Returns the dtype and shape of an array, or of a framework's tensor that has no data."""
-    if not is_array(array):
-        return None
-    if hasattr(array, "dtype") and hasattr(array, "shape"):
+    if is_array(array) and hasattr(array, "dtype") and hasattr(array, "shape"):
         dtype = array.dtype
         return dtype.name if isinstance(dtype, np.dtype) else _last_word(dtype), array.shape
     described = describe_array(array)
