@@ -22,12 +22,13 @@ from .matmul.dense import dense
 from .normalization.layer_norm import layer_norm
 from .normalization.rms_norm import rms_norm
 from .normalization.softmax import softmax
+from .pooling import avg_pool2d, max_pool2d
 from .quantized import dense_quantized, quantize
 from .reductions import max, sum
 
 __all__ = [
-    "add", "attention", "batch_matmul", "conv2d", "dense", "dense_quantized", "divide", "dot",
-    "equal", "gemm", "greater", "greater_equal", "layer_norm", "less", "less_equal", "max",
-    "maximum", "minimum", "multiply", "not_equal", "quantize", "rms_norm", "rotary", "softmax",
-    "subtract", "sum", "take",
+    "add", "attention", "avg_pool2d", "batch_matmul", "conv2d", "dense", "dense_quantized",
+    "divide", "dot", "equal", "gemm", "greater", "greater_equal", "layer_norm", "less",
+    "less_equal", "max", "max_pool2d", "maximum", "minimum", "multiply", "not_equal", "quantize",
+    "rms_norm", "rotary", "softmax", "subtract", "sum", "take",
 ]  # fmt: skip

@@ -43,6 +43,16 @@ def negative_axis(axis: _T, inputs: Inputs, attrs: Attrs) -> _T | int:
     return int(axis % ndim - ndim)
 
 
+def shortest_spelling(attrs: Attrs, *names: str) -> dict[str, object]:
+    """Shortens these attrs of a window, so that 2 and (2, 2) share their records."""
+    attrs = dict(attrs)
+    for name in attrs.keys() & names:
+        if isinstance(value := attrs[name], list | tuple) and len(value) in (2, 4):
+            value = tuple(value[:2] if name == "padding" and value[:2] == value[2:] else value)
+            attrs[name] = value[0] if len(value) == 2 and value[0] == value[1] else value
+    return attrs
+
+
 def with_old_output(inputs: Inputs, operands: int, out: object, attrs: Attrs) -> Inputs:
     """Adds the input that `accumulate=True` adds to. Unless the call gave one, that is `out`."""
     accumulate = attrs.get("accumulate", False)

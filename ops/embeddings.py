@@ -66,10 +66,14 @@ def _schedule_pairs(rotary: _Rotary) -> PrimFunc:
     num_rows = te.derived_size(math.prod(leading), "rows")
     rows_per_task = te.derived_size(grain_size() // te.max(size, 1) + 1, "share")
     is_nonempty = te.all(*[length > 0 for length in leading])
-    rows, table = T.Buffer(shape, dtype), T.Buffer(angles, dtype)
 
     @T.prim_func
-    def rotate(X: rows, cos: table, sin: table, Y: rows) -> None:  # type: ignore[valid-type]
+    def rotate(  # type: ignore[no-untyped-def]
+        X: T.Buffer(shape, dtype),  # type: ignore[valid-type]
+        cos: T.Buffer(angles, dtype),  # type: ignore[valid-type]
+        sin: T.Buffer(angles, dtype),  # type: ignore[valid-type]
+        Y: T.Buffer(shape, dtype),  # type: ignore[valid-type]
+    ):
         for task in T.parallel(T.ceildiv(num_rows, rows_per_task)):
             T.where(is_nonempty)
             for at in T.serial(task * rows_per_task, min((task + 1) * rows_per_task, num_rows)):

@@ -8,7 +8,7 @@ from registry import get_config
 from tensorc import nn, te
 from tensorc.nn import Conv2d, Ints
 
-from ..arguments import FLOATS
+from ..arguments import FLOATS, shortest_spelling
 from ..spec import Array, Attrs, Inputs, OperatorSpec, activated
 
 _OPTIONAL = ["bias", "activation", "residual", "out_layout"]
@@ -50,11 +50,7 @@ def _prepare(inputs: Inputs, out: object, attrs: Attrs) -> tuple[Inputs, Attrs]:
 
     In a call, `bias=` and `residual=` are arrays or None. As attrs, they say which inputs follow w.
     """
-    attrs = dict(attrs)
-    for name in attrs.keys() & {"stride", "dilation", "padding"}:
-        if isinstance(value := attrs[name], list | tuple) and len(value) in (2, 4):
-            value = tuple(value[:2] if name == "padding" and value[:2] == value[2:] else value)
-            attrs[name] = value[0] if len(value) == 2 and value[0] == value[1] else value
+    attrs = shortest_spelling(attrs, "stride", "dilation", "padding")
     if isinstance(layout := attrs.get("out_layout"), str) and layout == attrs.get("layout", "NCHW"):
         del attrs["out_layout"]
 

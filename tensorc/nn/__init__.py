@@ -27,6 +27,8 @@ from .layouts import compute_image as compute_image
 from .layouts import image_index as image_index
 from .layouts import image_shape as image_shape
 from .normalization import layer_norm, rms_norm, softmax
+from .pooling import avg_pool2d, max_pool2d
+from .pooling import invalid_pool_attr as invalid_pool_attr
 from .quantized import MIN_INT8_RANGE as MIN_INT8_RANGE
 from .quantized import dense_quantized, dequantize, quantize
 from .quantized import padded_element as padded_element
@@ -36,11 +38,13 @@ from .quantized import zero_point as zero_point
 __all__ = [
     "ACTIVATIONS",
     "attention",
+    "avg_pool2d",
     "conv2d",
     "dense",
     "dense_quantized",
     "dequantize",
     "layer_norm",
+    "max_pool2d",
     "quantize",
     "rms_norm",
     "rotary",

@@ -9,10 +9,13 @@ from tensorc import ArgumentError
 
 from support.configs import check_configs, normal
 
+POOL = {"N": 2, "C": 3, "H": 9, "W": 8, "window": 3, "stride": 2, "padding": (1, 0, 2, 1)}
 CASES = [
     (ops.rms_norm, {"M": 3, "N": 301, "dtype": "float16"}),
     (ops.rotary, {"B": 2, "H": 3, "M": 5, "P": 11, "R": 3, "angles_ndim": 3}),
     (ops.rotary, {"M": 5, "P": 4, "R": 1, "interleaved": True}),
+    (ops.max_pool2d, POOL),
+    (ops.avg_pool2d, POOL | {"layout": "NCHW8c", "count_include_pad": False}),
 ]
 
 

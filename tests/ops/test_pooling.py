@@ -1,0 +1,74 @@
+"""These test the pools against windows that are sliced one by one."""
+
+import numpy as np
+import pytest
+
+import ops
+from tensorc import ArgumentError
+
+from support.configs import check_configs, normal
+
+UNEVEN = {"window": (3, 2), "stride": (1, 2), "padding": (2, 0, 1, 1)}
+
+
+def by_slices(x, reduce):
+    """Pools NCHW images with the UNEVEN attrs, leaving the padding out."""
+    rows, columns = range(-2, x.shape[2] - 1), range(0, x.shape[3], 2)
+    pixels = [
+        [reduce(x[:, :, max(y, 0) : y + 3, i : i + 2], (2, 3)) for i in columns] for y in rows
+    ]
+    return np.transpose(pixels, (2, 3, 0, 1))
+
+
+def in_layout(x, layout):
+    if layout == "NCHW8c":
+        return np.moveaxis(x.reshape(len(x), -1, 8, *x.shape[2:]), 2, 4)
+    return x.transpose(0, 2, 3, 1) if layout == "NHWC" else x
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC", "NCHW8c"])
+def test_max_ignores_the_padding_and_keeps_a_nan(layout):
+    x = normal(2, 16, 5, 21) - 10
+    x[1, 9, 2, 3] = np.nan
+    y = ops.max_pool2d(in_layout(x, layout), **UNEVEN, layout=layout)
+    np.testing.assert_array_equal(y, in_layout(by_slices(x, np.max), layout), strict=True)
+
+
+def test_a_mean_counts_the_padding_unless_it_is_told_not_to():
+    x = normal(2, 3, 5, 21)
+    np.testing.assert_allclose(ops.avg_pool2d(x, **UNEVEN), by_slices(x, np.sum) / 6, atol=1e-6)
+    y = ops.avg_pool2d(x, **UNEVEN, count_include_pad=False)
+    np.testing.assert_allclose(y, by_slices(x, np.mean), atol=1e-6)
+
+
+def test_the_stride_is_the_window_by_default():
+    x = normal(1, 2, 7, 6)
+    expected = x[:, :, :6].reshape(1, 2, 2, 3, 2, 3).max((3, 5))
+    np.testing.assert_array_equal(ops.max_pool2d(x, 3), expected)
+    assert ops.max_pool2d.kernel(x, [3, 3], 3) is ops.max_pool2d.kernel(x, 3)
+
+
+@pytest.mark.parametrize(
+    ("attrs", "message"),
+    [
+        ({"window": 0}, "window: The window's size"),
+        ({"window": 2, "padding": 2}, "less than their size"),
+        ({"layout": "CHW"}, "NCHW16c"),
+        ({"window": 9, "stride": 1}, "too small"),
+    ],
+)
+def test_bad_attrs_are_refused(attrs, message):
+    with pytest.raises(ArgumentError, match=message):
+        ops.max_pool2d(normal(1, 2, 7, 6), **attrs)
+
+
+@pytest.mark.parametrize(
+    ("op", "values"),
+    [
+        (ops.max_pool2d, {"dtype": "float16", "layout": "NCHW16c"}),
+        (ops.avg_pool2d, {"count_include_pad": False}),
+    ],
+    ids=lambda one: getattr(one, "name", ""),
+)
+def test_kernels_for_any_shape_pass_the_tuners_checks(op, values):
+    check_configs(op, {"N": 2, "C": 3, "H": 9, "W": 19, **UNEVEN, **values}, "cpu", 0, generic=True)
