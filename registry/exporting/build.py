@@ -187,30 +187,39 @@ class Build:
             if any(workload.ranges for _, workloads in found for workload in workloads):
                 pieces = dispatch_table(generic.variant, generic.threads, generic.sources)
                 own += [replace(generic, pinned=one, when=within(bounds)) for bounds, one in pieces]
-            own += [*self._suited_jobs(generic, shapes), generic]
+            if _is_worth_more_kernels(generic, is_tuned=bool(found)):
+                own += _suited_jobs(generic, shapes)
+            own.append(generic)
             for at, job in enumerate(own):
                 avoids = [earlier.when for earlier in own[:at]]
                 is_sampled = variant is picked and not job.sizes
                 jobs.append(replace(job, sample_avoids=avoids) if is_sampled else job)
         return jobs
 
-    def _suited_jobs(self, generic: KernelJob, tuned: Sequence[Sizes]) -> Iterator[KernelJob]:
-        """Yields a job for each template that an untuned call in Python prefers at some sizes."""
-        variant = generic.variant
-        # Only a built-in's templates are known to agree at every shape. A GPU's may allocate,
-        # which a graph can't capture, and a baseline that isn't the best target needn't be fast.
-        is_spare = generic.target > 0 and variant.target == Target(BASELINE)
-        if not variant.is_built_in or variant.target.gpu or is_spare:
-            return
-        for template in variant.all_templates.values():
-            is_outranked = len(template.constant) < len(variant.default.template.constant)
-            if not template.suits or template.name in variant.templates or is_outranked:
-                continue
-            axes = template.with_defaults(variant.params)
-            if (when := traced(template.suits, axes, variant.signature.sizes)) != NEVER:
-                own = [one for one in tuned if variant.for_sizes(one).default.template is template]
-                largest = max(own, key=lambda sizes: math.prod(sizes.values()), default=None)
-                yield replace(generic, when=when, suited=(template, largest))
+
+def _is_worth_more_kernels(generic: KernelJob, is_tuned: bool) -> bool:
+    """Returns whether a variant gets the templates that suit some sizes, which take time to build."""
+    variant = generic.variant
+    # Only a built-in's templates are known to agree at every shape. A GPU's may allocate, which a
+    # graph can't capture.
+    if not variant.is_built_in or variant.target.gpu:
+        return False
+    is_spare = generic.target > 0 and variant.target == Target(BASELINE)
+    return not is_spare and (is_tuned or variant.inputs[0].dtype == "float32")
+
+
+def _suited_jobs(generic: KernelJob, tuned: Sequence[Sizes]) -> Iterator[KernelJob]:
+    """Yields a job for each template that an untuned call in Python prefers at some sizes."""
+    variant = generic.variant
+    for template in variant.all_templates.values():
+        is_outranked = len(template.constant) < len(variant.default.template.constant)
+        if not template.suits or template.name in variant.templates or is_outranked:
+            continue
+        axes = {**variant.params, **template.with_defaults(variant.params)}
+        if (when := traced(template.suits, axes, variant.signature.sizes)) != NEVER:
+            own = [one for one in tuned if variant.for_sizes(one).default.template is template]
+            largest = max(own, key=lambda sizes: math.prod(sizes.values()), default=None)
+            yield replace(generic, when=when, suited=(template, largest))
 
 
 def run_jobs(

@@ -34,6 +34,24 @@ CASES = {
         lambda n: quantized(n, registry.constant),
         {"activations": "int8"},
     ),
+    "dense": (
+        "dense",
+        lambda n: (normal(n, 40), registry.constant(normal(24, 40, dtype="float16"))),
+        {"activation": "silu"},
+    ),
+    "gemm": (
+        "gemm",
+        lambda n: (abs(normal(n, 40) * 50).astype("uint8"), (normal(40, 9) * 30).astype("int8")),
+        {},
+    ),
+    "batch_matmul": (
+        "batch_matmul",
+        lambda n: (normal(2, n, 40), normal(2, 9, 40)),
+        {"trans_b": True},
+    ),
+    "rms_norm": ("rms_norm", lambda n: (normal(n, 40), normal(40)), {}),
+    "rotary": ("rotary", lambda n: (normal(1, 2, n, 8), normal(n, 4), normal(n, 4) + 1), {}),
+    "take": ("take", lambda n: (normal(40, 6), np.arange(n)[::-1].copy()), {}),
     "constant conv2d": (
         "conv2d",
         lambda n: (normal(1, 16, n + 2, 9), registry.constant(normal(16, 16, 3, 3))),

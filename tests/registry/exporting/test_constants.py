@@ -33,7 +33,7 @@ W, BOTH = "scale_float32_constant_W", "scale_float32_constant_W_B"
 
 def export_scale(folder, target="cpu"):
     db = folder.with_suffix(".db")
-    add_record(db, scale, {"M": 2, "N": 100, "constant": ["W"]}, {"step": 2}, template="plain")
+    add_record(db, scale, {"M": 2, "N": 100, "constant": ["W"]}, {"step": 2}, template="few_rows")
     add_record(db, scale, {"M": 9, "N": 200, "constant": ["W"]}, {"step": 4}, template="scale")
     registry.export(scale, folder, target=target, db=db, constant=["W", "B"])
 

@@ -64,7 +64,7 @@ def as_tuples(length):
 
 def test_each_length_of_a_tuned_range_runs_its_piece_s_kernel(tmp_path, private_database):
     values = {"N": 6, "constant": ["W"]}
-    for low, high, template, step in [(1, 4, "plain", 1), (5, 16, "scale", 4)]:
+    for low, high, template, step in [(1, 4, "few_rows", 1), (5, 16, "scale", 4)]:
         piece = {"template": template, "ranges": {"M": (low, high)}, "final_round": "last"}
         add_record(private_database, scale, {"M": high, **values}, {"step": step}, **piece)
     exported = registry.export(scale, tmp_path, target="cpu", tuned=True)

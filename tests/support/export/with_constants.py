@@ -29,6 +29,12 @@ def plain():
     return _scheduled(X, W, B, lambda n: W[n])
 
 
+@defop(name="scale", target="cpu", options={"suits": lambda sizes: sizes["M"] <= 4})
+def few_rows():
+    X, W, B = _inputs()
+    return _scheduled(X, W, B, lambda n: W[n])
+
+
 @defop(name="scale", target="any", options={"constant": ["W"]})
 def scale():
     """Packs W backwards and twice as long, so no other layout can pass for it."""
