@@ -198,7 +198,7 @@ class Build:
 
 
 def _is_worth_more_kernels(generic: KernelJob, is_tuned: bool) -> bool:
-    """Returns whether a variant gets the templates that suit some sizes, which take time to build."""
+    """Returns whether a variant gets the templates that suit only some sizes."""
     variant = generic.variant
     # Only a built-in's templates are known to agree at every shape. A GPU's may allocate, which a
     # graph can't capture.

@@ -162,3 +162,10 @@ def test_a_cuda_entry_packs_on_the_device_and_a_graph_can_capture_its_call():
         on_gpu.export_with_constants(Path(folder))
         with cuda_caller(Path(folder)) as gpu:
             on_gpu.check_constants(gpu)
+
+
+@pytest.mark.parametrize("rows", [1, 7])
+def test_no_template_of_a_constant_dense_needs_a_second_copy(rows):
+    values = {"M": rows, "K": 64, "N": 64, "constant": ["W"]}
+    variant, _ = ops.dense.resolve_sizes(values, Target())
+    assert all(template.constant for template in variant.templates.values())
