@@ -68,7 +68,10 @@ class Dispatcher:
         inputs = list(inputs)
         for at in first.leading(attrs):
             inputs[at] = as_matrix(self._op, inputs[at], leading)
-        outputs = outputs and [as_matrix(self._op, one, leading, True) for one in outputs]
+        if outputs:
+            if len(outputs) > 1:
+                raise ArgumentError(f"{self._op} has one output, but out= gives {len(outputs)}")
+            outputs = [as_matrix(self._op, outputs[0], leading, is_output=True)]
         return Call(inputs, outputs, attrs, leading)
 
     def match_call(self, call: Call, target: Target | None) -> tuple[Variant, dict[str, int]]:

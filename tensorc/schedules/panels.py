@@ -6,7 +6,7 @@
           for k:                         the microkernel, and then the epilogue
 
 A tile is finished in one pass, and nothing is packed on the way. Rows are shared evenly among the
-tiles, and each height has its own microkernel, so none is padded. With very few rows, the time goes
+tiles, and each height has its own microkernel, so none is padded. With one or two rows, the time goes
 in reading the panels, and a tile spans several of them, since one stream can't saturate the memory.
 """
 
@@ -21,8 +21,7 @@ from tensorc.script.builder import Builder
 from .arguments import check_positive
 from .packing import CACHE_LINE_BYTES, pack_word
 
-FEW_ROWS = 3
-MAX_PANELS_AT_ONCE = 4
+FEW_ROWS = 2
 MIN_BLOCK_TILES = 4
 
 _Index = int | te.Expr
@@ -148,7 +147,7 @@ def multiply_panels(
 
     @T.macro
     def wide_tiles(C: BufferView, rows: int) -> None:
-        count = min(MAX_PANELS_AT_ONCE, mr // rows)
+        count = mr // rows
         if rows == M:
             for task in T.parallel(T.ceildiv(panels, count)):
                 first = T.min(task * count, panels - count)  # The last tile overlaps another.
@@ -171,7 +170,7 @@ def multiply_panels(
 
     @T.macro
     def multiply(C: BufferView) -> None:
-        if few_rows >= M and panels >= MAX_PANELS_AT_ONCE:
+        if few_rows >= M and panels >= mr:
             wide_tiles(C, few_rows)
         else:
             for task in T.parallel(blocks * panels):
