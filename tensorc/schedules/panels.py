@@ -6,8 +6,8 @@
           for k:                         the microkernel, and then the epilogue
 
 A tile is finished in one pass, and nothing is packed on the way. Rows are shared evenly among the
-tiles, and each height has its own microkernel, so none is padded. With one or two rows, the time goes
-in reading the panels, and a tile spans several of them, since one stream can't saturate the memory.
+tiles, and each height has its own microkernel, so none is padded. With one or two rows, reading the
+panels takes all the time. A tile then spans several, since one stream can't saturate the memory.
 """
 
 from collections.abc import Callable, Sequence
@@ -124,14 +124,14 @@ def multiply_panels(
         for i in T.unroll(rows):
             for j in T.vectorized(sums.shape[1]):
                 acc[i, j] = 0
-        for group in range(K // unroll):
+        for group in T.serial(K // unroll):
             for step in T.unroll(unroll):
                 add_products(acc, top, first, group * unroll + step)
             # These come last, since LLVM clusters the loads that follow one, and then spills them.
             if turn is not None and streams:
                 for line in T.unroll(lines):
                     prefetch(first, turn * (K // unroll) + group, line)
-        for k in range(K // unroll * unroll, K):
+        for k in T.serial(K // unroll * unroll, K):
             add_products(acc, top, first, k)
         for i in T.unroll(rows):
             for j in T.vectorized(sums.shape[1]):
@@ -175,11 +175,11 @@ def multiply_panels(
         else:
             for task in T.parallel(blocks * panels):
                 first, panel = task // panels * block_tiles, task % panels
-                for turn in range(T.min(block_tiles, tiles - first)):
+                for turn in T.serial(T.min(block_tiles, tiles - first)):
                     top, bottom = (first + turn) * M // tiles, (first + turn + 1) * M // tiles
                     sums = T.alloc_buffer((mr, nr), total.dtype, scope="local")
                     tile_of_height(sums, mr, top, bottom, panel, turn)
-                    for i in range(T.min(bottom - top, mr)):
+                    for i in T.serial(T.min(bottom - top, mr)):
                         store(C, sums, i, 0, top + i, panel)
 
     def statements(_: list[te.Tensor], outputs: list[te.Tensor]) -> ir.Stmt:

@@ -67,6 +67,18 @@ def test_opcheck():
     torch.library.opcheck(autotune.torch_op(ops.add), (x, x[0].clone()))
 
 
+def test_leading_dimensions_stay_symbolic_and_an_absent_input_keeps_its_place():
+    dense, w = autotune.torch_op(ops.dense), torch.randn(5, 6)
+
+    def model(x, residual):
+        return dense(x, w, None, residual, activation="relu")
+
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
+    for function, leading in ((compiled, (2, 3)), (compiled, (4, 7)), (model, ())):
+        x, residual = torch.randn(*leading, 6), torch.randn(*leading, 5)
+        torch.testing.assert_close(function(x, residual), (x @ w.T).relu() + residual)
+
+
 def test_one_compiled_graph_takes_any_shape():
     from torch._dynamo.testing import CompileCounterWithBackend
 

@@ -7,6 +7,7 @@ import pytest
 
 import ops
 from tensorc import Target, dtypes
+from tensorc.driver import Compilation
 from tensorc.runtime import runtime_object
 
 from support.requirements import require
@@ -25,14 +26,24 @@ int main(void) {
 """
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
-def test_gemm_is_right(dtype, tmp_path):
+@pytest.mark.parametrize(
+    ("dtype", "constant"),
+    [
+        *[(dtype, []) for dtype in ("float32", "float16", "int8", "uint8")],
+        ("uint8", ["B"]),
+        pytest.param("float16", ["B"], marks=pytest.mark.slow),
+    ],
+)
+def test_gemm_is_right(dtype, constant, tmp_path):
     require("aarch64")
     target = Target("llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n1")
-    variant, sizes = ops.gemm.resolve_sizes({"M": 131, "K": 301, "N": 45, "dtype": dtype}, target)
-    artifact = variant.default.instantiate().compile().artifact()
-    rng, high = np.random.default_rng(0), 128 if dtype == "int8" else 3
-    a, b = (rng.integers(-high, high, shape).astype(dtype) for shape in [(131, 301), (301, 45)])
+    values = {"M": 131, "K": 301, "N": 45, "dtype": dtype, "constant": constant}
+    variant, sizes = ops.gemm.resolve_sizes(values, target)
+    instance = variant.default.instantiate()  # It is built whole, so that it does its own packing.
+    artifact = Compilation(instance.schedule, instance.args, target, "gemm").artifact()
+    rng, high = np.random.default_rng(0), 128 if "int" in dtype else 3
+    a = rng.integers(-high, high, (131, 301)).astype(dtype)
+    b = rng.integers(-high, high, (301, 45)).astype(variant.inputs[1].dtype)
     expected = (a.astype(np.int64) @ b.astype(np.int64)).astype(
         dtypes.to_numpy(variant.outputs[0].dtype)
     )

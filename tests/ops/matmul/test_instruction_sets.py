@@ -24,6 +24,7 @@ ARM = "llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n1"
         (X86 + "skylake-avx512", "float32", r"vfmadd\d+ps.*%zmm", 96),
         (X86 + "skylake-avx512", "int8", r"vpmaddwd.*%zmm", 48),
         (X86 + "cascadelake", "int8", r"vpdpwssd.*%zmm", 24),
+        (X86 + "cascadelake", "uint8", r"vpdpbusd.*%zmm", 24),
         (ARM, "float32", r"fmla\s+v\d+\.4s", 96),
         (ARM, "int8", r"sdot\s+v\d+\.4s", 48),
     ],

@@ -92,6 +92,13 @@ def test_a_batch_of_one_broadcasts(left, right):
     assert_same(ops.batch_matmul(a, b), a @ b)
 
 
+@pytest.mark.parametrize(("trans_a", "trans_b"), [(True, False), (False, True)])
+def test_a_batch_may_be_stored_transposed(trans_a, trans_b):
+    a, b = integers((3, 9, 20), "float32"), integers((1, 20, 33), "float32")
+    stored = [x.swapaxes(1, 2).copy() if flag else x for x, flag in ((a, trans_a), (b, trans_b))]
+    assert_same(ops.batch_matmul(*stored, trans_a=trans_a, trans_b=trans_b), a @ b)
+
+
 @pytest.mark.parametrize(
     ("op", "a", "b", "attrs", "message"),
     [
