@@ -99,11 +99,15 @@ class Attention:
         sizes = dict(zip(SCORE_DIMS, (self.B, self.H, self.M, self.N), strict=True))
         return [sizes.get(dim, 1) for dim in self.mask_dims]
 
+    def mask_index(self, *index: Index) -> list[Index]:
+        """Returns where the mask has a batch, head, query and key."""
+        named = dict(zip(SCORE_DIMS, index, strict=True))
+        return [named.get(dim, 0) for dim in self.mask_dims]
+
     def bias(self, arrays: Arrays, *index: Index) -> te.Expr:
         """Returns what the mask adds to the score of a batch, head, query and key."""
         assert arrays.Mask is not None
-        named = dict(zip(SCORE_DIMS, index, strict=True))
-        element: te.Expr = arrays.Mask[[named.get(dim, 0) for dim in self.mask_dims]]
+        element: te.Expr = arrays.Mask[self.mask_index(*index)]
         if self.mask == "bool":
             return te.if_then_else(element, 0, self.hidden)
         return element.astype(self.acc_dtype)

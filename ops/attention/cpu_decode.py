@@ -6,18 +6,17 @@ size. A second loop combines the parts, so threads can share even a single head.
 
 from typing import NamedTuple
 
-from tensorc import dtypes, ir, te
 from tensorc import script as T
+from tensorc import te
 from tensorc.frontend import BufferView, PrimFunc
 from tensorc.schedules import vector_lanes
 
 from ..schedules import knob
 from ..shapes import Index, round_up, unravel
 from .compute import Arrays, Attention, larger
-from .cpu_softmax import EXP_VECTORS, exponentiate, read_biases
+from .cpu_common import EXP_VECTORS, exponentiate, prefetch, read_biases
 from .decode import Parts, parts_shape, preset_rows
 
-CACHE_LINE_BYTES = 64
 ACCUMULATORS = 8  # vectors in a register tile
 STRIP_KEYS = 16  # whose values are read to their ends before the next ones, as prefetchers like
 
@@ -113,8 +112,8 @@ def _score(a: Attention, x: Arrays, t: _Tiling, at: _Place, scores: BufferView) 
                 for j in T.unroll(height):
                     for lane in T.vectorized(t.lanes):
                         products[i, j, lane] = 0
-            for j in T.unroll(height):
-                _prefetch(x.V, at, start + below + j, 0, a.Dv)
+            for j in T.unroll(height):  # so that memory is busy during both products
+                prefetch(x.V, (at.b, at.kv, at.first + start + below + j), 0, a.Dv)
             for left in T.serial(0, whole, t.lanes):
                 _add_products(a, x, at, products, queries, start + below, left, t.lanes)
             if whole < a.D:
@@ -152,14 +151,6 @@ def _add_products(
             for lane in T.vectorized(lanes):
                 element = x.K[at.b, at.kv, key, left + lane] if lane < width else 0
                 products[i, j, lane] += queries[i, left + lane] * element
-
-
-@T.macro
-def _prefetch(array: BufferView, at: _Place, key: Index, left: Index, width: int) -> None:
-    """Fetches ahead for the other product, so that memory is busy during both."""
-    for d in T.unroll(0, width, CACHE_LINE_BYTES // dtypes.itemsize(array.dtype)):
-        element = array.element((at.b, at.kv, at.first + key, left + d))
-        ir.Prefetch(element.buffer, element.indices)
 
 
 @T.macro
@@ -222,7 +213,7 @@ def _weigh(
         for d in T.vectorized(width):
             products[i, d] = sums[i, left + d]
     for j in T.serial(start, te.min(start + STRIP_KEYS, at.length)):
-        _prefetch(x.K, at, at.length + j, left, width)  # for the next part
+        prefetch(x.K, (at.b, at.kv, at.first + at.length + j), left, width)  # for the next part
         for i in T.unroll(rows):
             for d in T.vectorized(width):
                 products[i, d] += weights[i, j] * x.V[at.b, at.kv, at.first + j, left + d]

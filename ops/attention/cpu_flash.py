@@ -15,7 +15,7 @@ from tensorc.schedules import vector_lanes
 from ..schedules import knob
 from ..shapes import Index, ceildiv, unravel
 from .compute import Arrays, Attention, larger
-from .cpu_softmax import EXP_VECTORS, exponentiate, read_biases
+from .cpu_common import EXP_VECTORS, exponentiate, prefetch, read_biases
 
 
 class _Tiling(NamedTuple):
@@ -142,6 +142,10 @@ def _attend_to_block(
                 _pack(a, t, keys, values, x, b, kv, first)
                 is_packed = 1
             for step in T.serial(steps):
+                if tile < 1:  # With few tiles, packing the next block would wait for memory.
+                    for j in T.serial(step * t.height, step * t.height + t.height):
+                        prefetch(x.K, (b, kv, first + t.keys + j), 0, a.D)
+                        prefetch(x.V, (b, kv, first + t.keys + j), 0, a.Dv)
                 _score(a, t, scores, keys, rows.queries, tile, step * t.height)
             if a.has_mask:
                 for left in T.serial(0, count, t.lanes):

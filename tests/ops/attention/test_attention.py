@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+import autotune
 import ops
 import tensorc
-from ops.attention.cpu_softmax import exponentiate
+from ops.attention.cpu_common import exponentiate
 from tensorc import ArgumentError, Target
 from tensorc import script as T
 
@@ -159,3 +160,17 @@ def test_other_cpus_get_their_own_vectors(cpu, instruction):
         values = {"B": 1, "H": 4, "Hkv": 1, "M": M, "N": 100, "mask": "bool"}
         variant, sizes = ops.attention.resolve_sizes(values, Target(f"llvm -mtriple={cpu}"))
         assert instruction in variant.compiled(variant.default_for(sizes), None).source("asm")
+
+
+@slow
+def test_it_is_a_pytorch_op_with_symbolic_lengths():
+    torch, op = framework("torch"), autotune.torch_op(ops.attention)
+    compiled = torch.compile(
+        lambda *tensors: op(*tensors, causal=True),
+        backend="aot_eager",
+        dynamic=True,
+        fullgraph=True,
+    )
+    for arrays in (operands(*MANY[0], 8), (*operands(*MANY[0], 8), holed_mask(MANY[0][3:]))):
+        result = compiled(*map(torch.from_numpy, arrays))
+        np.testing.assert_allclose(result, expected(*arrays, causal=True), atol=5e-6)

@@ -1,15 +1,17 @@
-"""Attention's CPU templates share these pieces of a masked softmax."""
+"""Attention's CPU templates share their exponential, their reading of masks and their prefetch."""
 
 import math
 from collections.abc import Sequence
 
+from tensorc import dtypes, ir
 from tensorc import script as T
 from tensorc.frontend import BufferView
 from tensorc.schedules import vector_lanes
 
-from ..shapes import Index
+from ..shapes import Index, Indices
 from .compute import Arrays, Attention
 
+CACHE_LINE_BYTES = 64
 EXP_VECTORS = 4  # as many as the registers hold while `exponentiate` works on them
 
 _BIAS, _FRACTION_BITS = 127, 23  # of float32
@@ -54,6 +56,14 @@ def _horner(result: BufferView, x: BufferView, coefficients: Sequence[float]) ->
 
 
 @T.macro
+def prefetch(array: BufferView, row: Indices, left: Index, width: int) -> None:
+    """Fetches a part of a row ahead. It need not be in bounds."""
+    for d in T.unroll(0, width, CACHE_LINE_BYTES // dtypes.itemsize(array.dtype)):
+        element = array.element((*row, left + d))
+        ir.Prefetch(element.buffer, element.indices)
+
+
+@T.macro
 def read_biases(
     a: Attention,
     x: Arrays,
@@ -71,6 +81,8 @@ def read_biases(
         shows[lane] = 0
     for i in T.serial(rows):
         head, query = a.head_and_query(kv, top + i)
+        if x.Mask is not None and a.mask_dims.endswith("N"):  # for the next block
+            prefetch(x.Mask, a.mask_index(b, head, query, first)[:-1], first + keys, keys)
         for left in T.serial(0, keys, lanes):
             for lane in T.vectorized(lanes):
                 key = first + left + lane
