@@ -52,6 +52,17 @@ CASES = {
     "rms_norm": ("rms_norm", lambda n: (normal(n, 40), normal(40)), {}),
     "rotary": ("rotary", lambda n: (normal(1, 2, n, 8), normal(n, 4), normal(n, 4) + 1), {}),
     "take": ("take", lambda n: (normal(40, 6), np.arange(n)[::-1].copy()), {}),
+    "max_pool2d": ("max_pool2d", lambda n: [normal(1, 3, n + 2, 9)], {"window": 3, "stride": 2}),
+    "avg_pool2d": (
+        "avg_pool2d",
+        lambda n: [normal(1, n + 2, 9, 3)],
+        {"window": 2, "layout": "NHWC"},
+    ),
+    "blocked conv2d": (
+        "conv2d",
+        lambda n: (normal(1, 2, n + 2, 9, 8), registry.constant(normal(16, 16, 3, 3))),
+        {"padding": 1, "layout": "NCHW8c", "activation": "relu", "bias": normal(16)},
+    ),
     "constant conv2d": (
         "conv2d",
         lambda n: (normal(1, 16, n + 2, 9), registry.constant(normal(16, 16, 3, 3))),
