@@ -23,7 +23,7 @@ from .declarations import BufferType, Handle, ScalarType
 from .dtype_inference import Key, Variables
 from .lanes import check_lanes
 from .source import Source
-from .source_files import source_of
+from .source_files import deferred_source_of, source_of
 from .statements import StatementEvaluator
 
 
@@ -69,7 +69,7 @@ def macro(function: Callable[..., object] | None = None, **_options: object) -> 
     """
     if function is None:
         return macro
-    source = source_of(function)
+    source = deferred_source_of(function)
 
     @wraps(function)
     def expand(*args: object, **kwargs: object) -> None:
@@ -77,7 +77,7 @@ def macro(function: Callable[..., object] | None = None, **_options: object) -> 
         given.apply_defaults()
         builder = Builder.current()
         with builder.scope():
-            StatementEvaluator(source, _names(function) | given.arguments, builder).run_function()
+            StatementEvaluator(source(), _names(function) | given.arguments, builder).run_function()
 
     return expand
 

@@ -13,7 +13,7 @@ import sysconfig
 import time
 import tokenize
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -51,14 +51,29 @@ _files: dict[str, _File] = {}
 
 def source_of(function: object) -> Source:
     """Finds the source that compiles to the code which Python loaded for the function."""
+    script = _plain_function(function)
+    return _source_in(script.__code__, _versions_of(script))
+
+
+def deferred_source_of(function: object) -> Callable[[], Source]:
+    """Reads the function's file now, and parses it only when called, to keep imports quick."""
+    script = _plain_function(function)
+    return partial(_source_in, script.__code__, list(_versions_of(script)))
+
+
+def _plain_function(function: object) -> FunctionType:
     if not isinstance(function, FunctionType):
         raise DefinitionError(f"expected a function, not {function!r}")
-    code, versions = function.__code__, []
-    if code.co_name == "<lambda>" or code.co_flags & _RESUMABLE:
+    if function.__code__.co_name == "<lambda>" or function.__code__.co_flags & _RESUMABLE:
         raise DefinitionError("a script is a plain `def`, with no `yield`, `async` or `lambda`")
+    return function
+
+
+def _source_in(code: CodeType, texts: Iterable[str]) -> Source:
+    versions = []
     # Code objects that differ only in their file or qualified name are equal as cache keys.
     find = partial(_find, code.co_filename, code.co_qualname, code)
-    for text in _versions_of(function):
+    for text in texts:
         if source := find(text, by_line=False):
             return source
         versions.append(text)
