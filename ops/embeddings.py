@@ -10,7 +10,7 @@ from tensorc import script as T
 from tensorc.frontend import PrimFunc, remember_sources
 
 from .arguments import FLOATS, accumulator_dtype
-from .schedules import grain_size
+from .schedules import generated, grain_size
 from .shapes import symbolic_shape, unravel
 from .spec import Array, OperatorSpec
 
@@ -40,7 +40,7 @@ take = OperatorSpec(
         "ndim": [2, 1, 3],
         "index_ndim": [1, 2, 3],
     },
-).add_algorithm("generated", "any", list)
+).add_algorithm("generated", "any", generated)
 
 
 class _Rotary(NamedTuple):
@@ -130,4 +130,4 @@ _ROTARY = OperatorSpec(
     ),
 )
 rotary = _ROTARY.add_algorithm("pairs", "cpu", _schedule_pairs)
-_ROTARY.add_algorithm("generated", "gpu", lambda rotary: rotary.tensors)
+_ROTARY.add_algorithm("generated", "gpu", lambda rotary: generated(rotary.tensors))

@@ -17,6 +17,12 @@ AttachPoint: TypeAlias = tuple[te.Stage, te.IterVar]  # the arguments of `comput
 _T = TypeVar("_T")
 
 
+def generated(tensors: Sequence[te.Tensor]) -> list[te.Tensor]:
+    """Leaves the schedule to the rules. The last tensor is the result, which exports know as Y."""
+    *inputs, result = tensors
+    return [*inputs, te.compute(result.shape, lambda *index: result(*index), "Y")]
+
+
 def knob(name: str, values: Sequence[_T]) -> _T:
     """Declares a knob, and returns its value in the running config. The first is the default.
 

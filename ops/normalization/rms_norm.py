@@ -7,6 +7,7 @@ import numpy as np
 from tensorc import nn, te
 
 from ..arguments import FLOATS, RANKS
+from ..schedules import generated
 from ..shapes import symbolic_shape
 from ..spec import Array, OperatorSpec
 
@@ -40,4 +41,4 @@ rms_norm = OperatorSpec(
     axes={"eps": [1e-6], "dtype": FLOATS, "ndim": RANKS},
     attrs=["eps"],
     attrs_valid=lambda eps, **_: type(eps) in (int, float) and 0 <= eps < math.inf,
-).add_algorithm("generated", "any", list)
+).add_algorithm("generated", "any", generated)

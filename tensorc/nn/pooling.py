@@ -29,8 +29,10 @@ def max_pool2d(
         layout: "NCHW", "NHWC", or with channels in blocks "NCHW8c" or "NCHW16c".
     """
     pool = _Pool("max_pool2d", x, window, stride, padding, layout)
-    peaks = pool.reduce(te.max, -math.inf)
-    return peaks if peaks.dtype == x.dtype else pool.output(lambda index, _: peaks(*index))
+    if x.dtype not in HALVES:
+        return pool.reduce(te.max, -math.inf, "Y")
+    peaks = pool.reduce(te.max, -math.inf, "peaks")
+    return pool.output(lambda index, _: peaks(*index))
 
 
 def avg_pool2d(
@@ -52,7 +54,7 @@ def avg_pool2d(
         count_include_pad: Whether the padding counts as zeros, or else is left out of the mean.
     """
     pool = _Pool("avg_pool2d", x, window, stride, padding, layout)
-    sums = pool.reduce(te.sum, 0)
+    sums = pool.reduce(te.sum, 0, "sums")
 
     def length(dim: SpatialDim, at: te.Expr) -> Index:
         """Returns how many rows, or columns, a window's mean counts."""
@@ -97,7 +99,7 @@ class _Pool:
         self._shape = list[Index](x.shape)
         self._shape[self._hw] = [dim.out_size for dim in self.dims]
 
-    def reduce(self, reducer: Callable[..., te.ExprLike], padding: float) -> te.Tensor:
+    def reduce(self, reducer: Callable[..., te.ExprLike], padding: float, name: str) -> te.Tensor:
         """Defines the reduction of each window, in which what is outside the image is `padding`."""
         x, (rows, columns), h = self._x, self.dims, self._hw.start
         r, q = (
@@ -117,7 +119,7 @@ class _Pool:
             return reducer(padded(i, *pixel), [r, q])
 
         if h + 2 < x.ndim or columns.stride == 1 or not any(rows.padding + columns.padding):
-            return te.compute(self._shape, whole, "pooled")
+            return te.compute(self._shape, whole, name)
         # Vectors along W can't both skip pixels and test for padding, so the rows go first.
         bands = te.compute(
             (*self._shape[:-1], columns.padded_size),
@@ -127,7 +129,7 @@ class _Pool:
         return te.compute(
             self._shape,
             lambda *i: reducer(bands(*i[:-1], columns.padded_index(i[-1], q)), q),
-            "pooled",
+            name,
         )
 
     def output(
