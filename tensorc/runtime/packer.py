@@ -108,16 +108,18 @@ class Packer:
         It packs the elements' own positions, a digit at a time if they don't fit in the dtype.
         """
         count, (first, base) = math.prod(shape), _PATTERNS[dtype.itemsize]
-        origins, place = np.zeros(1, np.uint32), 1
-        while place < count:
-            digits = np.arange(
-                first, first + min(base, -(-count // place)), dtype=f"u{dtype.itemsize}"
-            )
-            source = np.resize(digits.repeat(place), count).view(dtype).reshape(shape)
-            moved = _bits(self._pack([source], sizes), dtype)
-            origins = origins + (moved - first).astype(np.uint32, copy=False) * np.uint32(place)
+        bits, origins, place = f"u{dtype.itemsize}", None, 1
+        while origins is None or place < count:
+            digits = np.arange(first, first + min(base, -(-count // place)), dtype=bits)
+            if digits.size < count:
+                digits = np.resize(digits.repeat(place), count)
+            moved = _bits(self._pack([digits.view(dtype).reshape(shape)], sizes), dtype)
+            padding = moved == 0
+            moved -= first  # in place, as a large array's temporaries would double the memory
+            part = moved.astype(np.uint32, copy=False)
+            origins = part if origins is None else origins + part * np.uint32(place)
             place *= base
-        origins[moved == 0] = count
+        origins[padding] = count
         return origins
 
 

@@ -10,9 +10,11 @@ import pytest
 from autotune import TuningError
 from autotune.cli import main
 from autotune.remote import connect
+from registry.checking.problem import Problem, make_cases
 from registry.store import Status
 from tensorc import ArgumentError, Target
 
+from support.constant_operators import layer
 from support.requirements import require
 from support.trackers import LIMIT, cases, doubling, misbehaving
 
@@ -29,6 +31,15 @@ def test_kernels_queue_for_the_device_and_are_checked_and_timed(runner, worker):
     assert runner.slots == 1 and first.seconds > 0 and third.status == Status.OK
     assert second.status == Status.WRONG_ANSWER and worker.name in second.error
     assert [one.status for one in runner.compare([right, right], 0.01, LIMIT)] == [Status.OK] * 2
+
+
+def test_a_worker_packs_a_constant_itself(runner):
+    values = {"M": 3, "K": 20, "N": 13, "constant": ["W"]}
+    variant, sizes = layer.resolve_sizes(values, runner.target)
+    runner.prepare(make_cases(Problem.of(variant, sizes)), 1)
+    artifact = variant.compiled(variant.default, sizes).artifact()
+    result = runner.submit(artifact, None, LIMIT).result(LIMIT)
+    assert artifact.packings and result.status == Status.OK, result.error
 
 
 @pytest.mark.parametrize(
