@@ -139,7 +139,7 @@ class Variant:
             params = {**self.axes, CONSTANT: constants} if constants else self.axes
             templates = sorted(self._offered, key=lambda template: -len(template.constant))
             variant = Variant(self.namespace, templates, params, self.target)
-            variant._family = self._family
+            variant._family, variant.signature = self._family, self.signature
             if not self.is_built_in:
                 _ = variant.default_instances  # refuses a template with other arguments
             self._family.setdefault(constants, variant)

@@ -170,6 +170,14 @@ def test_the_plain_copy_stays_if_packing_loses_or_changes_values(element, privat
     np.testing.assert_array_equal(W.table[VALUES], w)
 
 
+def test_no_template_of_dense_would_keep_a_second_copy():
+    for M in (1, 7, 600):
+        variant, _ = ops.dense.resolve_sizes(
+            {"M": M, "K": 384, "N": 384, "constant": "W"}, Target()
+        )
+        assert list(variant.templates) == ["panels"]
+
+
 def test_quantized_weights_are_kept_once():
     packed, scales = ops.quantize(integers(512, 256))
     P, x = constant(packed), integers(2, 256)
