@@ -139,8 +139,10 @@ class Variant:
             params = {**self.axes, CONSTANT: constants} if constants else self.axes
             templates = sorted(self._offered, key=lambda template: -len(template.constant))
             variant = Variant(self.namespace, templates, params, self.target)
-            variant._family, variant.signature = self._family, self.signature
-            if not self.is_built_in:
+            variant._family = self._family
+            if self.is_built_in:
+                variant.signature = self.signature  # which spares running a template
+            else:
                 _ = variant.default_instances  # refuses a template with other arguments
             self._family.setdefault(constants, variant)
         return self._family[constants]
