@@ -9,7 +9,7 @@ from tensorc import Target, nn, te
 from tensorc.schedules import parallelize, register_tile
 
 from ..schedules import Scheduled, knob
-from ..shapes import ceildiv, round_up
+from ..shapes import ceildiv
 from .compute import QuantizedDense
 from .packing import GRAIN, STREAMS, Panels, Rows, inverse_place, padded_rows
 
@@ -126,7 +126,7 @@ def _schedule_dequantized(dense: QuantizedDense, is_constant: bool) -> Scheduled
     panels, X, bits = Panels.of(dense), padded_rows(dense.X, height), dense.bits
     (blocks, _, lanes), unroll = panels.shape, knob("unroll", [4, 8])
 
-    def weight(step: te.Expr, k: te.Expr, panel: te.Expr, lane: te.Expr) -> te.Expr:
+    def weight(panel: te.Expr, step: te.Expr, k: te.Expr, lane: te.Expr) -> te.Expr:
         column = panel // STREAMS, panel % STREAMS, lane
         scale = panels.scale(column, step)
         offset = -panels.zero(column, step) * scale
@@ -135,24 +135,24 @@ def _schedule_dequantized(dense: QuantizedDense, is_constant: bool) -> Scheduled
     def activation(tile: te.Expr, run: te.Expr, m: te.Expr, k: te.Expr) -> te.Expr:
         return nn.padded_element(X, tile * height + m, run * unroll + k)
 
-    weights = te.compute((panels.steps, panels.step, blocks * STREAMS, lanes), weight, "weights")
+    weights = te.compute((blocks * STREAMS, panels.steps, panels.step, lanes), weight, "weights")
     runs = panels.steps * (panels.step // unroll)
     rows = te.compute((X.shape[0] // height, runs, height, unroll), activation, "rows")
     step, k = te.reduce_axis((0, panels.steps), "step"), te.reduce_axis((0, panels.step), "k")
 
     def total(m: te.Expr, panel: te.Expr, lane: te.Expr) -> te.Expr:
         value = rows[m // height, (step * panels.step + k) // unroll, m % height, k % unroll]
-        return te.sum(value * weights[step, k, panel, lane], [step, k])
+        return te.sum(value * weights[panel, step, k, lane], [step, k])
 
-    needed = te.min(round_up(ceildiv(dense.packed.shape[0], lanes), width), blocks * STREAMS)
-    sums = te.compute((X.shape[0], needed, lanes), total, "sums")
+    column_tiles = te.min(ceildiv(dense.packed.shape[0], width * lanes), blocks * STREAMS // width)
+    sums = te.compute((X.shape[0], column_tiles * width, lanes), total, "sums")
     Y = _output(dense, lambda m, n: sums[m, n // lanes, n % lanes])
     s = te.create_schedule(Y)
     s[X].compute_inline()
     register_tile(s[rows], [], rows.op.axis[2:3], rows.op.axis[3])
     parallelize(s[rows], rows.op.axis[:1], X.shape[1] * height, GRAIN)
 
-    block, n = s[Y].split(Y.op.axis[1], width * lanes * knob("column_tiles", [2, 1, 4, 8]))
+    block, n = s[Y].split(Y.op.axis[1], width * lanes * knob("column_tiles", [1, 2, 4, 8]))
     row_block, m = s[Y].split(Y.op.axis[0], height * knob("row_tiles", [32, 16, 64]))
     s[Y].reorder(row_block, block, m, n)
     s[Y].vectorize(n)
@@ -166,7 +166,7 @@ def _schedule_dequantized(dense: QuantizedDense, is_constant: bool) -> Scheduled
     k, unrolled = s[sums].split(k, unroll)
     register_tile(s[sums], [k_block, column_tile, row_tile, inner, k], [unrolled, m, panel], lane)
     s[weights].compute_at(s[sums], column_tile)
-    step, k, panel, lane = weights.op.axis
+    panel, step, k, lane = weights.op.axis
     register_tile(s[weights], [panel, step], [k], lane)
     panels.schedule(s, None if is_constant else (s[Y], task))
     for tensor in panels.tensors if is_constant else ():
