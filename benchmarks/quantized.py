@@ -35,7 +35,7 @@ def cold_weights(K: int, N: int, bits: int, group: int) -> Weights:
     return [(np.roll(packed, shift), np.roll(scales, shift)) for shift in range(count)]
 
 
-def our_call(x: np.ndarray, constants: list, outputs: np.ndarray, attrs: dict) -> Call:
+def our_call(x: np.ndarray, constants: list, outputs: list, attrs: dict) -> Call:
     products = list(zip(constants, outputs, strict=True))
 
     def run() -> None:
@@ -45,10 +45,10 @@ def our_call(x: np.ndarray, constants: list, outputs: np.ndarray, attrs: dict) -
     return run
 
 
-def peer_call(x: np.ndarray, weights: Weights, ys: np.ndarray, attrs: dict, threads: int) -> Call:
+def peer_call(x: np.ndarray, weights: Weights, ys: list, attrs: dict, threads: int) -> Call:
     from onnx import helper
 
-    options = {"K": x.shape[1], "N": ys.shape[2], "bits": attrs["bits"]}
+    options = {"K": x.shape[1], "N": ys[0].shape[1], "bits": attrs["bits"]}
     options["block_size"] = weights[0][0].shape[2] * 8 // attrs["bits"]
     options["accuracy_level"] = 4 if attrs["activations"] == "int8" else 1
     nodes, arrays = [], {}
@@ -68,7 +68,9 @@ def compare(
     constants = [(constant(packed), constant(scales)) for packed, scales in weights]
     if args.time:
         autotune.tune(ops.dense_quantized, x, *constants[0], time=args.time, **attrs)
-    ours, theirs = np.zeros((2, len(weights), M, len(weights[0][0])), np.float32)
+    # A model's activations stay in the cache, so all share an output but the one that is checked.
+    buffers = np.zeros((2, 2, M, len(weights[0][0])), np.float32)
+    ours, theirs = ([*[shared] * (len(weights) - 1), last] for shared, last in buffers)
     sides = {"ours": (our_call(x, constants, ours, attrs), ours)}
     if find_spec("onnxruntime"):
         sides["ONNX Runtime"] = peer_call(x, weights, theirs, attrs, threads), theirs

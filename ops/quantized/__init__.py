@@ -73,7 +73,8 @@ def _prepare(inputs: Inputs, out: object, attrs: Attrs) -> tuple[Inputs, Attrs]:
     kind = "packed" if str(getattr(zeros, "dtype", "")).endswith("int8") else "float"
     named |= {"zeros": None if zeros is None else kind, "bias": bias is not None}
 
-    shape, bits = getattr(inputs[1], "shape", ()), named.get("bits", 4)
+    shape: Sequence[int] = getattr(inputs[1], "shape", ())
+    bits = named.get("bits", 4)
     if len(shape) == 3 and bits in (4, 8):
         named.setdefault("group", int(shape[2]) * (2 if bits == 4 else 1))
     return [*inputs[:3], *(array for array in (zeros, bias) if array is not None)], named

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from registry import get_config
 from tensorc import nn, te
 
-from ..shapes import ceildiv
+from ..shapes import Index, ceildiv
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def dense_compute(
     bias: bool,
 ) -> QuantizedDense:
     M, K, N = (te.size_var(name) for name in "MKN")
-    groups = ceildiv(K, group)
+    groups: Index = (K + group - 1) // group
     points = {
         None: None,
         "packed": te.placeholder((N, ceildiv(groups, 8 // bits)), "uint8", "zero_points"),

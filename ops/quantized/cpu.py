@@ -6,7 +6,7 @@ from itertools import repeat
 from operator import add
 
 from tensorc import Target, nn, te
-from tensorc.schedules import parallelize, register_tile
+from tensorc.schedules import parallelize, register_tile, vector_lanes
 
 from ..schedules import Scheduled, knob
 from ..shapes import ceildiv
@@ -55,9 +55,7 @@ def _schedule_in_registers(
         return te.sum((dots(step, m, *column).astype("float32") + offset) * scale, step)
 
     sums = te.compute((X.shape[0], *panels.shape), total, "sums")
-    Y = _output(
-        dense, lambda m, n: sums[m, n // (STREAMS * lanes), n // lanes % STREAMS, n % lanes]
-    )
+    Y = _output(dense, lambda m, panel, lane: sums[m, panel // STREAMS, panel % STREAMS, lane])
     s = te.create_schedule(Y)
     s[X].compute_inline()
     rows.schedule(s, parallel=has_many_rows)
@@ -83,6 +81,7 @@ def _schedule_in_registers(
 
 
 def _float_dots(rows: Rows, panels: Panels) -> te.Tensor:
+    """Returns each step's dot products, by step, row and column."""
     k = te.reduce_axis((0, panels.step), "k")
 
     def dot(step: te.Expr, m: te.Expr, *column: te.Expr) -> te.Expr:
@@ -92,7 +91,7 @@ def _float_dots(rows: Rows, panels: Panels) -> te.Tensor:
 
 
 def _integer_dots(rows: Rows, panels: Panels) -> te.Tensor:
-    """Each is an exact sum, and small enough for float32 to hold."""
+    """Returns each step's dot products, which are exact, and small enough for float32 to hold."""
     has_byte_dots = not BYTE_DOT_PRODUCTS.isdisjoint(Target.current().features)
     count = panels.step * panels.bits // 32
     # More words share a sum in int16, but make longer chains of instructions.
@@ -140,13 +139,14 @@ def _schedule_dequantized(dense: QuantizedDense, is_constant: bool) -> Scheduled
     rows = te.compute((X.shape[0] // height, runs, height, unroll), activation, "rows")
     step, k = te.reduce_axis((0, panels.steps), "step"), te.reduce_axis((0, panels.step), "k")
 
-    def total(m: te.Expr, panel: te.Expr, lane: te.Expr) -> te.Expr:
+    def total(m: te.Expr, panel: te.Expr, lane: te.Expr) -> te.ExprLike:
         value = rows[m // height, (step * panels.step + k) // unroll, m % height, k % unroll]
         return te.sum(value * weights[panel, step, k, lane], [step, k])
 
+    # The first is never the larger, but only the second shows that the reads are in bounds.
     column_tiles = te.min(ceildiv(dense.packed.shape[0], width * lanes), blocks * STREAMS // width)
     sums = te.compute((X.shape[0], column_tiles * width, lanes), total, "sums")
-    Y = _output(dense, lambda m, n: sums[m, n // lanes, n % lanes])
+    Y = _output(dense, sums)
     s = te.create_schedule(Y)
     s[X].compute_inline()
     register_tile(s[rows], [], rows.op.axis[2:3], rows.op.axis[3])
@@ -174,9 +174,12 @@ def _schedule_dequantized(dense: QuantizedDense, is_constant: bool) -> Scheduled
     return s, [*dense.inputs, Y]
 
 
-def _output(dense: QuantizedDense, total: Callable[[te.Expr, te.Expr], te.Expr]) -> te.Tensor:
+def _output(dense: QuantizedDense, sums: Callable[..., te.Expr]) -> te.Tensor:
+    """Adds the bias to the sums, which are found by row, panel and lane."""
+    lanes = vector_lanes("float32")
+
     def element(m: te.Expr, n: te.Expr) -> te.Expr:
-        value = total(m, n) if dense.bias is None else total(m, n) + dense.bias[n]
-        return value.astype(dense.X.dtype)
+        total = sums(m, n // lanes, n % lanes)
+        return (total if dense.bias is None else total + dense.bias[n]).astype(dense.X.dtype)
 
     return te.compute((dense.X.shape[0], dense.packed.shape[0]), element, "Y")

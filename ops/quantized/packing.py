@@ -59,9 +59,7 @@ class Panels:
             return _word([dense.packed[n, s // steps, first + at] for at in range(4)])
 
         words = pack(word, groups * steps, step * bits // 32, "words")
-        scales = pack(
-            lambda n, g, _: dense.scales[n, g].astype("float32"), groups, 1, "panel_scales"
-        )
+        scales = pack(lambda n, g, _: dense.scales[n, g].astype("float32"), groups, 1, "w_scales")
         zeros = None
         if dense.zeros is not None:
             zeros = pack(lambda n, g, _: nn.zero_point(dense.zeros, bits, n, g), groups, 1, "zeros")

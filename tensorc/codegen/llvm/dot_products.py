@@ -42,9 +42,11 @@ def split_sum(expr: ir.Expr) -> tuple[ir.Expr, list[ir.PackedDot]]:
     """Returns the start of a sum such as `start + dot + dot`, and its unsigned dot products."""
     dots: list[ir.Expr] = []
     while isinstance(expr, ir.Binary) and expr.op == "+" and is_unsigned_dot(expr.b):
-        expr, dots = expr.a, [expr.b, *dots]
+        dots.insert(0, expr.b)
+        expr = expr.a
     if is_unsigned_dot(expr):
-        expr, dots = ir.const(0, "int32"), [expr, *dots]
+        dots.insert(0, expr)
+        expr = ir.const(0, "int32")
     return expr, [dot for dot in dots if isinstance(dot, ir.PackedDot)]
 
 
