@@ -70,12 +70,14 @@ def test_masks_broadcast_in_each_dtype(dtype, mask_dtype, dims):
         check(*operands(B, H, Hkv, M, N, 24, dtype=dtype), mask, scale=-0.3)
 
 
-def test_a_hidden_block_is_never_multiplied():
-    q, k, v = operands(1, 2, 1, 20, 500, 8)
-    mask = np.arange(500) < 90
-    wanted = expected(q, k, v, mask)
-    v[:, :, 200:] = np.nan  # which a weight of 0 would pass on
-    np.testing.assert_allclose(ops.attention(q, k, v, mask=mask), wanted, atol=1e-6)
+@pytest.mark.parametrize("shape", [MANY[0], FEW[0]], ids=["flash", "decode"])
+def test_a_hidden_block_is_never_multiplied(shape):
+    (q, k, v), (M, N) = operands(*shape, 20, 13), shape[3:]
+    mask = np.zeros((M, N) if M > 1 else N, np.float32)
+    mask[..., 90:] = -np.inf
+    wanted = expected(q, k, v, mask, causal=True)
+    v[:, :, 128:] = np.nan  # which a weight of 0 would pass on
+    np.testing.assert_allclose(ops.attention(q, k, v, mask, causal=True), wanted, atol=1e-6)
 
 
 def test_the_arguments_may_be_named_or_not():
