@@ -1,23 +1,30 @@
 """`dot`, `gemm` and `batch_matmul` have the algorithms in this table."""
 
+from collections.abc import Callable
+
 from registry.operator import Operator
 
 from ..arguments import FLOATS
-from ..spec import OperatorSpec
+from ..schedules import Scheduled
+from ..spec import OperatorSpec, Predicate
 from . import cpu, gpu
 from .compute import BATCH_MATMUL, DOT, GEMM, Matmul
-from .constant import add_constant_algorithms
+from .constant import add_constant_algorithms, unless_constant
 
 _NARROW = ("float16", "bfloat16", "int8")  # the dtypes that tensor cores take
+_SHAPED: list[tuple[str, Callable[[Matmul], Scheduled], Predicate]] = [
+    ("dot_products", cpu.schedule_dot_products, cpu.suits_dot_products),
+    ("gemv", cpu.schedule_gemv, cpu.suits_gemv),
+    ("small", cpu.schedule_small, cpu.suits_small),
+    ("skinny", cpu.schedule_skinny, cpu.suits_skinny),
+]
 
 
 def _add_algorithms(spec: OperatorSpec[Matmul]) -> Operator:
     add = spec.add_algorithm
     operator = add("packed", "cpu", cpu.schedule_packed)
-    add("dot_products", "cpu", cpu.schedule_dot_products, suits=cpu.suits_dot_products)
-    add("gemv", "cpu", cpu.schedule_gemv, suits=cpu.suits_gemv)
-    add("small", "cpu", cpu.schedule_small, suits=cpu.suits_small)
-    add("skinny", "cpu", cpu.schedule_skinny, suits=cpu.suits_skinny)
+    for name, schedule, suits in _SHAPED:
+        add(name, "cpu", schedule, suits=unless_constant("B", suits) if spec is GEMM else suits)
     add("tiled", "gpu", gpu.schedule_simt)
     add("transposed", "gpu", gpu.schedule_simt_transposed, dtype=["float32", "float64"])
     add("split_k", "gpu", gpu.schedule_split_k, suits=gpu.suits_split_k, dtype=FLOATS)

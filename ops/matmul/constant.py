@@ -17,7 +17,7 @@ from tensorc.schedules import (
 from ..arguments import FLOATS
 from ..schedules import Scheduled, knob
 from ..shapes import ceildiv, round_up
-from ..spec import OperatorSpec
+from ..spec import OperatorSpec, Predicate
 from . import cpu, gpu
 from .compute import Matmul
 
@@ -59,6 +59,11 @@ def schedule_panels(matmul: Matmul) -> Scheduled:
         s[A].vectorize(step)
         parallelize(s[A], [row], steps, COPY_GRAIN)
     return s, args
+
+
+def unless_constant(name: str, suits: Predicate) -> Predicate:
+    """Keeps an algorithm from competing with `panels`, as it needs an unpacked copy besides."""
+    return lambda constant=(), **values: name not in constant and suits(**values)
 
 
 def suits_aligned(M: int, K: int, N: int, dtype: str, trans_b: bool = True, **axes: object) -> bool:

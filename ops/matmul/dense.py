@@ -1,7 +1,5 @@
 """`dense` is a matmul with a layer's weights, and an epilogue that does the rest of the layer."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from registry import get_config
@@ -16,7 +14,7 @@ from ..schedules import Scheduled, knob
 from ..spec import Array, Attrs, Inputs, OperatorSpec, activated
 from . import cpu
 from .compute import Matmul
-from .constant import add_constant_algorithms
+from .constant import add_constant_algorithms, unless_constant
 from .gpu import (
     has_mma,
     has_wgmma,
@@ -47,13 +45,12 @@ def _attrs_valid(
     return has_valid_attrs and (weight_dtype is None or dtype == "float32")
 
 
-# A constant W has `panels`. These two would keep it in memory unpacked as well.
-def _suits_dot_products(M: int, K: int, constant: Sequence[str] = (), **_: object) -> bool:
-    return "W" not in constant and M <= cpu.MAX_NARROW_SIZE and K >= cpu.MIN_DOT_PRODUCT_K
+def _suits_dot_products(M: int, K: int, **_: object) -> bool:
+    return M <= cpu.MAX_NARROW_SIZE and K >= cpu.MIN_DOT_PRODUCT_K
 
 
-def _suits_transposed(M: int, N: int, constant: Sequence[str] = (), **_: object) -> bool:
-    return "W" not in constant and cpu.MAX_NARROW_SIZE < M <= min(N, 512)
+def _suits_transposed(M: int, N: int, **_: object) -> bool:
+    return cpu.MAX_NARROW_SIZE < M <= min(N, 512)
 
 
 def _schedule_transposed(dense: Matmul) -> Scheduled:
@@ -143,8 +140,15 @@ _SPEC = OperatorSpec(
     leading=lambda attrs: [0, -1] if attrs.get("residual") else [0],
 )
 dense = _SPEC.add_algorithm("packed", "cpu", cpu.schedule_packed)
-_SPEC.add_algorithm("dot_products", "cpu", cpu.schedule_dot_products, suits=_suits_dot_products)
-_SPEC.add_algorithm("transposed", "cpu", _schedule_transposed, suits=_suits_transposed)
+_SPEC.add_algorithm(
+    "dot_products",
+    "cpu",
+    cpu.schedule_dot_products,
+    suits=unless_constant("W", _suits_dot_products),
+)
+_SPEC.add_algorithm(
+    "transposed", "cpu", _schedule_transposed, suits=unless_constant("W", _suits_transposed)
+)
 _SPEC.add_algorithm("tiled", "gpu", schedule_simt)
 _SPEC.add_algorithm("split_k", "gpu", schedule_split_k, suits=suits_split_k)
 _SPEC.add_algorithm("warpgroups", "cuda", schedule_wgmma, requires=has_wgmma, dtype=HALVES)

@@ -32,6 +32,13 @@ def test_one_kernel_and_one_packed_copy_serve_every_shape():
     assert kernel.artifact.unread == (1,)
 
 
+@pytest.mark.parametrize(("op", "name"), [(ops.dense, "W"), (ops.gemm, "B")], ids=str)
+def test_no_algorithm_that_needs_a_second_copy_is_tried(op, name):
+    for M in (1, 9):
+        variant, _ = op.resolve_sizes({"M": M, "K": 64, "N": 640, "constant": [name]}, Target())
+        assert list(variant.templates) == ["panels"]
+
+
 def test_half_weights_are_packed_as_they_are_and_a_row_does_not_depend_on_the_others():
     x, w = normal(9, 33), normal(290, 33, dtype=ml_dtypes.bfloat16)
     constant = registry.constant(w)
