@@ -122,7 +122,8 @@ def test_it_calls_a_built_in_operator(tmp_path):
     template = ops.batch_matmul.templates[0]
     options = {"broadcast": ["B"]}
     define = registry.defop("bmm", options=options, dtype=["float32"])
-    operator = define(lambda dtype: template.function(dtype=dtype, out_dtype=None))
+    axes = template.with_defaults({"dtype": "float32", "out_dtype": None})
+    operator = define(lambda dtype: template.function(**axes))
     registry.export([operator], tmp_path, "real", "cpu")
     random = np.random.default_rng(0)
     a, b = (random.integers(-4, 4, s).astype("float32") for s in [(3, 65, 70), (1, 70, 130)])

@@ -52,8 +52,9 @@ def test_optional_axes_are_exported_one_at_a_time(private_database):
         return operators.finish(X, te.compute(X.shape, lambda i: X[i], name="Y"))
 
     axes = {name: [0, 1] for name in "abc"}
-    f = registry.defop("f", attrs=list(axes), options={"optional": ["b", "c"]}, **axes)(template)
-    add_record(private_database, f, {"N": 1, "a": 1, "c": 1}, {})
-    library = plan_library([f], "x", [Target()], [Store(private_database)])
+    define = registry.defop("grown", attrs=list(axes), options={"optional": ["b", "c"]}, **axes)
+    grown = define(template)
+    add_record(private_database, grown, {"N": 1, "a": 1, "c": 1}, {})
+    library = plan_library([grown], "x", [Target()], [Store(private_database)])
     symbols = {entry.symbol for entry in library.dlpack}
-    assert symbols == {"x_f", "x_f_a_1", "x_f_b_1", "x_f_c_1", "x_f_a_1_c_1"}
+    assert symbols == {"x_grown", "x_grown_a_1", "x_grown_b_1", "x_grown_c_1", "x_grown_a_1_c_1"}
