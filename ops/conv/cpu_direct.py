@@ -3,7 +3,7 @@
     for each chunk of pixels, and each run of panels:     threads share these
       for each tile of pixels:                            it prefetches its share of the next run
         for each panel of the run:
-          for each block of channels, r and q:            the microkernel, and then the epilogue
+          for r, q and c:                                 the microkernel, and then the epilogue
 
 Pixels are broadcast one at a time, so a stride costs nothing, and a tile runs on across the ends of
 rows, however short those are.
@@ -17,48 +17,63 @@ from tensorc.frontend import BufferView
 from tensorc.nn import Conv2d
 
 from ..schedules import Scheduled, knob
-from ..shapes import Index, ceildiv, unravel
+from ..shapes import Index, Indices, ceildiv, unravel
 from . import panels
+from .panels import Sizes
 
-CHANNEL_BLOCK = 16  # in a layout that has no blocks of its own
-UNROLL = 8
+UNROLL = 8  # channels, in a layout that has no blocks of its own
+MIN_USES_TO_TRANSPOSE = 256  # multiplies of each pixel of an NCHW image
 
 
 def schedule_panels(conv: Conv2d) -> Scheduled:
-    return _schedule(conv, nn.channel_block(conv.layout) or CHANNEL_BLOCK)
+    layout = conv.layout
+    if layout == "NCHW" and conv.groups == 1:
+        # In NCHW each channel of a pixel is in another cache line.
+        def default(sizes: Sizes) -> str:
+            pays = sizes["F"] * sizes["KH"] * sizes["KW"] >= MIN_USES_TO_TRANSPOSE
+            return "NCHW8c" if pays else "NCHW"
+
+        layout = panels.sized_knob("image", ["NCHW8c", "NCHW"], default)
+    elif conv.groups > 1:
+        layout = "NHWC"
+    # NCHW would need more registers for the addresses of more channels.
+    unroll = nn.channel_block(layout) or (1 if layout == "NCHW" else UNROLL)
+    return _schedule(conv, layout, "rqc", unroll)
 
 
 def schedule_few_channels(conv: Conv2d) -> Scheduled:
     """Has the kernel's row as its inner loop, for a first layer whose channels are too few."""
-    return _schedule(conv, 1)
+    widths = [1, 3, 4, 5, 7]
+    unroll = panels.sized_knob("unroll", widths, lambda n: n["KW"] if n["KW"] in widths else 1)
+    return _schedule(conv, "NHWC" if conv.groups > 1 else conv.layout, "crq", unroll)
 
 
-def _schedule(conv: Conv2d, block: int) -> Scheduled:
+def _schedule(conv: Conv2d, layout: str, order: str, unroll: int) -> Scheduled:
+    """Reads the image in `layout`, and sums over c, r and q in this `order`."""
     panels.check_as_direct_sum(conv)
-    h, w, layout = conv.h, conv.w, conv.layout
+    h, w = conv.h, conv.w
     # A block of channels may lie across groups, so those go through NHWC at both ends.
     is_grouped = conv.groups > 1
     core = conv
     if is_grouped:
         wide = te.placeholder((), conv.acc_dtype)
         core = replace(conv, X=wide, bias=None, activation=None, residual=None, out_layout="NHWC")
-        layout = "NHWC"
 
     image, nr = conv.X, panels.panel_width(core)
-    if is_grouped or conv.X.dtype != conv.acc_dtype or any(h.padding + w.padding):
+    if layout != conv.layout or conv.X.dtype != conv.acc_dtype or any(h.padding + w.padding):
         sizes = conv.batch, conv.channels * conv.groups, h.padded_size, w.padded_size
         image = nn.compute_image(
             layout, sizes, lambda *i: conv.padded(*i).astype(conv.acc_dtype), "padded"
         )
-    counts = conv.groups, ceildiv(conv.filters, nr), ceildiv(conv.channels, block)
-    packed = te.compute(
-        (*counts, h.kernel_size, w.kernel_size, block, nr),
-        lambda g, panel, b, r, q, c, f: panels.padded_weight(
-            conv, g, panel * nr + f, b * block + c, r, q
-        ),
-        "packed",
-    )
-    sums = _convolve(core, image, layout, packed)
+
+    def weight(g: Index, panel: Index, i: Index, j: Index, k: Index, f: Index) -> te.Expr:
+        c, r, q = _in_order("crq", order, (i, j, k))
+        value = conv.weight(g * conv.filters + panel * nr + f, c, r, q).astype(conv.acc_dtype)
+        return te.if_then_else(panel * nr + f < conv.filters, value, 0)
+
+    lengths = _in_order(order, "crq", conv.kernel_shape)
+    packed = te.compute((conv.groups, ceildiv(conv.filters, nr), *lengths, nr), weight, "packed")
+    sums = _convolve(core, image, layout, packed, order, unroll)
     Y = conv.output(lambda n, o, y, x: sums[n, y, x, o]) if is_grouped else sums
 
     s = te.create_schedule(Y.op)
@@ -67,32 +82,35 @@ def _schedule(conv: Conv2d, block: int) -> Scheduled:
             *outer, inner = copy.op.axis
             s[copy].parallel(s[copy].fuse(*outer[: 2 if len(outer) == 3 else 3]))
             s[copy].vectorize(inner)
+            if copy is image and (conv.layout, layout) == ("NCHW", "NCHW8c"):
+                s[copy].unroll(s[copy].split(outer[-1], UNROLL)[1])  # a transpose in registers
     return s, [*conv.inputs, Y]
 
 
-def _convolve(conv: Conv2d, image: te.Tensor, layout: str, packed: te.Tensor) -> te.Tensor:
+def _in_order(wanted: str, given: str, values: Indices) -> list[Index]:
+    return [values[given.index(name)] for name in wanted]
+
+
+def _convolve(
+    conv: Conv2d, image: te.Tensor, layout: str, packed: te.Tensor, order: str, unroll: int
+) -> te.Tensor:
     """Returns the result, from the padded image in this layout and the packed weights."""
     h, w, C, F, dtype = conv.h, conv.w, conv.channels, conv.filters, conv.acc_dtype
-    groups, count, blocks, KH, KW, block, nr = packed.shape
-    assert isinstance(block, int) and isinstance(nr, int)
-    mr, lanes = (
-        panels.tile_rows(conv, lambda height, width: height * width),
-        panels.output_lanes(conv),
-    )
-    # In NCHW each channel has addresses of its own, for which there aren't enough registers.
-    unroll = 1 if layout == "NCHW" else min(block, UNROLL)
+    (groups, count, outer, middle, inner, _), nr = packed.shape, panels.panel_width(conv)
+    mr = panels.tile_rows(conv, lambda height, width: height * width)
+    lanes, whole = panels.output_lanes(conv), inner // unroll
 
     pixels = h.out_size * w.out_size
     tiles = te.derived_size(ceildiv(pixels, mr), "tiles")
     chunks = te.derived_size(ceildiv(tiles, knob("tiles", [24, 8, 72])), "chunks")
-    steps = blocks * KH * KW
-    panel_bytes = te.max(steps, 1) * block * nr * dtypes.itemsize(dtype)
+    steps = outer * middle * whole
+    panel_bytes = te.max(outer * middle * inner, 1) * nr * dtypes.itemsize(dtype)
     most = te.max(knob("run_kb", [32, 8, 128]) * 1024 // panel_bytes, 1)
     run_length = te.derived_size(te.min(most, te.max(count, 1)), "run_length")
     runs = te.derived_size(ceildiv(count, run_length), "runs")
     # So many addresses, `pace` elements apart, take a chunk's tiles through the next run once.
-    lines = panels.cache_lines(block * nr, dtype) // 4
-    pace = te.derived_size(ceildiv(block * nr * chunks, te.max(tiles * lines, 1)), "pace")
+    lines = panels.cache_lines(unroll * nr, dtype) // 4
+    pace = te.derived_size(ceildiv(unroll * nr * chunks, te.max(tiles * lines, 1)), "pace")
     # This holds wherever there are outputs, and spares each read its bounds check.
     fits = te.all(h.out_size > 0, w.out_size > 0)
     if image is conv.X:
@@ -105,28 +123,30 @@ def _convolve(conv: Conv2d, image: te.Tensor, layout: str, packed: te.Tensor) ->
         return image[nn.image_index(layout, n, c, h.padded_index(y, r), w.padded_index(x, q))]
 
     @T.macro
-    def add_products(acc: BufferView, n: Index, top: Index, *position: Index) -> None:
-        g, panel, b, r, q, c = position
+    def add_products(
+        acc: BufferView, n: Index, top: Index, g: Index, panel: Index, *step: Index
+    ) -> None:
+        c, r, q = _in_order("crq", order, step)
         for i in T.unroll(mr):
             for j in T.vectorized(nr):
-                value = pixel(n, g * C + b * block + c, r, q, top + i)
-                acc[i, j] += value * packed[g, panel, b, r, q, c, j]
+                acc[i, j] += pixel(n, g * C + c, r, q, top + i) * packed(g, panel, *step, j)
 
     @T.macro
     def multiply(
         acc: BufferView, n: Index, top: Index, g: Index, panel: Index, ahead: Index, turn: Index
     ) -> None:
         panels.clear(acc)
-        for b, r, q in T.grid(C // block, KH, KW):
-            for group in range(block // unroll):
-                for c in T.unroll(unroll):
-                    add_products(acc, n, top, g, panel, b, r, q, group * unroll + c)
-            for line in T.unroll(lines):
-                step = turn * steps + (b * KH + r) * KW + q
-                panels.prefetch(packed[g, ahead, 0, 0, 0, 0, (step * lines + line) * pace])
-        for b in range(C // block, blocks):
-            for r, q, c in T.grid(KH, KW, T.min(block, C - b * block)):
-                add_products(acc, n, top, g, panel, b, r, q, c)
+        for i, j in T.grid(outer, middle):
+            for k in range(whole):
+                for part in T.unroll(unroll):
+                    add_products(acc, n, top, g, panel, i, j, k * unroll + part)
+                for line in T.unroll(lines):
+                    step = turn * steps + (i * middle + j) * whole + k
+                    panels.prefetch(packed[g, ahead, 0, 0, 0, (step * lines + line) * pace])
+        if whole * unroll < inner:
+            for i, j in T.grid(outer, middle):
+                for k in range(whole * unroll, inner):
+                    add_products(acc, n, top, g, panel, i, j, k)
 
     @T.macro
     def finish(Y: BufferView, total: te.Expr, n: Index, g: Index, f: Index, at: Index) -> None:

@@ -5,6 +5,7 @@ packed once.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias, TypeVar
 
 from registry import get_config
 from tensorc import dtypes, ir, nn, te
@@ -15,6 +16,9 @@ from tensorc.schedules import microkernel_tiles, vector_lanes
 
 from ..schedules import knob
 from ..shapes import Index, ceildiv
+
+Sizes: TypeAlias = Mapping[str, int]
+_T = TypeVar("_T", int, str)
 
 CACHE_LINE_BYTES = 64
 MIN_TILE_ROWS = 4  # with fewer, a multiply waits for the last one into its accumulator
@@ -29,10 +33,12 @@ def output_lanes(conv: Conv2d) -> int:
     return nn.channel_block(conv.out_layout) or vector_lanes(conv.acc_dtype)
 
 
-def padded_weight(conv: Conv2d, g: Index, f: Index, c: Index, r: Index, q: Index) -> te.Expr:
-    """Reads a weight, or 0 past the last filter or channel of a group."""
-    value = conv.weight(g * conv.filters + f, c, r, q).astype(conv.acc_dtype)
-    return te.if_then_else(te.all(f < conv.filters, c < conv.channels), value, 0)
+def sized_knob(name: str, values: Sequence[_T], default: Callable[[Sizes], _T]) -> _T:
+    """Declares a knob whose untuned value depends on the call's sizes."""
+    config = get_config()
+    others = config.presets
+    config.presets = lambda sizes: [{**others(sizes)[0], name: default(sizes)}]
+    return knob(name, values)
 
 
 def tile_rows(conv: Conv2d, count: Callable[[int, int], int]) -> int:
@@ -44,7 +50,7 @@ def tile_rows(conv: Conv2d, count: Callable[[int, int], int]) -> int:
     most = tallest * width // panel_width(conv)
     choices = range(most, max(min(most, MIN_TILE_ROWS), most // 2) - 1, -1)
 
-    def preset(sizes: Mapping[str, int]) -> dict[str, int]:
+    def default(sizes: Sizes) -> int:
         total = count(
             *(
                 (sizes[name] + sum(dim.padding) - dim.dilation * (sizes[f"K{name}"] - 1) - 1)
@@ -54,10 +60,9 @@ def tile_rows(conv: Conv2d, count: Callable[[int, int], int]) -> int:
             )
         )
         # A shorter tile loads more for each multiply.
-        return {"rows": min(choices, key=lambda rows: ceildiv(total, rows) * (4 * rows + 1))}
+        return min(choices, key=lambda rows: ceildiv(total, rows) * (4 * rows + 1))
 
-    get_config().presets = lambda sizes: [preset(sizes)]
-    return knob("rows", list(choices))
+    return sized_knob("rows", list(choices), default)
 
 
 def even_share(index: Index, parts: Index, total: Index) -> tuple[Index, Index]:
