@@ -12,8 +12,8 @@ from .cpu_direct import schedule_few_channels, schedule_panels
 from .cpu_nchw import schedule_depthwise_nchw, schedule_nchw
 from .cpu_nhwc import schedule_depthwise_nhwc, schedule_nhwc
 from .cpu_winograd import schedule_winograd, suits_winograd
-from .cpu_winograd_panels import schedule_winograd_panels, suits_2x2, suits_4x4
-from .winograd import F2, F4
+from .cpu_winograd_panels import schedule_winograd_panels, suits_2x2, suits_4x4, suits_strided
+from .winograd import F2, F2_STRIDED, F4
 
 MAX_DEPTHWISE_FILTERS = 2  # in a group
 MIN_BLOCKED_CHANNELS = 8
@@ -39,11 +39,19 @@ def _is_blocked_or_changed(layout: str, out_layout: str | None, **_: object) -> 
 _add = CONV2D.add_algorithm
 _add_nchw = partial(_add, layout=["NCHW"], out_layout=[None])
 _add_nhwc = partial(_add, layout=["NHWC"], out_layout=[None])
-_WINOGRAD = {"dtype": ["float32", "float64"], "stride": [1], "dilation": [1], "groups": [1]}
+_add_winograd = partial(_add, dtype=["float32", "float64"], dilation=[1], groups=[1])
 
 conv2d = _add_nchw("nchw", "cpu", schedule_nchw)
 _add_nchw("depthwise_nchw", "cpu", schedule_depthwise_nchw, suits=_is_depthwise)
-_add_nchw("winograd", "cpu", schedule_winograd, suits=suits_winograd, **_WINOGRAD)
+_add_winograd(
+    "winograd",
+    "cpu",
+    schedule_winograd,
+    suits=suits_winograd,
+    stride=[1],
+    layout=["NCHW"],
+    out_layout=[None],
+)
 _add_nhwc("nhwc", "cpu", schedule_nhwc)
 _add_nhwc("depthwise_nhwc", "cpu", schedule_depthwise_nhwc, suits=_is_depthwise)
 
@@ -61,20 +69,13 @@ _add_other("few_channels", "cpu", schedule_few_channels, suits=_has_few_channels
 _add_other("panels", "cpu", schedule_panels)
 
 _add_constant = partial(_add, constant=["weights"])
-_add_constant(
-    "winograd_4x4",
-    "cpu",
-    partial(schedule_winograd_panels, winograd=F4),
-    suits=suits_4x4,
-    **_WINOGRAD,
-)
-_add_constant(
-    "winograd_2x2",
-    "cpu",
-    partial(schedule_winograd_panels, winograd=F2),
-    suits=suits_2x2,
-    **_WINOGRAD,
-)
+for _name, _transforms, _suits, _stride in (
+    ("winograd_4x4", F4, suits_4x4, 1),
+    ("winograd_2x2", F2, suits_2x2, 1),
+    ("winograd_strided", F2_STRIDED, suits_strided, 2),
+):
+    _schedule = partial(schedule_winograd_panels, winograd=_transforms)
+    _add_winograd(_name, "cpu", _schedule, suits=_suits, constant=["weights"], stride=[_stride])
 _add_constant(
     "constant_few_channels", "cpu", schedule_few_channels, suits=_has_few_channels, groups=[1]
 )

@@ -59,12 +59,10 @@ def _schedule(conv: Conv2d, layout: str, order: str, unroll: int) -> Scheduled:
         wide = te.placeholder((), conv.acc_dtype)
         core = replace(conv, X=wide, bias=None, activation=None, residual=None, out_layout="NHWC")
 
+    pitch: Index = h.stride
     image, nr = conv.X, panels.panel_width(core)
     if layout != conv.layout or conv.X.dtype != conv.acc_dtype or any(h.padding + w.padding):
-        sizes = conv.batch, conv.channels * conv.groups, h.padded_size, w.padded_size
-        image = nn.compute_image(
-            layout, sizes, lambda *i: conv.padded(*i).astype(conv.acc_dtype), "padded"
-        )
+        image, pitch = _padded_image(conv, layout)
 
     def weight(g: Index, panel: Index, i: Index, j: Index, k: Index, f: Index) -> te.Expr:
         c, r, q = _in_order("crq", order, (i, j, k))
@@ -73,7 +71,7 @@ def _schedule(conv: Conv2d, layout: str, order: str, unroll: int) -> Scheduled:
 
     lengths = _in_order(order, "crq", conv.kernel_shape)
     packed = te.compute((conv.groups, ceildiv(conv.filters, nr), *lengths, nr), weight, "packed")
-    sums = _convolve(core, image, layout, packed, order, unroll)
+    sums = _convolve(core, image, pitch, layout, packed, order, unroll)
     Y = conv.output(lambda n, o, y, x: sums[n, y, x, o]) if is_grouped else sums
 
     s = te.create_schedule(Y.op)
@@ -87,12 +85,30 @@ def _schedule(conv: Conv2d, layout: str, order: str, unroll: int) -> Scheduled:
     return s, [*conv.inputs, Y]
 
 
+def _padded_image(conv: Conv2d, layout: str) -> tuple[te.Tensor, Index]:
+    """Returns a padded copy of the rows that are read, and how many lie between two outputs."""
+    h, pitch = conv.h, te.derived_size(te.max(te.min(conv.h.halo + 1, conv.h.stride), 1), "pitch")
+    rows = te.max((h.out_size - 1) * pitch + h.halo + 1, 0)
+
+    def pixel(n: Index, c: Index, y: Index, x: Index) -> te.Expr:
+        return conv.padded(n, c, y // pitch * h.stride + y % pitch, x).astype(conv.acc_dtype)
+
+    sizes = conv.batch, conv.channels * conv.groups, rows, conv.w.padded_size
+    return nn.compute_image(layout, sizes, pixel, "padded"), pitch
+
+
 def _in_order(wanted: str, given: str, values: Indices) -> list[Index]:
     return [values[given.index(name)] for name in wanted]
 
 
 def _convolve(
-    conv: Conv2d, image: te.Tensor, layout: str, packed: te.Tensor, order: str, unroll: int
+    conv: Conv2d,
+    image: te.Tensor,
+    pitch: Index,
+    layout: str,
+    packed: te.Tensor,
+    order: str,
+    unroll: int,
 ) -> te.Tensor:
     """Returns the result, from the padded image in this layout and the packed weights."""
     h, w, C, F, dtype = conv.h, conv.w, conv.channels, conv.filters, conv.acc_dtype
@@ -120,7 +136,7 @@ def _convolve(
     def pixel(n: Index, c: Index, r: Index, q: Index, at: Index) -> te.Expr:
         # With the limit, the spare rows of the last tile read inside the image too.
         y, x = te.min(at // w.out_size, h.out_size - 1), at % w.out_size
-        return image[nn.image_index(layout, n, c, h.padded_index(y, r), w.padded_index(x, q))]
+        return image[nn.image_index(layout, n, c, y * pitch + r * h.dilation, w.padded_index(x, q))]
 
     @T.macro
     def add_products(

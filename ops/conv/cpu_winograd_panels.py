@@ -20,22 +20,27 @@ from .winograd import Matrix, Winograd, matvec, transform
 
 MIN_TASKS = 8  # With fewer chunks than this, tasks share out the filters too.
 MIN_CHANNELS = 16  # With fewer, the transforms cost more than they save.
-# With fewer patches, the time goes in reading the filters, which a transform makes larger.
-MIN_PATCHES = 9
 MAX_EXACT_CHANNELS = 512  # Beyond that, F(4×4)'s sums of small integers may round.
 
 
-def _suits(m: int, C: int, H: int, W: int, F: int, KH: int, KW: int, **_: object) -> bool:
-    patches = ceildiv(H, m) * ceildiv(W, m)
-    return KH == 3 and KW == 3 and min(C, F) >= MIN_CHANNELS and patches >= MIN_PATCHES
+def _has_patches(
+    step: int, least: int, C: int, H: int, W: int, F: int, KH: int, KW: int, **_: object
+) -> bool:
+    """With fewer patches, the time goes in reading the filters, which a transform makes larger."""
+    patches = ceildiv(H, step) * ceildiv(W, step)
+    return KH == 3 and KW == 3 and min(C, F) >= MIN_CHANNELS and patches >= least
 
 
 def suits_2x2(**sizes: int) -> bool:
-    return _suits(2, **sizes)
+    return _has_patches(2, 9, **sizes)
 
 
 def suits_4x4(**sizes: int) -> bool:
-    return _suits(4, **sizes) and sizes["C"] <= MAX_EXACT_CHANNELS
+    return _has_patches(4, 9, **sizes) and sizes["C"] <= MAX_EXACT_CHANNELS
+
+
+def suits_strided(**sizes: int) -> bool:
+    return _has_patches(4, 25, **sizes)
 
 
 def schedule_winograd_panels(conv: Conv2d, winograd: Winograd) -> Scheduled:
@@ -196,7 +201,8 @@ def _convolve(
         V = T.alloc_buffer((size * size, blocks + 1, most * mr + 1, lanes), dtype)
         for row in range(length * mr):
             at = first + row
-            top, left = at // across * m - h.padding[0], at % across * m - w.padding[0]
+            top = at // across * m * h.stride - h.padding[0]
+            left = at % across * m * w.stride - w.padding[0]
             for block in range(blocks):
                 transform_patch(V, n, block, row, top, left)
         first_panel, share = panels.even_share(part, parts, count)

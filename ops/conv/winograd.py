@@ -44,6 +44,14 @@ F4 = Winograd(
     A_T=[(1, 1, 1, 8, 1, 0), (0, 1, -1, 4, -2, 0), (0, 1, 1, 2, 4, 0), (0, 1, -1, 1, -8, 1)],
     scale=30**2,
 )
+# At stride 2, the even pixels meet a kernel of two taps, for which F(2, 2) takes 3 multiplies, and
+# the odd pixels meet one tap. So a patch of 5×5 takes 25 multiplies, and not 36.
+F2_STRIDED = Winograd(
+    B_T=[(1, 0, -1, 0, 0), (0, 0, 1, 0, 0), (0, 0, -1, 0, 1), (0, 1, 0, 0, 0), (0, 0, 0, 1, 0)],
+    G=[(1, 0, 0), (1, 0, 1), (0, 0, 1), (0, 1, 0), (0, 1, 0)],
+    A_T=[(1, 1, 0, 1, 0), (0, 1, 1, 0, 1)],
+    scale=1,
+)
 
 
 def transform(matrix: Matrix, i: Index, j: Index, value: Callable[[int, int], te.Expr]) -> te.Expr:
