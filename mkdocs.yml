@@ -72,6 +72,7 @@ nav:
   - Reference:
       - reference/glossary.md
       - reference/built_in.md
+      - reference/convolutions.md
       - reference/attention.md
       - reference/expressions.md
       - reference/numpy.md

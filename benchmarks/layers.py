@@ -54,10 +54,19 @@ class Layer(NamedTuple):
     attrs: dict[str, Any]
 
 
-def convolution(channels: int, side: int, filters: int, kernel: int, stride: int) -> Layer:
+def convolution(
+    channels: int, side: int, filters: int, kernel: int, stride: int, groups: int = 1
+) -> Layer:
     name = f"{kernel}×{kernel}/{stride}, {channels} to {filters}, {side}²"
-    shapes = [(1, channels, side, side), (filters, channels, kernel, kernel)]
-    return Layer(name, "conv2d", shapes, {"stride": stride, "padding": kernel // 2})
+    shapes = [(1, channels, side, side), (filters, channels // groups, kernel, kernel)]
+    attrs = {"stride": stride, "padding": kernel // 2, "groups": groups}
+    return Layer(name + f", {groups} groups" * (groups > 1), "conv2d", shapes, attrs)
+
+
+def conv_node(layer: Layer, inputs: list[str], output: str) -> onnx.NodeProto:
+    strides, pads = [layer.attrs["stride"]] * 2, [layer.attrs["padding"]] * 4
+    attrs = {"strides": strides, "pads": pads, "group": layer.attrs["groups"]}
+    return helper.make_node("Conv", inputs, [output], **attrs)
 
 
 STAGES = [(64, 56), (128, 28), (256, 14), (512, 7)]
@@ -109,11 +118,10 @@ def onnx_method(
     layer: Layer, inputs: Sequence[np.ndarray], out: np.ndarray, threads: int, constant: bool
 ) -> Call:
     """Returns a call in ONNX Runtime that writes `out`. With `constant`, it packs weights once."""
-    op, attrs = layer.op, layer.attrs
+    op = layer.op
     names, node = ["x", "w", "b"][: len(inputs)], helper.make_node
     if op == "conv2d":
-        geometry = {"strides": [attrs["stride"]] * 2, "pads": [attrs["padding"]] * 4}
-        nodes = [node("Conv", names, ["y"], **geometry)]
+        nodes = [conv_node(layer, names, "y")]
     elif op == "dense":
         nodes = [node("Gemm", names, ["z"], transB=1), node("Gelu", ["z"], ["y"])]
     else:
@@ -197,7 +205,7 @@ def constant_methods(layer: Layer, is_blocked: bool, threads: int, tune: float) 
     x, w = (rng.standard_normal(shape, np.float32) for shape in layer.shapes)
     w, bias = w / np.float32(np.sqrt(w[0].size)), rng.standard_normal(len(w), np.float32)
     image, filters, offsets = map(torch.from_numpy, (x, w, bias))
-    exact = functional.conv2d(image.double(), filters.double(), offsets.double(), stride, padding)
+    exact = functional.conv2d(image.double(), filters.double(), offsets.double(), **layer.attrs)
     nchw = exact.relu().float().numpy()
 
     attrs, expected = {**layer.attrs, "activation": "relu"}, nchw
@@ -211,11 +219,7 @@ def constant_methods(layer: Layer, is_blocked: bool, threads: int, tune: float) 
         autotune.tune(ops.conv2d, *inputs, time=tune, progress=False, **attrs)
     calls: dict[str, Call] = {"ours": partial(ops.conv2d, *inputs, out=out, **attrs)}
 
-    geometry = {"strides": [stride] * 2, "pads": [padding] * 4}
-    nodes = [
-        helper.make_node("Conv", ["x", "w", "b"], ["z"], **geometry),
-        helper.make_node("Relu", ["z"], ["y"]),
-    ]
+    nodes = [conv_node(layer, ["x", "w", "b"], "z"), helper.make_node("Relu", ["z"], ["y"])]
     fed, result, weights = x.reshape(image.shape), out.reshape(nchw.shape), {"w": w, "b": bias}
     if is_blocked:
         calls["ONNX Runtime"] = onnx_blocked(nodes, fed, result, weights, threads)
@@ -223,7 +227,7 @@ def constant_methods(layer: Layer, is_blocked: bool, threads: int, tune: float) 
         calls["ONNX Runtime"] = onnx_call(nodes, {"x": fed}, {"y": result}, weights, threads, 20)
 
     # These are the fused operator and the packed weights that torch.compile uses.
-    mkldnn, sizes = torch.ops.mkldnn, ([padding] * 2, [stride] * 2, [1, 1], 1)
+    mkldnn, sizes = torch.ops.mkldnn, ([padding] * 2, [stride] * 2, [1, 1], layer.attrs["groups"])
     packed = mkldnn._reorder_convolution_weight(filters, *sizes, list(image.shape))
     if is_blocked:
         image = image.contiguous(memory_format=torch.channels_last)
@@ -261,6 +265,7 @@ def print_table(table: str, threads: int, args: argparse.Namespace) -> list[dict
 
     print_header(f"{table}, ms, {format_threads(threads)}", "Ours", *PEERS, "Ratio")
     layers = [LAYERS[number - 1] for number in args.rows] if args.rows else LAYERS
+    layers = [convolution(*map(int, one.split(","))) for one in args.convolutions] or layers
     constant = partial(measure_constant, is_blocked=table == "blocked", threads=threads, args=args)
     if table == "plain":
         rows = [printed(measure(layer, threads, args)) for layer in layers]
@@ -269,7 +274,7 @@ def print_table(table: str, threads: int, args: argparse.Namespace) -> list[dict
     if ratios := [row["ratio"] for row in rows if row["op"] == "conv2d"]:
         mean = statistics.geometric_mean(ratios)
         print_row("Convolutions, geometric mean", "", "", "", f"{mean:.2f}")
-    if table != "plain" and not args.rows:
+    if table != "plain" and layers is LAYERS:
         network = [one for one, count in zip(LAYERS, REPEATS, strict=False) for _ in range(count)]
         rows.append(printed(constant(network, "All 20 in turn")))
     return rows
@@ -282,6 +287,8 @@ def main() -> None:
     tables = ["plain", "nchw", "blocked"]
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
     parser.add_argument("--rows", type=int, nargs="+", help="by number, from 1")
+    others = "in place of the rows, each as channels,side,filters,kernel,stride[,groups]"
+    parser.add_argument("--convolutions", nargs="+", default=[], help=others)
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--db", type=Path, help="keep the trials here")
     parser.add_argument("--json", type=Path)

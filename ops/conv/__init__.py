@@ -16,7 +16,7 @@ from .cpu_winograd_panels import schedule_winograd_panels, suits_2x2, suits_4x4,
 from .winograd import F2, F2_STRIDED, F4
 
 MAX_DEPTHWISE_FILTERS = 2  # in a group
-MIN_BLOCKED_CHANNELS = 8
+MIN_VECTOR = 8  # the fewest channels or filters that are worth a vector
 _BLOCKED = ["NCHW8c", "NCHW16c"]
 
 
@@ -28,8 +28,12 @@ def _is_one_to_one(C: int, F: int, **_: object) -> bool:
     return C == 1 and F == 1
 
 
-def _has_few_channels(C: int, KW: int, **_: object) -> bool:
-    return C < MIN_BLOCKED_CHANNELS and KW >= C
+def _fills_a_panel(F: int, **_: object) -> bool:
+    return F >= MIN_VECTOR
+
+
+def _is_first_layer(C: int, F: int, KW: int, **_: object) -> bool:
+    return C < MIN_VECTOR <= F and C <= KW
 
 
 def _is_blocked_or_changed(layout: str, out_layout: str | None, **_: object) -> bool:
@@ -65,7 +69,7 @@ _add_other(
     layout=_BLOCKED,
     out_layout=[None],
 )
-_add_other("few_channels", "cpu", schedule_few_channels, suits=_has_few_channels)
+_add_other("few_channels", "cpu", schedule_few_channels, suits=_is_first_layer)
 _add_other("panels", "cpu", schedule_panels)
 
 _add_constant = partial(_add, constant=["weights"])
@@ -77,9 +81,9 @@ for _name, _transforms, _suits, _stride in (
     _schedule = partial(schedule_winograd_panels, winograd=_transforms)
     _add_winograd(_name, "cpu", _schedule, suits=_suits, constant=["weights"], stride=[_stride])
 _add_constant(
-    "constant_few_channels", "cpu", schedule_few_channels, suits=_has_few_channels, groups=[1]
+    "constant_few_channels", "cpu", schedule_few_channels, suits=_is_first_layer, groups=[1]
 )
-_add_constant("constant_panels", "cpu", schedule_panels, groups=[1])
+_add_constant("constant_panels", "cpu", schedule_panels, suits=_fills_a_panel)
 
 _add("implicit_gemm", "gpu", gpu.schedule_implicit_gemm)
 _add("direct", "gpu", gpu.schedule_direct, suits=_is_depthwise)

@@ -1,51 +1,71 @@
-"""A depthwise convolution in a blocked layout has a vector of groups at each pixel."""
+"""A depthwise convolution in a blocked layout has a vector of groups at each pixel.
 
-from collections.abc import Callable
+It does too little arithmetic to pay for a padded copy, so it reads the image in place.
+"""
 
 from tensorc import nn, te
+from tensorc import script as T
+from tensorc.frontend import BufferView
 from tensorc.nn import Conv2d
-from tensorc.schedules import register_tile
 
 from ..schedules import Scheduled, knob
-from ..shapes import Index, ceildiv
+from ..shapes import Index, ceildiv, unravel
+from . import panels
 
 
 def schedule_depthwise_blocked(conv: Conv2d) -> Scheduled:
     """Takes groups that have one channel and one filter."""
-    h, w, channels = conv.h, conv.w, conv.groups
-    block = nn.channel_block(conv.out_layout)
-    assert block
-    blocks = ceildiv(channels, block)
+    panels.check_as_direct_sum(conv)
+    X, h, w, dtype, lanes = conv.X, conv.h, conv.w, conv.acc_dtype, nn.channel_block(conv.layout)
+    assert lanes
+    pixels, lines = knob("pixels", [7, 4, 8]), knob("lines", [32, 8])
+    unroll = panels.kernel_row_unroll()
+    blocks, bands = ceildiv(conv.groups, lanes), ceildiv(h.out_size, lines)
 
-    def in_blocks(name: str, *sizes: Index, value: Callable[..., te.Expr]) -> te.Tensor:
-        def element(n: Index, b: Index, y: Index, x: Index, lane: Index) -> te.Expr:
-            g = b * block + lane
-            return te.if_then_else(g < channels, value(n, g, y, x).astype(conv.acc_dtype), 0)
+    def weight(block: Index, r: Index, q: Index, lane: Index) -> te.Expr:
+        g = block * lanes + lane
+        return te.if_then_else(g < conv.groups, conv.weight(g, 0, r, q).astype(dtype), 0)
 
-        return te.compute((sizes[0], blocks, *sizes[1:], block), element, name)
+    packed = te.compute((blocks, h.kernel_size, w.kernel_size, lanes), weight, "packed")
 
-    def weight(_: Index, g: Index, r: Index, q: Index) -> te.Expr:
-        # Counted from the far end, so that more channels or filters fail the bounds check.
-        return conv.weight(g + (1 - conv.filters) * channels, 1 - conv.channels, r, q)
+    @T.macro
+    def add_tap(
+        acc: BufferView, n: Index, block: Index, row: Index, left: Index, r: Index, q: Index
+    ) -> None:
+        for i in T.unroll(pixels):
+            column = w.padded_index(left + i, q) - w.padding[0]
+            for g in T.vectorized(lanes):
+                pixel = X[n, block, row, column, g] if 0 <= column < w.in_size else 0
+                acc[i, g] += pixel.astype(dtype) * packed[block, r, q, g]
 
-    packed = in_blocks("packed", 1, h.kernel_size, w.kernel_size, value=weight)
-    image = in_blocks("padded", conv.batch, h.padded_size, w.padded_size, value=conv.padded)
-    _, r, q = conv.reduce_axes()
+    @T.macro
+    def run_tile(Y: BufferView, n: Index, block: Index, y: Index, left: Index) -> None:
+        acc = T.alloc_buffer((pixels, lanes), dtype, scope="local")
+        panels.clear(acc)
+        for r in range(h.kernel_size):
+            row = h.padded_index(y, r) - h.padding[0]
+            if 0 <= row < h.in_size:
+                for q in range(w.kernel_size // unroll):
+                    for step in T.unroll(unroll):
+                        add_tap(acc, n, block, row, left, r, q * unroll + step)
+                for q in range(w.kernel_size // unroll * unroll, w.kernel_size):
+                    add_tap(acc, n, block, row, left, r, q)
+        sums = T.alloc_buffer((pixels, lanes), dtype, scope="local")
+        panels.copy(sums, acc)
+        for i in T.unroll(pixels):
+            if left + i < w.out_size:
+                for g in T.vectorized(lanes):
+                    panels.store(conv, Y, sums[i, g], n, block * lanes + g, y, left + i)
 
-    def element(n: Index, b: Index, y: Index, x: Index, lane: Index) -> te.ExprLike:
-        pixel = image[n, b, h.padded_index(y, r), w.padded_index(x, q), lane]
-        return te.sum(pixel * packed[0, b, r, q, lane], [r, q])
+    @T.macro
+    def run_all(Y: BufferView) -> None:
+        assert conv.channels == 1 and conv.filters == 1, "a group must have one channel and filter"
+        for task in T.parallel(conv.batch * blocks * bands):
+            n, block, band = unravel(task, (conv.batch, blocks, bands))
+            if n < conv.batch and block < X.shape[1]:
+                for y in range(band * lines, T.min((band + 1) * lines, h.out_size)):
+                    for left in range(0, w.out_size, pixels):
+                        run_tile(Y, n, block, y, left)
 
-    acc = te.compute((conv.batch, blocks, h.out_size, w.out_size, block), element, "sums")
-    Y = conv.output(lambda n, o, y, x: acc[n, o // block, y, x, o % block])
-    s = te.create_schedule(Y.op)
-    n, b, y, x, lane = Y.op.axis
-    y_block, y = s[Y].split(y, knob("lines", [16, 4, 64]))
-    x_tile, x = s[Y].split(x, knob("pixels", [7, 4, 8, 14]))
-    register_tile(s[Y], [n, b, y_block, y, x_tile], [x], lane)
-    s[Y].parallel(task := s[Y].fuse(n, b, y_block))
-    s[image].compute_at(s[Y], task)
-    s[image].vectorize(image.op.axis[-1])
-    s[acc].compute_at(s[Y], x_tile)
-    register_tile(s[acc], [r, q], [acc.op.axis[3]], acc.op.axis[4])
-    return s, [*conv.inputs, Y]
+    Y = panels.scripted_output(conv, [X, packed], run_all, X.dtype)
+    return te.create_schedule(Y.op), [*conv.inputs, Y]

@@ -43,8 +43,7 @@ def schedule_panels(conv: Conv2d) -> Scheduled:
 
 def schedule_few_channels(conv: Conv2d) -> Scheduled:
     """Has the kernel's row as its inner loop, for a first layer whose channels are too few."""
-    widths = [1, 3, 4, 5, 7]
-    unroll = panels.sized_knob("unroll", widths, lambda n: n["KW"] if n["KW"] in widths else 1)
+    unroll = panels.kernel_row_unroll()
     return _schedule(conv, "NHWC" if conv.groups > 1 else conv.layout, "crq", unroll)
 
 
@@ -56,7 +55,7 @@ def _schedule(conv: Conv2d, layout: str, order: str, unroll: int) -> Scheduled:
     is_grouped = conv.groups > 1
     core = conv
     if is_grouped:
-        wide = te.placeholder((), conv.acc_dtype)
+        wide = te.placeholder((), conv.acc_dtype)  # gives the sums their dtype, and is never read
         core = replace(conv, X=wide, bias=None, activation=None, residual=None, out_layout="NHWC")
 
     pitch: Index = h.stride
@@ -86,8 +85,11 @@ def _schedule(conv: Conv2d, layout: str, order: str, unroll: int) -> Scheduled:
 
 
 def _padded_image(conv: Conv2d, layout: str) -> tuple[te.Tensor, Index]:
-    """Returns a padded copy of the rows that are read, and how many lie between two outputs."""
-    h, pitch = conv.h, te.derived_size(te.max(te.min(conv.h.halo + 1, conv.h.stride), 1), "pitch")
+    """Returns a padded copy of the image, and how many of its rows lie between two outputs."""
+    h = conv.h
+    pitch: Index = h.stride
+    if h.stride > 1 and not any(h.padding):  # The stride may skip rows, as a 1×1 kernel's does.
+        pitch = te.derived_size(te.max(te.min(h.halo + 1, h.stride), 1), "pitch")
     rows = te.max((h.out_size - 1) * pitch + h.halo + 1, 0)
 
     def pixel(n: Index, c: Index, y: Index, x: Index) -> te.Expr:
@@ -176,9 +178,7 @@ def _convolve(
         acc = T.alloc_buffer((mr, nr), dtype, scope="local")
         multiply(acc, n, top, g, panel, ahead, turn)
         sums = T.alloc_buffer((mr, nr), dtype, scope="local")
-        for i in T.unroll(mr):
-            for j in T.vectorized(nr):
-                sums[i, j] = acc[i, j]
+        panels.copy(sums, acc)
         for vector in range(nr // lanes):
             first = vector * lanes
             if conv.out_layout == "NCHW":

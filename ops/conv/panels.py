@@ -41,6 +41,12 @@ def sized_knob(name: str, values: Sequence[_T], default: Callable[[Sizes], _T]) 
     return knob(name, values)
 
 
+def kernel_row_unroll() -> int:
+    """Declares the knob for the taps that are unrolled, which by default are a usual row's."""
+    widths = [1, 3, 5, 7]
+    return sized_knob("unroll", widths, lambda sizes: sizes["KW"] if sizes["KW"] in widths else 1)
+
+
 def tile_rows(conv: Conv2d, count: Callable[[int, int], int]) -> int:
     """Declares the knob for a register tile's rows, whose default leaves the fewest spare.
 
@@ -87,6 +93,14 @@ def clear(tile: BufferView) -> None:
     for i in T.unroll(tile.shape[0]):
         for j in T.vectorized(tile.shape[1]):
             tile[i, j] = 0
+
+
+@T.macro
+def copy(to: BufferView, tile: BufferView) -> None:
+    """Copies a tile out of its registers, where it can stay only while its indices are constant."""
+    for i in T.unroll(tile.shape[0]):
+        for j in T.vectorized(tile.shape[1]):
+            to[i, j] = tile[i, j]
 
 
 @T.macro

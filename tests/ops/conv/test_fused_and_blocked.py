@@ -52,6 +52,9 @@ def check_fused(image, weights, template, constant, layout, out_layout=None, **g
         assert ops.conv2d.resolve_call(inputs, None, attrs)[0].default.template.name == template
 
 
+STRIDED = {"stride": 2, "padding": 1}
+
+
 @pytest.mark.parametrize(
     ("image", "weights", "template", "constant", "layouts", "geometry"),
     [
@@ -67,14 +70,8 @@ def check_fused(image, weights, template, constant, layout, out_layout=None, **g
             ["NCHW8c"],
             {"groups": 11, "padding": 1},
         ),
-        (
-            (1, 18, 31, 29),
-            (35, 18, 3, 3),
-            "constant_panels",
-            True,
-            ["NCHW"],
-            {"stride": 2, "padding": 1},
-        ),
+        ((1, 9, 31, 29), (130, 9, 1, 2), "constant_panels", True, ["NCHW"], {"stride": 3}),
+        ((1, 18, 21, 18), (35, 18, 3, 3), "winograd_strided", True, ["NCHW"], STRIDED),
         ((2, 17, 27, 22), (19, 17, 3, 3), "winograd_4x4", True, ["NCHW8c"], {"padding": 1}),
         ((1, 17, 7, 8), (140, 17, 3, 3), "winograd_2x2", True, ["NCHW"], {}),
     ],
@@ -88,7 +85,7 @@ def test_each_algorithm_fuses_its_epilogue(image, weights, template, constant, l
 @pytest.mark.parametrize("layout", nn.LAYOUTS)
 @pytest.mark.parametrize("stride", [1, 2])
 def test_constant_weights_take_any_layout_to_any_other(stride, layout, out_layout):
-    for image, filters in ((1, 17, 14, 11), 19), ((0, 17, 14, 11), 19), ((1, 33, 1, 2), 1):
+    for image, filters in ((1, 17, 22, 19), 19), ((0, 17, 22, 19), 19), ((1, 33, 1, 2), 9):
         weights = filters, image[1], 3, 3
         check_fused(image, weights, None, True, layout, out_layout, stride=stride, padding=1)
 
