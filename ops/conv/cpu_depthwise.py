@@ -35,20 +35,20 @@ def schedule_depthwise_blocked(conv: Conv2d) -> Scheduled:
         for i in T.unroll(pixels):
             column = w.padded_index(left + i, q) - w.padding[0]
             for g in T.vectorized(lanes):
-                pixel = X[n, block, row, column, g] if 0 <= column < w.in_size else 0
-                acc[i, g] += pixel.astype(dtype) * packed[block, r, q, g]
+                pixel = X[n, block, row, column, g].astype(dtype) if 0 <= column < w.in_size else 0
+                acc[i, g] += pixel * packed[block, r, q, g]
 
     @T.macro
     def run_tile(Y: BufferView, n: Index, block: Index, y: Index, left: Index) -> None:
         acc = T.alloc_buffer((pixels, lanes), dtype, scope="local")
         panels.clear(acc)
-        for r in range(h.kernel_size):
+        for r in T.serial(h.kernel_size):
             row = h.padded_index(y, r) - h.padding[0]
             if 0 <= row < h.in_size:
-                for q in range(w.kernel_size // unroll):
+                for q in T.serial(w.kernel_size // unroll):
                     for step in T.unroll(unroll):
                         add_tap(acc, n, block, row, left, r, q * unroll + step)
-                for q in range(w.kernel_size // unroll * unroll, w.kernel_size):
+                for q in T.serial(w.kernel_size // unroll * unroll, w.kernel_size):
                     add_tap(acc, n, block, row, left, r, q)
         sums = T.alloc_buffer((pixels, lanes), dtype, scope="local")
         panels.copy(sums, acc)
@@ -63,8 +63,8 @@ def schedule_depthwise_blocked(conv: Conv2d) -> Scheduled:
         for task in T.parallel(conv.batch * blocks * bands):
             n, block, band = unravel(task, (conv.batch, blocks, bands))
             if n < conv.batch and block < X.shape[1]:
-                for y in range(band * lines, T.min((band + 1) * lines, h.out_size)):
-                    for left in range(0, w.out_size, pixels):
+                for y in T.serial(band * lines, T.min((band + 1) * lines, h.out_size)):
+                    for left in T.serial(0, w.out_size, pixels):
                         run_tile(Y, n, block, y, left)
 
     Y = panels.scripted_output(conv, [X, packed], run_all, X.dtype)

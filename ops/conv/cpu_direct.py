@@ -155,7 +155,7 @@ def _convolve(
     ) -> None:
         panels.clear(acc)
         for i, j in T.grid(outer, middle):
-            for k in range(whole):
+            for k in T.serial(whole):
                 for part in T.unroll(unroll):
                     add_products(acc, n, top, g, panel, i, j, k * unroll + part)
                 for line in T.unroll(lines):
@@ -163,7 +163,7 @@ def _convolve(
                     panels.prefetch(packed[g, ahead, 0, 0, 0, (step * lines + line) * pace])
         if whole * unroll < inner:
             for i, j in T.grid(outer, middle):
-                for k in range(whole * unroll, inner):
+                for k in T.serial(whole * unroll, inner):
                     add_products(acc, n, top, g, panel, i, j, k)
 
     @T.macro
@@ -179,7 +179,7 @@ def _convolve(
         multiply(acc, n, top, g, panel, ahead, turn)
         sums = T.alloc_buffer((mr, nr), dtype, scope="local")
         panels.copy(sums, acc)
-        for vector in range(nr // lanes):
+        for vector in T.serial(nr // lanes):
             first = vector * lanes
             if conv.out_layout == "NCHW":
                 for j in T.unroll(lanes):
@@ -198,8 +198,8 @@ def _convolve(
                 first, length = panels.even_share(chunk, chunks, tiles)
                 ahead = (run + 1) % runs * run_length
                 if n < conv.batch:
-                    for tile in range(length):
-                        for at in range(T.min(run_length, count - run * run_length)):
+                    for tile in T.serial(length):
+                        for at in T.serial(T.min(run_length, count - run * run_length)):
                             top, panel = (first + tile) * mr, run * run_length + at
                             run_tile(Y, n, top, g, panel, ahead, tile * run_length + at)
 

@@ -107,8 +107,9 @@ def _convolve(
     needed = ceildiv(tiles, most)
     chunks = te.derived_size(te.min(round_up(needed, 2), needed * 2 - 1), "chunks")  # 1, or even
     # Each part of the filters transforms the patches again, so it mustn't be small.
-    most_parts = ceildiv(conv.filters, knob("part_filters", [128, 32, 512]))
-    wanted = ceildiv(MIN_TASKS, te.max(conv.batch * chunks, 1))
+    least: Index = knob("part_filters", [128, 32, 512])
+    most_parts = ceildiv(conv.filters, least)
+    wanted = (MIN_TASKS - 1) // te.max(conv.batch * chunks, 1) + 1
     parts = te.derived_size(te.max(te.min(wanted, most_parts), 1), "parts")
     # So many addresses, `pace` elements apart, take a chunk's tiles through the next matrix once.
     lines = ceildiv(panels.cache_lines(lanes * nr, dtype), 2)
@@ -134,8 +135,8 @@ def _convolve(
                 for q in T.unroll(size):
                     for c in T.vectorized(lanes):
                         d[r, q, c] = 0
-            for r in range(T.max(-top, 0), T.min(size, h.in_size - top)):
-                for q in range(T.max(-left, 0), T.min(size, w.in_size - left)):
+            for r in T.serial(T.max(-top, 0), T.min(size, h.in_size - top)):
+                for q in T.serial(T.max(-left, 0), T.min(size, w.in_size - left)):
                     for c in T.vectorized(lanes):
                         if block * lanes + c < C:
                             d[r, q, c] = pixel(n, block, top + r, left + q, c)
@@ -153,7 +154,7 @@ def _convolve(
     def multiply(M: BufferView, V: BufferView, panel: Index, at: Index, tile: Index) -> None:
         acc = T.alloc_buffer((mr, nr), dtype, scope="local")
         panels.clear(acc)
-        for block in range(blocks):
+        for block in T.serial(blocks):
             for c in T.unroll(lanes):
                 for i in T.unroll(mr):
                     for f in T.vectorized(nr):
@@ -181,7 +182,7 @@ def _convolve(
                 for f in T.vectorized(out_lanes):
                     sums[i, j, f] = _row(A_T, i, half, j, f) / scale
         top, left = at // across * m, at % across * m
-        for i in range(T.min(m, h.out_size - top)):
+        for i in T.serial(T.min(m, h.out_size - top)):
             if conv.out_layout == "NCHW":
                 for f in T.unroll(out_lanes):
                     for j in T.vectorized(m):
@@ -199,14 +200,14 @@ def _convolve(
         first, length = T.max(first_tile, 0) * mr, T.min(length, most)
         # The spare block and row keep a patch's positions from sharing the sets of the L1 cache.
         V = T.alloc_buffer((size * size, blocks + 1, most * mr + 1, lanes), dtype)
-        for row in range(length * mr):
+        for row in T.serial(length * mr):
             at = first + row
             top = at // across * m * h.stride - h.padding[0]
             left = at % across * m * w.stride - w.padding[0]
-            for block in range(blocks):
+            for block in T.serial(blocks):
                 transform_patch(V, n, block, row, top, left)
         first_panel, share = panels.even_share(part, parts, count)
-        for panel in range(T.max(first_panel, 0), T.min(first_panel + share, count)):
+        for panel in T.serial(T.max(first_panel, 0), T.min(first_panel + share, count)):
             M = T.alloc_buffer((size, size, most * mr + 1, nr), dtype)
             for position, tile in T.grid(size * size, length):
                 multiply(M, V, panel, position, tile)
