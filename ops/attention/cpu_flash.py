@@ -137,7 +137,7 @@ def _attend_to_block(
         is_seen[0] = count > 0
         if a.has_mask and count > 0:
             read_biases(a, x, biases, is_seen, b, kv, top, first)
-        if count > 0 and is_seen[0] != 0:
+        if a.N > 0 and count > 0 and is_seen[0] != 0:
             if is_packed == 0:
                 _pack(a, t, keys, values, x, b, kv, first)
                 is_packed = 1

@@ -48,9 +48,10 @@ def _if_masked(a: Attention, dim: str, size: Index) -> Index:
 
 def _reader(a: Attention, shown: BufferView, *outer: Index) -> Callable[[Index], te.Expr]:
     def is_seen(step: Index) -> te.Expr:
-        places = zip("BHMN", (*outer, te.min(step, shown.shape[3] - 1)), strict=True)
+        places = zip("BHMN", (*outer, step), strict=True)
         flag: te.Expr = shown[[at if dim in a.mask_dims else 0 for dim, at in places]]
-        return flag != 0
+        # The first test always holds, but the compiler can't prove that, and would add a trap.
+        return te.all(step < shown.shape[3] if "N" in a.mask_dims else True, flag != 0)
 
     return is_seen
 

@@ -94,6 +94,7 @@ def test_the_defaults_compile_with_no_spill(capability, attrs):
     variant, sizes = ops.attention.resolve_sizes(values, Target(f"cuda -arch=sm_{capability}"))
     for name, template in variant.templates.items():
         source = variant.compiled(variant.default_for(sizes, template), None).source("cu")
+        assert "tc_status" not in source  # every access is proved to be in bounds
         cubin = compile_cuda(source, capability)
         assert {(one.spill_bytes, one.stack_bytes) for one in cubin.kernels.values()} == {(0, 0)}
         assert ("mma.sync" in cubin.ptx and "cp.async.cg" in cubin.ptx) == (name == "tensor_cores")
