@@ -52,7 +52,7 @@ def objects():
         "Target": (Target(), "check_runs_here cpu gpu_spec spelled_out"),
         "Target.gpu": (Target("cuda -arch=sm_90").gpu, ""),
         "Device": (tensorc.cpu(), "backend"),
-        "DeviceArray": (tensorc.DeviceArray, ""),
+        "DeviceArray": (tensorc.DeviceArray, "last_queue"),
         "Expr": (te.const(1), "as_node evaluate tensor_rank"),
         "IterVar": (tensor.op.axis[0], "as_node evaluate index length start tensor_rank"),
         "Tensor": (tensor, "as_node buffer is_computed tensor_rank"),
