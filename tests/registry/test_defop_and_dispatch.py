@@ -51,7 +51,7 @@ def test_attrs_default_to_the_first_value_and_may_be_unlisted():
         every(x, step=0)
 
 
-def test_an_optional_axis_is_left_out_of_the_params_while_it_has_its_default():
+def test_an_optional_axis_is_left_out_of_the_params_while_it_has_its_default(private_catalog):
     @defop(name="times", attrs=["by"], options={"optional": ["by"]}, dtype="float32", by=[1, 2])
     def times(dtype, by):
         return elementwise(lambda x: x * by, dtype)

@@ -269,7 +269,7 @@ def test_a_call_uses_what_was_tuned_for_rocm_or_nvptx(kind, private_database):
 
 def test_tensor_cores_are_for_cuda_c_only(kind):
     names = {one.name for one in ops.gemm.templates if one.serves(Target(kind))}
-    assert names == {"tiled", "transposed", "split_k"}
+    assert names == {"tiled", "tiled_aligned", "transposed", "split_k"}
 
 
 def test_a_worker_offers_rocm_and_nvptx(kind):
