@@ -3,6 +3,7 @@
 A `prepare` function rewrites a call's inputs and attrs before a variant is chosen for it.
 """
 
+import math
 from typing import TypeVar
 
 import numpy as np
@@ -22,6 +23,10 @@ _T = TypeVar("_T")
 
 def accumulator_dtype(dtype: str) -> str:
     return "float32" if dtype in HALVES else dtype
+
+
+def is_valid_eps(eps: object, **_: object) -> bool:
+    return (type(eps) is int or type(eps) is float) and 0 <= eps < math.inf
 
 
 def is_axis(axis: object, ndim: int) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from registry import get_config
 from tensorc import Target, te
 
-from ..arguments import FLOATS, RANKS, accumulator_dtype
+from ..arguments import FLOATS, RANKS, accumulator_dtype, is_valid_eps
 from ..schedules import Scheduled
 from ..shapes import Indices, symbolic_shape
 from ..spec import Array, OperatorSpec
@@ -122,7 +122,7 @@ _SPEC = OperatorSpec(
     _reference,
     axes={"eps": [1e-5], "dtype": FLOATS, "ndim": RANKS},
     attrs=["eps"],
-    attrs_valid=lambda eps, **_: type(eps) in (int, float) and 0 <= eps < math.inf,
+    attrs_valid=is_valid_eps,
 )
 layer_norm = _SPEC.add_algorithm("layer_norm", "cpu", _schedule)
 _SPEC.add_algorithm("layer_norm", "gpu", _schedule)

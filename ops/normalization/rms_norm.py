@@ -1,12 +1,10 @@
 """`rms_norm` divides each row by its root mean square. Its schedule is generated."""
 
-import math
-
 import numpy as np
 
 from tensorc import nn, te
 
-from ..arguments import FLOATS, RANKS
+from ..arguments import FLOATS, RANKS, is_valid_eps
 from ..schedules import generated
 from ..shapes import symbolic_shape
 from ..spec import Array, OperatorSpec
@@ -40,5 +38,5 @@ rms_norm = OperatorSpec(
     _reference,
     axes={"eps": [1e-6], "dtype": FLOATS, "ndim": RANKS},
     attrs=["eps"],
-    attrs_valid=lambda eps, **_: type(eps) in (int, float) and 0 <= eps < math.inf,
+    attrs_valid=is_valid_eps,
 ).add_algorithm("generated", "any", generated)

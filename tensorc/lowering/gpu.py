@@ -29,6 +29,12 @@ def produced_buffers(producer: ir.Producer) -> frozenset[ir.Buffer]:
     return frozenset(written.difference(allocations(producer)))
 
 
+def pipelined_buffers(launch: ir.Launch) -> set[ir.Buffer]:
+    """Returns the shared buffers that are filled ahead of their use, by any loop of a kernel."""
+    ahead = [one for one in ir.find(launch, ir.Producer) if one.stages > 1]
+    return {buffer for one in ahead for buffer in produced_buffers(one)}
+
+
 class Divergence:
     """Divergence is the analysis of which values may differ between a block's threads."""
 

@@ -94,7 +94,7 @@ def _host_argument(name: str, arg: HostArgument) -> ir.BufferArgument | ir.Index
     if isinstance(arg, Tensor):
         arg = arg.buffer
     if isinstance(arg, ir.Buffer):
-        return ir.BufferArgument(ir.Address(arg, (ir.ZERO,) * len(arg.shape)), arg.shape)
+        return ir.BufferArgument(ir.start_of(arg), arg.shape)
     if isinstance(arg, Operand):
         node = arg.as_node()
         if isinstance(node, ir.Const):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tensorc import ir
 from tensorc.errors import ScheduleError
-from tensorc.lowering.gpu import Divergence, produced_buffers
+from tensorc.lowering.gpu import Divergence, pipelined_buffers, produced_buffers
 from tensorc.lowering.loop_program import LoopProgram
 from tensorc.lowering.loop_utils import map_inner
 
@@ -55,8 +55,7 @@ def _changed(accesses: _Accesses, old: _Kind, new: _Kind) -> _Accesses:
 class _Inserter:
     def __init__(self, launch: ir.Launch) -> None:
         self.launch, self.threads = launch, frozenset(launch.threads[3:])
-        ahead = [one for one in ir.find(launch, ir.Producer) if one.stages > 1]
-        self.pipelined = {buffer for one in ahead for buffer in produced_buffers(one)}
+        self.pipelined = pipelined_buffers(launch)
         asynchronous = [one for one in ir.find(launch, ir.Instruction) if one.uses_async_proxy]
         self.read_by_proxy = {address.buffer for one in asynchronous for address in one.reads}
         self.divergence = cache(lambda: Divergence(launch.body, self.threads))

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from tensorc import ir
 from tensorc.errors import ScheduleError
-from tensorc.lowering.gpu import has_async_copies, produced_buffers
+from tensorc.lowering.gpu import has_async_copies, pipelined_buffers, produced_buffers
 from tensorc.lowering.loop_program import LoopProgram
-from tensorc.lowering.loop_utils import allocate, map_inner
+from tensorc.lowering.loop_utils import allocate, allocations, map_inner
 from tensorc.target import Gpu
 
 from .mbarriers import Ring, with_rings
@@ -29,8 +29,7 @@ def pipeline_loops(program: LoopProgram) -> LoopProgram:
 class _Pipeliner:
     def __init__(self, launch: ir.Launch, gpu: Gpu) -> None:
         self.launch, self.gpu, self.rings = launch, gpu, list[Ring]()
-        ahead = [one for one in ir.find(launch, ir.Producer) if one.stages > 1]
-        self.buffers = {buffer for one in ahead for buffer in produced_buffers(one)}
+        self.buffers = pipelined_buffers(launch)
 
     def result(self) -> ir.Launch:
         body = self._visit(self.launch.body, repeats=False)
@@ -83,9 +82,9 @@ class _Pipeliner:
                 reason = f"its fetch reads {read.buffer.name!r}, which is computed in the same loop"
                 raise self._error(reason)
         written = list(dict.fromkeys(one.buffer for one in ir.writes(fetch)))
-        temporaries = {one.buffer for one in ir.find(fetch, ir.Allocate)}
+        fillable = produced.union(allocations(fetch))
         for buffer in written:
-            if buffer in changed or buffer not in produced | temporaries:
+            if buffer in changed or buffer not in fillable:
                 raise self._error(
                     f"{buffer.name!r} isn't a shared buffer that only its fetch fills"
                 )
