@@ -7,26 +7,22 @@ gets one at its first few other shapes too.
 A config that is "tuned only" is never borrowed, by another shape or by another device.
 """
 
-import heapq
 import itertools
 import math
 import warnings
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from operator import itemgetter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
-
-import numpy as np
-from numpy.typing import NDArray
 
 from tensorc import TensorcError, get_num_threads
 from tensorc.runtime import Kernel
 
 from . import databases
 from .errors import RecordWarning
-from .params import describe, params_key
+from .nearest import Source, nearest_first, sources_from, stored_pieces
+from .params import describe
 from .ranges import (
     Bounds,
     all_bounds,
@@ -37,29 +33,15 @@ from .ranges import (
     suited_throughout,
 )
 from .space import Config
-from .store import Record, RecordSource, Store, StoreError, Trial, Workload, shipped_records
+from .store import Record, StoreError, Trial, Workload
 from .variant import Candidate, Sizes, Variant
 
-# Past this ratio in any size, a tuned shape is a worse guide than the template's default.
-MAX_SIZE_RATIO = 8
 # After this many configs of other shapes are rejected, a call settles for the default.
 MAX_REJECTIONS = 4
-# With more constants than this, not every subset of them is searched for records.
-MAX_OTHER_CONSTANTS = 3
 # For a kernel that must take every shape, a config's constraints are tested at this size.
 PRIME_SIZE = 10_007
 # A generated default's generic kernel serves a class of sizes: those below a limit share its hint.
 SIZE_CLASSES = ((16, 4), (256, 64), (math.inf, 1024))
-
-# In sizes; then a shape goes before a range; then in threads; then a narrow range goes first.
-_Distance = tuple[float, ...]
-
-
-class Source(NamedTuple):
-    """A Source is a database or the shipped records, with its name for messages."""
-
-    name: str
-    records: RecordSource
 
 
 @dataclass(frozen=True)
@@ -83,11 +65,6 @@ class Piece(NamedTuple):
     choice: Choice
 
 
-def sources_from(stores: Sequence[Store]) -> list[Source]:
-    shipped = Source("the shipped records", shipped_records())
-    return [*[Source(store.name, store) for store in stores], shipped]
-
-
 def choose_for_call(variant: Variant, sizes: Sizes) -> Choice:
     return choose(variant, sizes, get_num_threads(), sources_from(databases.stores()))
 
@@ -102,27 +79,28 @@ def kernel_for_call(variant: Variant, sizes: Sizes) -> Kernel:
     return kernel
 
 
-_loaded_ranges: WeakKeyDictionary[Variant, set[Hashable]] = WeakKeyDictionary()
+# The pieces whose kernels are loaded, each with the thread count and the databases' generation.
+_loaded_pieces: WeakKeyDictionary[Variant, set[Hashable]] = WeakKeyDictionary()
 
 
 def _load_range(variant: Variant, sizes: Sizes, piece: Workload) -> None:
     """Loads all the kernels of a range at its first call, so that no later length waits for one."""
-    threads, loaded = get_num_threads(), _loaded_ranges.setdefault(variant.for_sizes(None), set())
-    if (piece.key, threads, databases.generation) in loaded:
+    threads, loaded = get_num_threads(), _loaded_pieces.setdefault(variant.for_sizes(None), set())
+    now = threads, databases.generation
+    if (piece, now) in loaded:
         return
-    wanted, sources = variant.workload(sizes, threads).sizes, sources_from(databases.stores())
+    wanted = variant.stated_sizes(sizes)
 
-    def is_new(workload: Workload) -> bool:
-        others = (name for name in wanted.keys() | workload.sizes if name not in workload.ranges)
-        key = workload.key, threads, databases.generation
-        if key in loaded or any(workload.sizes.get(name) != wanted.get(name) for name in others):
-            return False
-        loaded.add(key)
-        return True
+    def has_these_fixed_sizes(workload: Workload) -> bool:
+        fixed = (wanted.keys() | workload.sizes.keys()) - workload.ranges.keys()
+        return all(workload.sizes.get(name) == wanted.get(name) for name in fixed)
 
     new = [
-        (one, workload) for one, workload in _ranged(variant, threads, sources) if is_new(workload)
+        (source, workload)
+        for source, workload in stored_pieces(variant, threads, sources_from(databases.stores()))
+        if (workload, now) not in loaded and has_these_fixed_sizes(workload)
     ]
+    loaded.update([(piece, now), *((workload, now) for _, workload in new)])
     for _, choice in _pieces(variant, threads, new):
         # A config that doesn't build here fails the calls that it serves, and no others.
         with suppress(TensorcError):
@@ -135,24 +113,11 @@ def dispatch_table(variant: Variant, threads: int, sources: list[Source]) -> lis
     A shape's own record goes before them all. Each config suits every shape of its piece, and needs
     no check at a call.
     """
-    return list(_pieces(variant, threads, _ranged(variant, threads, sources)))
-
-
-def _ranged(variant: Variant, threads: int, sources: list[Source]) -> list[tuple[Source, Workload]]:
-    """Returns the stored pieces, in the order of `_RecordSearch`."""
-    found = []
-    for owner, group in itertools.product(record_owners(variant), _by_trust(sources)):
-        rows = []
-        for source in group:
-            with suppress(StoreError):  # `choose` warns of it
-                pieces = _shape_index(owner, source).pieces(threads)
-                rows += [(distance, source, workload) for distance, workload in pieces]
-        found += [(source, workload) for _, source, workload in sorted(rows, key=itemgetter(0))]
-    return found
+    return list(_pieces(variant, threads, stored_pieces(variant, threads, sources)))
 
 
 def _pieces(
-    variant: Variant, threads: int, stored: list[tuple[Source, Workload]]
+    variant: Variant, threads: int, stored: Iterable[tuple[Source, Workload]]
 ) -> Iterator[Piece]:
     earlier: list[Bounds] = []
     for source, workload in stored:
@@ -210,26 +175,6 @@ def _checked(variant: Variant, sizes: Sizes | None) -> Variant:
     return variant
 
 
-def _by_trust(sources: list[Source]) -> tuple[list[Source], list[Source]]:
-    """Returns the databases, and then the other sources."""
-    stores = [source for source in sources if isinstance(source.records, Store)]
-    return stores, [source for source in sources if source not in stores]
-
-
-def record_owners(variant: Variant) -> list[Variant]:
-    """Returns the variants whose records serve this one, in order.
-
-    Configs that were tuned with fewer constants serve too, if they could use the same template.
-    """
-    needed = variant.default.template.constant
-    others = [name for name in variant.constants if name not in needed]
-    if not others:
-        return [variant]
-    counts = range(len(others) - 1, -1, -1) if len(others) <= MAX_OTHER_CONSTANTS else [0]
-    fewer = (some for count in counts for some in itertools.combinations(others, count))
-    return [variant, *(variant.with_constants([*needed, *some]) for some in fewer)]
-
-
 def why_unfit(
     variant: Variant,
     candidate: Candidate,
@@ -282,13 +227,14 @@ class _RecordSearch:
     ) -> None:
         self._variant, self._sizes, self._threads = variant, sizes, threads
         self._may_check = may_check
-        self._wanted = None if sizes is None else variant.workload(sizes, threads).sizes
+        self._wanted = None if sizes is None else variant.stated_sizes(sizes)
         self.skipped: dict[str, None] = {}  # records that no longer apply, which earn a warning
         self.rejections: list[str] = []  # of configs that are fine at their own shape
         self.note: tuple[str, ...] = ()  # of a tuned-only config that was passed over
 
     def best_of(self, sources: list[Source]) -> Choice:
-        for source, workload in self._nearest_first(sources):
+        near = nearest_first(self._variant, self._sizes, self._threads, sources, self._skip_source)
+        for source, workload in near:
             if len(self.rejections) >= MAX_REJECTIONS:
                 break
             if choice := self.best_at(source, workload):
@@ -299,7 +245,7 @@ class _RecordSearch:
         try:
             return self._best_usable(source, workload)
         except StoreError as error:
-            self.skipped[str(error)] = None
+            self._skip_source(error)
             return None
 
     def warn(self) -> None:
@@ -308,32 +254,8 @@ class _RecordSearch:
             message = f"{self._variant.op}: {next(iter(skipped))}{more}"
             warnings.warn(message, RecordWarning, stacklevel=3)
 
-    def _nearest_first(self, sources: list[Source]) -> Iterator[tuple[Source, Workload]]:
-        """Yields the databases' tuned shapes, and then the shipped ones."""
-        for owner, group in itertools.product(record_owners(self._variant), _by_trust(sources)):
-            near = [self._near(owner, source) for source in group]
-            for _, source, workload in heapq.merge(*near, key=itemgetter(0)):
-                yield source, workload
-
-    def _near(self, owner: Variant, source: Source) -> Iterator[tuple[_Distance, Source, Workload]]:
-        try:
-            index = _shape_index(owner, source)
-        except StoreError as error:
-            self.skipped[str(error)] = None
-            return
-        if self._wanted is not None:
-            for distance, workload in index.nearest(self._wanted, self._threads):
-                yield distance, source, workload
-            return
-        for distance, workload in index.largest(self._threads):
-            # A shape that has templates of its own, as M=1 has, says little about the others.
-            if not self._has_own_templates(workload.sizes):
-                yield distance, source, workload
-
-    def _has_own_templates(self, sizes: Sizes) -> bool:
-        variant = self._variant
-        is_complete = sizes.keys() >= set(variant.declared_sizes)
-        return is_complete and variant.for_sizes(sizes) is not variant
+    def _skip_source(self, error: StoreError) -> None:
+        self.skipped[str(error)] = None
 
     def _best_usable(self, source: Source, workload: Workload) -> Choice | None:
         variant, where = self._variant, f"{describe_sizes(workload)} in {source.name}"
@@ -403,69 +325,3 @@ class _RecordSearch:
         if not (is_exact or variant.may_specialise(candidate.template, sizes)):
             return variant.borrowed(candidate, tuned, sizes), None
         return variant.candidate(trial, sizes) if trial.is_default else candidate, sizes
-
-
-class _ShapeIndex:
-    """A _ShapeIndex sorts a variant's tuned workloads by shape, however many there are."""
-
-    def __init__(self, variant: Variant, stored: list[Workload]) -> None:
-        self.stored = stored  # of every variant of the operator
-        key, kind = params_key(variant.params), variant.target.kind
-        self._workloads = [w for w in stored if params_key(w.axes) == key and w.target == kind]
-        self._names = variant.signature.sizes
-        self._lows, self._highs = self._ends(0), self._ends(1)
-        self._threads = np.array([workload.threads for workload in self._workloads], float)
-        self._is_piece = np.array([bool(workload.ranges) for workload in self._workloads], bool)
-        self._widths = np.log(self._highs - self._lows + 1).sum(axis=1)
-
-    def nearest(self, sizes: Sizes, threads: int) -> Iterator[tuple[_Distance, Workload]]:
-        """Yields the workloads within MAX_SIZE_RATIO, nearest first, each with its distance."""
-        wanted = np.array(self._row(sizes), float)
-        closest = np.clip(wanted, self._lows, self._highs)
-        smaller, larger = np.minimum(closest, wanted), np.maximum(closest, wanted)
-        is_near = (larger <= MAX_SIZE_RATIO * np.maximum(smaller, 1)).all(axis=1)
-        distances = np.log((larger + 1) / (smaller + 1)).sum(axis=1)
-        return self._sorted(np.where(is_near, distances, math.inf), threads)
-
-    def largest(self, threads: int) -> Iterator[tuple[_Distance, Workload]]:
-        """Yields all the workloads, largest first, each with a key to sort by."""
-        return self._sorted(-np.log(self._highs + 1).sum(axis=1), threads)
-
-    def pieces(self, threads: int) -> Iterator[tuple[_Distance, Workload]]:
-        """Yields the pieces of ranges, in the order of `nearest` for a shape within them all."""
-        return self._sorted(np.where(self._is_piece, 0.0, math.inf), threads)
-
-    def _ends(self, end: int) -> NDArray[np.float64]:
-        rows = [
-            self._row({**one.sizes, **{name: pair[end] for name, pair in one.ranges.items()}})
-            for one in self._workloads
-        ]
-        return np.array(rows, float).reshape(len(rows), len(self._names))
-
-    def _row(self, sizes: Sizes) -> list[int]:
-        # A workload leaves out the length of a dimension that doesn't broadcast.
-        return [sizes.get(name, 0) for name in self._names]
-
-    def _sorted(
-        self, distances: NDArray[np.float64], threads: int
-    ) -> Iterator[tuple[_Distance, Workload]]:
-        thread_distances = np.abs(np.log((self._threads + 1) / (threads + 1)))
-        keys = distances, self._is_piece, thread_distances, self._widths
-        for i in np.lexsort(keys[::-1]):
-            if distances[i] == math.inf:
-                return
-            yield tuple(float(key[i]) for key in keys), self._workloads[i]
-
-
-_shape_indexes: WeakKeyDictionary[Variant, dict[str, _ShapeIndex]] = WeakKeyDictionary()
-
-
-def _shape_index(variant: Variant, source: Source) -> _ShapeIndex:
-    """Returns the index of a source, which is made again only when its workloads have changed."""
-    device = variant.target.device_name
-    stored = source.records.workloads(variant.namespace, variant.op, device)
-    by_source = _shape_indexes.setdefault(variant, {})
-    index = by_source.get(source.name)
-    if index is None or index.stored != stored:
-        index = by_source[source.name] = _ShapeIndex(variant, stored)
-    return index

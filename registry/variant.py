@@ -337,12 +337,15 @@ class Variant:
 
     def workload(self, sizes: Sizes, threads: int) -> Workload:
         """Returns the key of the records for these sizes, on this variant's device."""
-        broadcasts = self.signature.broadcasts
-        implied = {own for own, full in broadcasts if sizes[own] == evaluate_dim(full, sizes)}
-        stated = {name: value for name, value in sizes.items() if name not in implied}
         target = self.target
         where = target.kind, target.device_name, NO_THREADS if target.gpu else threads
-        return Workload(self.namespace, self.op, self.params, stated, *where)
+        return Workload(self.namespace, self.op, self.params, self.stated_sizes(sizes), *where)
+
+    def stated_sizes(self, sizes: Sizes) -> Sizes:
+        """Returns the sizes as a workload has them, without the lengths that don't broadcast."""
+        broadcasts = self.signature.broadcasts
+        implied = {own for own, full in broadcasts if sizes[own] == evaluate_dim(full, sizes)}
+        return {name: value for name, value in sizes.items() if name not in implied}
 
     @cached_property
     def instance_hashes(self) -> dict[str, str]:

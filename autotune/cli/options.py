@@ -11,8 +11,9 @@ from autotune.workloads.columns import listed_axes
 from autotune.workloads.literals import parse_cell, parse_value
 from autotune.workloads.ranges import tasks_of
 from registry.loading import find_operator, load_operators
+from registry.nearest import sources_from
 from registry.params import CONSTANT
-from registry.selection import Choice, choose, sources_from
+from registry.selection import Choice, choose
 from registry.store import Store
 from tensorc import ArgumentError, Target
 

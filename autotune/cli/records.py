@@ -19,8 +19,9 @@ from autotune.tuner.stored import KnobCheck, belongs_to, stored_result, was_meas
 from autotune.ui.terminal import console, format_config, format_speed, format_speedup, print_table
 from registry.errors import RecordWarning
 from registry.loading import find_operator, load_operators, operators_from
+from registry.nearest import Source
 from registry.operator import Operator
-from registry.selection import Source, choose
+from registry.selection import choose
 from registry.store import Record, RecordError, Store, StoreError, Workload
 from registry.variant import Sizes, Variant
 from tensorc import ArgumentError, Target, TensorcError

@@ -15,8 +15,9 @@ from functools import partial
 from itertools import chain
 
 from registry.errors import OperatorError
+from registry.nearest import Source, sources_from
 from registry.params import describe
-from registry.selection import Choice, Source, choose, dispatch_table, sources_from
+from registry.selection import Choice, choose, dispatch_table
 from registry.store import Store
 from registry.template import Template
 from registry.variant import NO_THREADS, Sizes, Variant

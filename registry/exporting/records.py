@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 
 from registry.errors import RecordWarning
+from registry.nearest import Source, record_owners
 from registry.operator import Operator
 from registry.params import describe, params_key
-from registry.selection import Source, record_owners
 from registry.store import RecordSource, Store, Trial, Workload
 from registry.variant import Sizes, Variant
 from tensorc import ArgumentError, Target, TargetError

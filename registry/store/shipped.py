@@ -19,16 +19,17 @@ class RecordList:
         self._trials: dict[Workload, list[Trial]] = {}
         for record in records:
             self._trials.setdefault(record.workload, []).append(record.trial)
+        self._by_op: dict[str, list[Workload]] = {}  # since each new shape of a call asks
+        for workload in self._trials:
+            self._by_op.setdefault(workload.op, []).append(workload)
 
     def workloads(
         self, namespace: str | None = None, op: str | None = None, device: str | None = None
     ) -> list[Workload]:
         return [
             workload
-            for workload in self._trials
-            if namespace in (None, workload.namespace)
-            and op in (None, workload.op)
-            and device in (None, workload.device)
+            for workload in (self._trials if op is None else self._by_op.get(op, ()))
+            if namespace in (None, workload.namespace) and device in (None, workload.device)
         ]
 
     def ranked(self, workload: Workload, compute_hashes: Hashes = None) -> Iterator[Trial]:

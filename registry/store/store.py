@@ -256,4 +256,5 @@ class CachedStore(Store):
         return [kind(**fields) for fields in json.loads(answer)]
 
     def _wal_path(self) -> str:
-        return f"{os.path.realpath(self.location)}-wal"
+        path = self.location
+        return f"{os.path.realpath(path) if os.path.islink(path) else path}-wal"

@@ -3,7 +3,8 @@
 import pytest
 
 import ops
-from registry.selection import Source, choose
+from registry.nearest import Source
+from registry.selection import choose
 from registry.store import shipped_records
 from tensorc import Target
 

@@ -11,7 +11,8 @@ import pytest
 import autotune
 import ops
 import registry
-from registry.selection import choose, sources_from
+from registry.nearest import sources_from
+from registry.selection import choose
 from registry.store import Record, Status, Store, new_id
 from registry.store.aliases import ALIASES, current_names, first_names
 from tensorc import Target

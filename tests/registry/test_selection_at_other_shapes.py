@@ -11,7 +11,8 @@ import registry
 import tensorc
 from registry import defop, get_config
 from registry.checking import agreement
-from registry.selection import Source, choose
+from registry.nearest import Source
+from registry.selection import choose
 from registry.store import Record, Store, Trial
 from registry.store.shipped import RecordList
 from tensorc import Target, te

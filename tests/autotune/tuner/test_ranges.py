@@ -10,7 +10,8 @@ import autotune
 import ops
 import registry
 from registry import defop, get_config, jit
-from registry.selection import choose, dispatch_table, sources_from
+from registry.nearest import sources_from
+from registry.selection import choose, dispatch_table
 from registry.store import Record, RecordError, Status, Store, Trial
 from tensorc import Target, get_num_threads, te
 from tensorc.driver import Compilation

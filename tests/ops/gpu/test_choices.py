@@ -8,7 +8,8 @@ import tensorc
 from autotune.tuner.task import Task
 from registry.errors import RecordWarning
 from registry.exporting.records import RecordFinder
-from registry.selection import Source, choose
+from registry.nearest import Source
+from registry.selection import choose
 from registry.store import Record, Trial
 from registry.store.shipped import RecordList
 from tensorc import Target

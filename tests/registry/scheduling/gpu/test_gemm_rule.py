@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from registry import jit
+from registry.nearest import Source
 from registry.scheduling.listing import Listing
-from registry.selection import Source, choose
+from registry.selection import choose
 from registry.store import Record, Trial
 from registry.store.shipped import RecordList
 from registry.variant import Candidate
