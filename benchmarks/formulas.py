@@ -24,7 +24,7 @@ from unittest.mock import patch
 import numpy as np
 import plain_computes
 from common import Call, format_threads, print_header, print_row
-from kernels import FORMULAS, Formula, fault
+from numpy_formulas import FORMULAS, Formula, fault
 from peers import isa_handicaps
 from threadpoolctl import threadpool_limits
 
@@ -41,7 +41,7 @@ PARTS = ("times", "cold", "computes")
 
 COLD_CALL = """
 import sys, time
-from kernels import FORMULAS, fault, np
+from numpy_formulas import FORMULAS, fault, np
 formula = FORMULAS[sys.argv[1]]
 inputs, started = formula.inputs(), time.perf_counter()
 from registry import jit

@@ -15,7 +15,7 @@ from types import ModuleType
 
 import numpy as np
 from common import Call, print_header, print_row
-from kernels import FORMULAS, Formula, fault
+from numpy_formulas import FORMULAS, Formula, fault
 
 import autotune
 import registry

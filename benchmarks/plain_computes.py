@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 from common import format_threads, print_header, print_row, time_calls
-from kernels import fault
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy_formulas import fault
 
 import autotune
 import ops
