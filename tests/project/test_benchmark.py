@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks.kernels import fault
+from benchmarks.numpy_formulas import fault
 from registry.store import Record
 from tensorc import Target
 
