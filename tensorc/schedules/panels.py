@@ -2,11 +2,12 @@
 
     for each block of rows:              it stays in L2
       for each panel:                    all of K by nr columns; threads share these
-        for each tile of rows:           it prefetches its share of the next panel
-          for k:                         the microkernel, and then the epilogue
+        for each chunk of K:             a long panel and the next would push the rows out of L2
+          for each tile of rows:         it prefetches its share of the next chunk
+            for k:                       the microkernel; after the last chunk, the epilogue
 
-A tile is finished in one pass, and nothing is packed on the way. Rows are shared evenly among the
-tiles, and each height has its own microkernel, so none is padded. With one or two rows, reading the
+Nothing is packed on the way, and every sum is added in the order of k. Rows are shared evenly among
+the tiles, and each height has its own microkernel, so none is padded. With a few rows, reading the
 panels takes all the time. A tile then spans several, since one stream can't saturate the memory.
 """
 
@@ -21,8 +22,12 @@ from tensorc.script.builder import Builder
 from .arguments import check_positive
 from .packing import CACHE_LINE_BYTES, pack_word
 
-FEW_ROWS = 2
-MIN_BLOCK_TILES = 4
+FEW_ROWS = 3
+MIN_BLOCK_TILES = (
+    8  # With fewer, reading the panels again costs more than reading the rows from L3.
+)
+MAX_BLOCK_TILES = 32  # Their sums wait on the stack from one chunk to the next.
+CHUNK_BYTES = 32 << 10  # of a panel
 
 _Index = int | te.Expr
 
@@ -35,7 +40,7 @@ class PanelTiling:
         rows: The most rows in a register tile.
         block_bytes: About how much of the left operand a block of rows holds.
         unroll: How many steps of k are unrolled.
-        streams: At how many places at once the next panel is prefetched, or 0.
+        streams: At how many places at once the next chunk is prefetched, or 0.
     """
 
     rows: int
@@ -66,6 +71,12 @@ def column_panels(
     return te.compute(((N + width - 1) // width, K, width), padded, name)
 
 
+def _prefetch(element: te.Expr) -> ir.Stmt:
+    load = element.as_node()
+    assert isinstance(load, ir.Load)
+    return ir.Prefetch(load.buffer, load.indices)
+
+
 def multiply_panels(
     A: te.Tensor,
     B: te.Tensor,
@@ -92,22 +103,27 @@ def multiply_panels(
     total, zero = product(A[0, 0], B[0, 0, 0]), te.const(0)
 
     tiles = te.derived_size(T.ceildiv(M, mr), "tiles")
-    tile_bytes = te.max(K, 1) * mr * dtypes.itemsize(A.dtype)
-    most_tiles = te.max(tiling.block_bytes // tile_bytes, MIN_BLOCK_TILES)
+    fitting = tiling.block_bytes // (te.max(K, 1) * mr * dtypes.itemsize(A.dtype))
+    most_tiles = te.min(te.max(fitting, MIN_BLOCK_TILES), MAX_BLOCK_TILES)
     blocks = te.derived_size(T.ceildiv(tiles, most_tiles), "blocks")
     block_tiles = te.derived_size(T.ceildiv(tiles, te.max(blocks, 1)), "block_tiles")
 
-    # An unrolled step reads so many cache lines. It prefetches as many addresses, `pace` elements
-    # apart, so that all of a block's tiles together go through the next panel once.
-    lines = max(1, unroll * nr * dtypes.itemsize(B.dtype) // CACHE_LINE_BYTES)
+    # A step is `unroll` values of k. The chunks are about equally long.
+    steps, step_bytes = K // unroll, unroll * nr * dtypes.itemsize(B.dtype)
+    most_steps = max(1, CHUNK_BYTES // step_bytes)
+    chunks = te.derived_size(te.max(T.ceildiv(steps, most_steps), 1), "chunks")
+    chunk_steps = te.derived_size(T.ceildiv(steps, chunks), "chunk_steps")
+
+    # A step reads so many cache lines. It prefetches as many addresses, `pace` elements apart, so
+    # that all of a block's tiles together go through the next chunk once.
+    lines = max(1, step_bytes // CACHE_LINE_BYTES)
     streams = min(tiling.streams, lines)
     pace = te.derived_size(T.ceildiv(unroll * nr // lines, te.max(block_tiles, 1)), "pace")
 
-    def prefetch(panel: te.Expr, step: te.Expr, line: te.Expr) -> ir.Stmt:
-        offset = (step * (lines // streams) + line // streams) * pace
-        element = B[panel + 1, line % streams * (K // streams), offset].as_node()
-        assert isinstance(element, ir.Load)
-        return ir.Prefetch(element.buffer, element.indices)
+    def prefetch_chunk(panel: te.Expr, start: te.Expr, done: te.Expr, line: te.Expr) -> ir.Stmt:
+        """Prefetches for the `done`th step. After a panel's end comes the next panel."""
+        k = start * unroll + line % streams * (chunk_steps * unroll // streams)
+        return _prefetch(B[panel, k, (done * (lines // streams) + line // streams) * pace])
 
     @T.macro
     def add_products(acc: BufferView, top: te.Expr, first: te.Expr, k: te.Expr) -> None:
@@ -118,32 +134,48 @@ def multiply_panels(
 
     @T.macro
     def microkernel(
-        sums: BufferView, rows: int, top: te.Expr, first: te.Expr, turn: te.Expr | None
+        sums: BufferView,
+        rows: int,
+        top: te.Expr,
+        first: te.Expr,
+        chunk: te.Expr | None,
+        turn: te.Expr,
     ) -> None:
-        acc = T.alloc_buffer((rows, sums.shape[1]), total.dtype, scope="local")
+        """Adds a chunk's products to `sums[turn]`. With no chunk it takes all of K."""
+        width = sums.shape[2]
+        acc = T.alloc_buffer((rows, width), total.dtype, scope="local")
+        start = 0 if chunk is None else chunk * chunk_steps
+        end = steps if chunk is None else T.min(start + chunk_steps, steps)
         for i in T.unroll(rows):
-            for j in T.vectorized(sums.shape[1]):
+            for j in T.vectorized(width):
                 acc[i, j] = 0
-        for group in T.serial(K // unroll):
-            for step in T.unroll(unroll):
-                add_products(acc, top, first, group * unroll + step)
+        if chunk is not None and chunk > 0:
+            for i in T.unroll(rows):
+                for j in T.vectorized(width):
+                    acc[i, j] = sums[turn, i, j]
+        for step in T.serial(start, end):
+            for k in T.unroll(unroll):
+                add_products(acc, top, first, step * unroll + k)
             # These come last, since LLVM clusters the loads that follow one, and then spills them.
-            if turn is not None and streams:
+            if chunk is not None and streams:
                 for line in T.unroll(lines):
-                    prefetch(first, turn * (K // unroll) + group, line)
-        for k in T.serial(K // unroll * unroll, K):
-            add_products(acc, top, first, k)
+                    prefetch_chunk(first, end, turn * (end - start) + step - start, line)
+        if chunk is None or chunk == chunks - 1:
+            for k in T.serial(steps * unroll, K):
+                add_products(acc, top, first, k)
         for i in T.unroll(rows):
-            for j in T.vectorized(sums.shape[1]):
-                sums[i, j] = acc[i, j]
+            for j in T.vectorized(width):
+                sums[turn, i, j] = acc[i, j]
 
     @T.macro
     def store(
-        C: BufferView, sums: BufferView, i: te.Expr, at: te.Expr, row: te.Expr, panel: te.Expr
+        C: BufferView, sums: BufferView, at: tuple[_Index, ...], row: te.Expr, panel: te.Expr
     ) -> None:
+        """Finishes a row of a panel, from the sums that start at the indices `at`."""
         for j in T.vectorized(nr):
             if 0 <= row < M and 0 <= panel * nr + j < N:
-                C[row, panel * nr + j] = epilogue(sums[i, at * nr + j], row, panel * nr + j)
+                column = panel * nr + j
+                C[row, column] = epilogue(sums[at[0], at[1], at[2] + j], row, column)
 
     @T.macro
     def wide_tiles(C: BufferView, rows: int) -> None:
@@ -151,22 +183,28 @@ def multiply_panels(
         if rows == M:
             for task in T.parallel(T.ceildiv(panels, count)):
                 first = T.min(task * count, panels - count)  # The last tile overlaps another.
-                sums = T.alloc_buffer((rows, count * nr), total.dtype, scope="local")
-                microkernel(sums, rows, 0, first, None)
-                for i, at in T.grid(rows, count):
-                    if first + at >= task * count:
-                        store(C, sums, i, at, i, first + at)
+                sums = T.alloc_buffer((1, rows, count * nr), total.dtype, scope="local")
+                microkernel(sums, rows, 0, first, None, 0)
+                for i, part in T.grid(rows, count):
+                    if first + part >= task * count:
+                        store(C, sums, (0, i, part * nr), i, first + part)
         if rows > 1:
             wide_tiles(C, rows - 1)
 
     @T.macro
     def tile_of_height(
-        sums: BufferView, rows: int, top: te.Expr, bottom: te.Expr, panel: te.Expr, turn: te.Expr
+        sums: BufferView,
+        rows: int,
+        top: te.Expr,
+        bottom: te.Expr,
+        panel: te.Expr,
+        chunk: te.Expr,
+        turn: te.Expr,
     ) -> None:
         if bottom - top == rows and 0 <= top <= M - rows:  # The latter spares the bounds checks.
-            microkernel(sums, rows, top, panel, turn)
+            microkernel(sums, rows, top, panel, chunk, turn)
         elif rows > 1:
-            tile_of_height(sums, rows - 1, top, bottom, panel, turn)
+            tile_of_height(sums, rows - 1, top, bottom, panel, chunk, turn)
 
     @T.macro
     def multiply(C: BufferView) -> None:
@@ -175,12 +213,17 @@ def multiply_panels(
         else:
             for task in T.parallel(blocks * panels):
                 first, panel = task // panels * block_tiles, task % panels
-                for turn in T.serial(T.min(block_tiles, tiles - first)):
+                turns = T.min(T.min(block_tiles, tiles - first), MAX_BLOCK_TILES)
+                sums = T.alloc_buffer((MAX_BLOCK_TILES, mr, nr), total.dtype, scope="local")
+                for chunk, turn in T.grid(chunks, turns):
                     top, bottom = (first + turn) * M // tiles, (first + turn + 1) * M // tiles
-                    sums = T.alloc_buffer((mr, nr), total.dtype, scope="local")
-                    tile_of_height(sums, mr, top, bottom, panel, turn)
-                    for i in T.serial(T.min(bottom - top, mr)):
-                        store(C, sums, i, 0, top + i, panel)
+                    if chunk == chunks - 1:
+                        for i in T.unroll(mr):
+                            _prefetch(C[top + i, panel * nr + nr - 1])
+                    tile_of_height(sums, mr, top, bottom, panel, chunk, turn)
+                    if chunk == chunks - 1:
+                        for i in T.serial(T.min(bottom - top, mr)):
+                            store(C, sums, (turn, i, 0), top + i, panel)
 
     def statements(_: list[te.Tensor], outputs: list[te.Tensor]) -> ir.Stmt:
         with Builder().active() as builder:

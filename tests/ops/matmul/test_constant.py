@@ -17,11 +17,11 @@ from support.configs import check_configs, normal
 
 def test_one_kernel_and_one_packed_copy_serve_every_shape():
     kernels = set()
-    # The widths have one panel, a ragged one, and more than a wide tile's. K=3000 makes blocks.
-    for K, N in [(0, 5), (1, 1), (33, 50), (7, 290), (3000, 20), (4, 0)]:
+    # The widths have one panel, a ragged one, and more than a wide tile's. K=3001 makes chunks.
+    for K, N in [(0, 5), (1, 1), (33, 50), (7, 290), (3001, 20), (4, 0)]:
         w, bias = normal(N, K), normal(N)
         constant = registry.constant(w)
-        for M in [*range(15), 101]:
+        for M in [*range(15), 101, 200]:
             x, residual = normal(M, K), normal(M, N)
             found = ops.dense(x, constant, bias, residual, activation="relu")
             expected = np.maximum(x.astype(np.float64) @ w.T + bias, 0) + residual
