@@ -347,8 +347,10 @@ def _no_variant_error(templates: Sequence[Template], given: Params) -> ArgumentE
     faults = [n for n in given if is_valid({k: v for k, v in given.items() if k != n})]
     faults = faults or list(given)
     for name in attrs:
-        known = (value for template in templates for value in template.axes.get(name, ()))
-        if not all(isinstance(value, str | bool | None) for value in known):
+        known = [value for template in templates for value in template.axes.get(name, ())]
+        if all(type(value) is bool for value in known):  # It may list only the one that it exports.
+            axes[name] += [str(value) for value in (False, True) if is_valid({name: value})]
+        elif not all(isinstance(value, str | bool | None) for value in known):
             axes[name].append("and any other valid one")
     listed = "; ".join(f"{name}: {', '.join(dict.fromkeys(axes[name]))}" for name in faults)
     lines = [f"{op} has no variant with {describe(given)} (it lists {listed})"]

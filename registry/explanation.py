@@ -51,7 +51,8 @@ def explain(
             measured += f" at {describe_lengths(workload)}"
         measured += f", in {choice.source}"
         compiled = variant.compiled(choice.candidate, choice.fixed)
-        if (choice.is_exact or choice.bounds) and compiled.code_hash != trial.code_hash:
+        was_timed = (choice.is_exact or choice.bounds) and had == variant.constants
+        if was_timed and compiled.code_hash != trial.code_hash:
             measured += "; the time is stale, as the code has changed since"
         lines += [f"record:   {measured}", f"why:      {why}"]
     lines += [f"note:     {reason}" for reason in choice.skipped]

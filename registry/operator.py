@@ -120,8 +120,7 @@ class Operator:
         self._refresh()
         template = self.templates[0]
         variant, sizes = self._dispatcher.match_values(template.axes_in(values), target)
-        if template.takes_constants and CONSTANT in values:
-            names = values[CONSTANT]
+        if template.takes_constants and (names := values.get(CONSTANT)) is not None:
             if not isinstance(names, list | tuple | str):
                 raise ArgumentError(f"{self.name}: constant must list inputs' names, not {names!r}")
             variant = variant.with_constants([names] if isinstance(names, str) else names)

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from .params import describe
-from .store import Workload
+from .store import Trial, Workload
 from .variant import Sizes, Variant
 
 # The least and the greatest value of some sizes, by name.
@@ -47,8 +47,9 @@ def suited_throughout(variant: Variant, bounds: Bounds) -> Variant:
     general = variant.for_sizes(None)
     if not any(template.suits for template in variant.all_templates.values()):
         return general
-    if variant.is_built_in:  # its templates are right at any shape, so the corners are enough
-        shapes = itertools.product(*map(set, bounds.values()))
+    if variant.is_built_in:  # Its templates ask only for limits, and for multiples of a number.
+        lengths = ({low, min(low + 1, high), high} for low, high in bounds.values())
+        shapes = itertools.product(*lengths)
     elif shape_count(bounds) <= MAX_TRIED_SHAPES:
         shapes = itertools.product(*(range(low, high + 1) for low, high in bounds.values()))
     else:
@@ -56,6 +57,11 @@ def suited_throughout(variant: Variant, bounds: Bounds) -> Variant:
     views = {variant.for_sizes(dict(zip(bounds, shape, strict=True))) for shape in shapes}
     everywhere = set.intersection(*(set(view.templates) for view in views))
     return next((view for view in views if set(view.templates) == everywhere), general)
+
+
+def may_serve(workload: Workload, trial: Trial) -> bool:
+    """Says whether calls may use a trial. In a piece, only finalists were checked at the ends."""
+    return not workload.ranges or trial.final_round is not None
 
 
 def describe_sizes(workload: Workload) -> str:

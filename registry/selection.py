@@ -29,6 +29,7 @@ from .ranges import (
     contains,
     describe_sizes,
     fixed_sizes,
+    may_serve,
     shape_count,
     suited_throughout,
 )
@@ -271,8 +272,8 @@ class _RecordSearch:
         for trial in source.records.ranked(workload, variant.compute_hashes):
             if len(self.rejections) >= MAX_REJECTIONS:
                 return None
-            if workload.ranges and not trial.final_round:
-                continue  # only a finalist has been checked at the ends of its range
+            if not may_serve(workload, trial):
+                continue
             try:
                 bounds = self._bounds_if_same_kernel(workload)
                 candidate, fixed = self._kernel_of(trial, workload, is_exact, bounds)

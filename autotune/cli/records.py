@@ -16,11 +16,18 @@ from autotune.support.files import replacing
 from autotune.support.text import counted, printable
 from autotune.tuner.result import Result, format_workload
 from autotune.tuner.stored import KnobCheck, belongs_to, stored_result, was_measured_on
-from autotune.ui.terminal import console, format_config, format_speed, format_speedup, print_table
+from autotune.ui.terminal import (
+    console,
+    format_config,
+    format_result_speed,
+    format_speedup,
+    print_table,
+)
 from registry.errors import RecordWarning
 from registry.loading import find_operator, load_operators, operators_from
 from registry.nearest import Source
 from registry.operator import Operator
+from registry.ranges import may_serve
 from registry.selection import choose
 from registry.store import Record, RecordError, Store, StoreError, Workload
 from registry.variant import Sizes, Variant
@@ -84,15 +91,16 @@ def _best_results(
         standing = standings.get(workload)
         if is_long and standing is None:
             continue
-        if call and not (is_long and standing and knob_check.passes(*call, standing.best)):
+        best = standing.best if standing and may_serve(workload, standing.best) else None
+        if call and not (is_long and best and knob_check.passes(*call, best)):
             # This also warns of the records that a call would skip.
             source = Source(store.name, _OneWorkload(store, workload))
             record = choose(*call, workload.threads, [source]).record
             if not (standing and record and record.workload == workload):
                 continue
-            standing = standing._replace(best=record.trial)
-        if standing:
-            yield stored_result(workload, standing)
+            best = record.trial
+        if standing and best:
+            yield stored_result(workload, standing._replace(best=best))
 
 
 def _resolve(
@@ -114,7 +122,7 @@ def _best_row(result: Result) -> list[str]:
         format_workload(workload, with_gpu=False),
         workload.namespace,
         workload.device,
-        format_speed(result.seconds, result.flops),
+        format_result_speed(result),
         format_speedup(result.speedup, result.caveat),
         str(result.trials),
         format_config(result.config),

@@ -9,7 +9,7 @@ from autotune.support.text import counted
 from autotune.ui.terminal import format_config, format_speed
 from registry.explanation import format_seconds, with_threads
 from registry.params import describe
-from registry.ranges import describe_lengths, describe_sizes
+from registry.ranges import describe_lengths, describe_sizes, may_serve
 from registry.store import Trial, Workload
 
 from .markup import Content, bar, clipped, note, table, tag
@@ -146,6 +146,8 @@ def _section(one: Summary, anchor: str, loops: LoweredIR) -> Element:
     facts.append(counted(one.trials, "trial"))
     if workload.ranges:
         facts.append(f"searched and timed at {clipped(describe_lengths(workload))}")
+    if one.winner and not may_serve(workload, one.winner):
+        facts.append("interrupted: calls don't use this winner until it has had a final round")
     if one.outdated:
         facts.append(f"{one.outdated:,} more, of an earlier compute, left out")
     return tag(

@@ -11,6 +11,7 @@ from autotune.support.text import printable
 from autotune.tuner.result import Effort, Result, format_failure, format_workload, gflops
 from registry.explanation import format_seconds
 from registry.params import describe
+from registry.ranges import describe_lengths
 
 SHOWN_CAUSES = 3  # of failures
 _UNLIMITED = 10_000
@@ -50,6 +51,12 @@ def format_speed(seconds: float, flops: float | None) -> str:
     return format_seconds(seconds) + rate
 
 
+def format_result_speed(result: Result) -> str:
+    """Returns the winner's speed, and in a piece of a range, the length that it is for."""
+    at = f" at {describe_lengths(result.workload)}" if result.workload.ranges else ""
+    return format_speed(result.seconds, result.flops) + at
+
+
 def format_speedup(ratio: float | None, caveat: str | None) -> str:
     text = "-" if ratio is None else f"{ratio:.2f}×"
     return f"{text} (unreliable: {caveat})" if caveat else text
@@ -72,7 +79,7 @@ def _print_one(result: Result, out: Console) -> None:
     default = result.default_seconds
     rows = [
         ("default", "doesn't work" if default is None else format_speed(default, result.flops)),
-        ("tuned", format_speed(result.seconds, result.flops)),
+        ("tuned", format_result_speed(result)),
         ("speed-up", format_speedup(result.speedup, result.caveat)),
         ("template", result.template),
         ("config", format_config(result.config)),
@@ -91,7 +98,7 @@ def _print_many(results: Sequence[Result], out: Console) -> None:
             format_workload(one.workload),
             f"{one.weight:g}",
             "doesn't work" if one.default_seconds is None else format_seconds(one.default_seconds),
-            format_speed(one.seconds, one.flops),
+            format_result_speed(one),
             format_speedup(one.speedup, one.caveat),
             _trials(one),
         )

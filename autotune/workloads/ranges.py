@@ -24,7 +24,8 @@ PIECE_RATIO = 8  # of a piece's greatest length to its least; it is squared for 
 MAX_TEMPLATE_CUTS = 4  # in one range
 MAX_PIECES = 32
 
-_RANGE = re.compile(r"(?<![\d.-])(\d+)\.\.(\d+)(?![\d.])")
+_RANGE = re.compile(r"(?<![\d.-])(\d+) *\.\. *(\d+)(?![\d.])")
+_MEANT_AS_RANGE = re.compile(r"\.\.|^\d+ *([-–:…]|to) *\d+$|^range\(")
 
 _Ends: TypeAlias = tuple[int, int]
 # A length for each range. A size's range is known by its name, and one in a shape by its ends, so
@@ -89,9 +90,11 @@ def _substituted(op: Operator, values: Params, length: Callable[[Hashable, _Ends
             return pick(value.start, value.stop - 1)
         elif isinstance(value, tuple | list) and is_shape:
             return tuple(substitute(name, part) for part in value)
-        elif isinstance(value, str) and ".." in value and not value.startswith("const("):
+        elif isinstance(value, str) and _MEANT_AS_RANGE.search(value):
+            if value.startswith("const("):
+                return value
             text = _RANGE.sub(lambda found: str(pick(int(found[1]), int(found[2]))), value)
-            if ".." in text or not (is_shape or text.isdecimal()):
+            if _MEANT_AS_RANGE.search(text) or not (is_shape or text.isdecimal()):
                 raise ArgumentError(
                     f"{op.name}: {name}={value} isn't a range of whole numbers, such as 1..512"
                 )

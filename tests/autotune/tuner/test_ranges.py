@@ -121,10 +121,42 @@ def store_piece(op, sizes, ranges, template, config, target=None, **fields):
     return Record(workload, trial)
 
 
-def test_only_a_finalist_serves_a_range():
+def test_only_a_finalist_serves_a_range(command, tmp_path):
     op = scaler()
     store_piece(op, {"N": 29}, {"N": (9, 64)}, "template", {"step": 3}, final_round=None)
     assert not table(op, N=29) and "no record" in op.explain(ones(29))
+    assert json.loads(command("best", "--json")[1]) == []
+    assert command("report")[0] == 0
+    assert "interrupted" in (tmp_path / "report.html").read_text()
+
+
+def test_a_record_with_fewer_constants_serves_and_is_not_called_stale():
+    op = jit(lambda x, w: x * np.exp(w), name="scaled")
+    tune(op, trials=1, x="9..20x16", w=16)
+    text = op.explain(ones(11, 16), registry.constant(ones(16)))
+    assert "measured over M=9..20 N=16, with no constants" in text and "stale" not in text
+
+
+def test_a_call_without_constants_never_uses_a_cold_record():
+    op = scaler()
+    store_piece(op, {"N": 29, "constant": "A"}, {"N": (9, 64)}, "template", {"step": 3})
+    assert "measured over N=9..64" in op.explain(registry.constant(ones(29)))
+    assert "no record" in op.explain(ones(29))
+
+
+def test_a_config_that_is_wrong_only_between_the_checked_lengths_never_runs_there():
+    @defop(name="wrong_at_40", reference=lambda a: a * 2)
+    def op():
+        get_config().define_knob("unlucky", [0, 40])
+        N, unlucky = te.size_var("N"), get_config()["unlucky"].val
+        A = te.placeholder((N,), "float32", "A")
+        B = te.compute((N,), lambda i: te.if_then_else(unlucky == N, 0.0, A[i] * 2), name="B")
+        return te.create_schedule(B.op), [A, B]
+
+    store_piece(op, {"N": 29}, {"N": (9, 64)}, "op", {"unlucky": 40})
+    assert "unlucky=40" in op.explain(ones(39)).splitlines()[2]
+    np.testing.assert_array_equal(op(ones(40)), 2 * ones(40))
+    assert not table(op, N=29)
 
 
 def test_a_tuned_only_config_never_serves_a_range():
@@ -158,6 +190,7 @@ def test_the_commands_show_ranges_and_constants(command, tmp_path):
     (item,) = json.loads(out)
     assert (status, item["ranges"], item["params"]["constant"]) == (0, {"M": [65, 99]}, ["W"])
     assert "dense M=65..99 K=8 N=8" in (best := command("best")[1]) and "constant=W" in best
+    assert " at M=83" in best
     assert "measured over M=65..99" in command("show", *words)[2]
     assert command("report")[0] == 0
     page = (tmp_path / "report.html").read_text()

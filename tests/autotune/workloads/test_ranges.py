@@ -7,6 +7,7 @@ import ops
 from autotune.workloads.ranges import tasks_of
 from autotune.workloads.tasks import tasks_from
 from registry import defop, jit
+from registry.ranges import suited_throughout
 from tensorc import ArgumentError, Target, te
 
 from support.tuning import scaler
@@ -36,7 +37,7 @@ def doubler(name, suits):
         (range(513), [(1, 1), (2, 8), (9, 64), (65, 512)]),
         ("1..100", [(1, 1), (2, 8), (9, 100)]),
         ("60..300", [(60, 300)]),
-        ("2..3", [(2, 3)]),
+        ("2 .. 3", [(2, 3)]),
     ],
 )
 def test_the_pieces_cover_the_range(given, expected):
@@ -62,6 +63,13 @@ def test_a_piece_has_only_the_templates_that_suit_all_of_it():
 
     assert templates(doubler("short", lambda s: s["N"] <= 20)) == {(9, 20): 2, (21, 64): 1}
     assert templates(doubler("gapped", lambda s: s["N"] != 40)) == {(9, 64): 1}
+
+
+@pytest.mark.usefixtures("private_catalog")
+def test_a_built_in_template_for_multiples_suits_no_piece():
+    variant, _ = doubler("fours", lambda s: s["N"] % 4 == 0).resolve_sizes({"N": 16}, Target())
+    variant.is_built_in = True
+    assert list(suited_throughout(variant, {"N": (16, 64)}).templates) == ["template"]
 
 
 def test_no_piece_of_dense_needs_a_second_copy_of_a_constant():
@@ -104,6 +112,7 @@ def test_a_function_that_reads_the_length_has_no_range():
         ({"M": "-1..9"}, "such as 1..512"),
         ({"M": "1.5..9"}, "such as 1..512"),
         ({"M": "1..2..3"}, "such as 1..512"),
+        *[({"M": text}, "such as 1..512") for text in ("1-9", "1:9", "1 to 9", "range(1,9)")],
         ({"M": 1, "bias": range(2)}, "only a size"),
         ({"M": 1, "Q": "1..9"}, "no size or axis 'Q'"),
         (dict.fromkeys("MKN", "1..1000000000"), "the limit is 32"),
@@ -116,7 +125,7 @@ def test_a_bad_range_is_refused(values, message):
 
 def test_a_table_has_ranges_and_constants(tmp_path):
     path = tmp_path / "shapes.csv"
-    path.write_text("op,M,K,N,constant,count\ndense,65..512,8,8,W,3\ndense,7,8,8,,1\n")
+    path.write_text("op,M,K,N,constant,count\ndense,65..512,8,8,W,3\ndense,7,8,8,none,1\n")
     ranged, plain = tasks_from(path, Target(), 1)
     assert "constant=W M=65..512 K=8 N=8" in str(ranged)
     assert (ranged.weight, plain.variant.constants, plain.ranges) == (3, (), {})
