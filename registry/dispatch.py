@@ -30,7 +30,8 @@ class Call(NamedTuple):
     inputs: Sequence[object]
     outputs: Sequence[object] | None
     attrs: Params
-    leading: tuple[int, ...] | None = None  # the dimensions that were flattened into rows
+    leading: tuple[int, ...] | None = None  # the dimensions that count as rows
+    flattened: Sequence[int] = ()  # the positions of the inputs that have them
 
 
 class _ArrayType(NamedTuple):
@@ -48,9 +49,16 @@ class Dispatcher:
         self._namespace, self._op = namespace, templates[0].op
         self._templates = tuple(templates)
         self._variants: dict[tuple[str, Target], Variant] = {}
+        self._canonicals: dict[Variant, Variant] = {}
         self._look_up = lru_cache(MAX_CACHED_LOOKUPS)(self._find_variants)
 
     def read_call(
+        self, inputs: Sequence[object], out: object, attrs: Params, target: Target | None = None
+    ) -> Call:
+        """Returns the call as a variant takes it."""
+        return flatten(self._op, self.prepare_call(inputs, out, attrs, target))
+
+    def prepare_call(
         self, inputs: Sequence[object], out: object, attrs: Params, target: Target | None = None
     ) -> Call:
         """Returns the call with its positional attrs named, as the `prepare` option rewrites it."""
@@ -65,14 +73,7 @@ class Dispatcher:
             inputs, attrs = first.prepare(tuple(inputs), out, dict(attrs))
         if not (first.leading and inputs) or (leading := leading_shape(inputs[0])) is None:
             return Call(inputs, outputs, attrs)
-        inputs = list(inputs)
-        for at in first.leading(attrs):
-            inputs[at] = as_matrix(self._op, inputs[at], leading)
-        if outputs:
-            if len(outputs) > 1:
-                raise ArgumentError(f"{self._op} has one output, but out= gives {len(outputs)}")
-            outputs = [as_matrix(self._op, outputs[0], leading, is_output=True)]
-        return Call(inputs, outputs, attrs, leading)
+        return Call(inputs, outputs, attrs, leading, first.leading(attrs))
 
     def match_call(self, call: Call, target: Target | None) -> tuple[Variant, dict[str, int]]:
         """Returns the variant and the sizes of a call, on `target` or where its arrays are."""
@@ -164,7 +165,7 @@ class Dispatcher:
                     f"an array can't be passed as {name}=; pass the inputs by position"
                 )
         values = {name: plain(name, value) for name, value in given.items()}
-        return self._look_up(tuple(values.items()), params_key(values), target)
+        return self._look_up(tuple(values.items()), repr(values), target)
 
     def _find_variants(
         self, values: tuple[tuple[str, object], ...], key: str, target: Target
@@ -195,6 +196,11 @@ class Dispatcher:
 
         So `out_dtype="float32"` on float32 inputs shares the records of a call without it.
         """
+        if variant not in self._canonicals:
+            self._canonicals[variant] = self._without_implied_dtypes(variant)
+        return self._canonicals[variant]
+
+    def _without_implied_dtypes(self, variant: Variant) -> Variant:
         templates = self._templates_for(variant.target)
         for name, default in _default_attrs(templates).items():
             simpler = {**variant.params, name: None}
@@ -221,6 +227,20 @@ class Dispatcher:
     def _no_template_error(self, kind: str, advice: str = "") -> TargetError:
         targets = ", ".join(dict.fromkeys(template.target for template in self._templates))
         return TargetError(f"{self._op} has no template for {kind}, only for {targets}{advice}")
+
+
+def flatten(op: str, call: Call) -> Call:
+    """Returns the call with matrices in place of the arrays that have leading dimensions."""
+    if call.leading is None:
+        return call
+    inputs, outputs = list(call.inputs), call.outputs
+    for at in call.flattened:
+        inputs[at] = as_matrix(op, call.leading, inputs[at])
+    if outputs:
+        if len(outputs) > 1:
+            raise ArgumentError(f"{op} has one output, but out= gives {len(outputs)}")
+        outputs = [as_matrix(op, call.leading, outputs[0], is_output=True)]
+    return Call(inputs, outputs, call.attrs, call.leading)
 
 
 def with_constants_of(call: Call, variant: Variant) -> Variant:
@@ -287,13 +307,18 @@ def match(
     raise shape_error or _no_match_error(variants, args, len(inputs))
 
 
+@lru_cache
+def _name_of(dtype: np.dtype[np.generic]) -> str:
+    return dtype.name  # which NumPy works out anew each time, in microseconds
+
+
 def _type_of(arg: object) -> object:
     """Returns the _ArrayType of an array, and anything else as it is."""
     if isinstance(arg, np.ndarray) and arg.ndim == 0 and arg.dtype.kind in "iu":
         return _ArrayType(arg.dtype.name, (), int(arg))
     if described := describe_array(arg):
         _, dtype, shape = described
-        return _ArrayType(dtype.name, tuple(shape))
+        return _ArrayType(_name_of(dtype), tuple(shape))
     return arg
 
 

@@ -20,28 +20,28 @@ def leading_shape(arg: object) -> tuple[int, ...] | None:
     return None if len(shape) in (0, 2) else tuple(shape[:-1])
 
 
-def as_matrix(op: str, arg: Any, leading: tuple[int, ...], is_output: bool = False) -> object:
+def as_matrix(op: str, leading: tuple[int, ...], arg: Any, is_output: bool = False) -> object:
     """Returns an array's rows as a matrix. An input is copied only if no view has that shape."""
     if isinstance(arg, Constant):
         if is_output:
             raise ArgumentError(f"{op}: a constant can't be an output")
         arg = arg.values()
-    if not hasattr(arg, "reshape"):
+    elif not hasattr(arg, "reshape"):
         arg = as_array(arg)
-    if len(arg.shape) != len(leading) + 1 or tuple(arg.shape[:-1]) != leading:
+    if not (shape := tuple(arg.shape)) or shape[:-1] != leading:
         raise ArgumentError(
             f"{op}: the first input has the leading dimensions {leading}, "
-            f"but {'out' if is_output else 'another input'} has the shape {tuple(arg.shape)}"
+            f"but {'out' if is_output else 'another input'} has the shape {shape}"
         )
-    matrix = arg.reshape((math.prod(leading), arg.shape[-1]))
-    if is_output and 0 not in arg.shape and not _is_view(matrix, arg):
+    matrix = arg.reshape((math.prod(leading), shape[-1]))
+    if is_output and 0 not in shape and not _is_view(matrix, arg):
         raise ArgumentError(f"{op}: the rows of out must be evenly spaced; pass a contiguous array")
     return matrix
 
 
 def _is_view(matrix: Any, array: Any) -> bool:
     if isinstance(array, np.ndarray):
-        return np.may_share_memory(matrix, array)
+        return array.flags.c_contiguous or np.may_share_memory(matrix, array)
     if is_torch_tensor(array):
         return bool(matrix.data_ptr() == array.data_ptr())
     flags = getattr(array, "flags", None)  # as CuPy's and pyopencl's arrays have

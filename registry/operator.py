@@ -1,60 +1,35 @@
 """An Operator is what `defop` and `jit` return, and users call.
 
 A first call makes a plan in `Operator._make_plan`: dispatch, selection, compilation. A later call
-with the same dtypes, shapes and attrs reuses the plan. If it has NumPy arrays and one output, an
-inline cache checks them and runs the kernel natively, with no more Python.
+with the same dtypes, shapes and attrs reuses the plan, and most skip even that: see `warm_calls`.
 """
 
 import math
-import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from numbers import Integral
-from operator import is_
-from typing import Any, NamedTuple, Self
+from operator import is_not
+from typing import Any, Self
 
 import numpy as np
 
 from tensorc import ArgumentError, Target, dtypes, empty, get_num_threads
-from tensorc.runtime import (
-    CachedCall,
-    Constant,
-    InlineCache,
-    Kernel,
-    check_fits,
-    describe_array,
-    threads,
-    zeros,
-)
+from tensorc.runtime import Constant, Kernel, check_fits, describe_array, threads, zeros
 from tensorc.support import COMPILE_LOCK
 
 from . import databases
 from .captured import CapturedVariables
-from .dispatch import Call, Dispatcher
+from .dispatch import Call, Dispatcher, flatten
 from .explanation import explain
 from .params import CONSTANT, Params
 from .selection import choose_for_call, kernel_for_call
 from .template import BUILTIN, Template
-from .variant import Sizes, Variant, lru_slots
+from .variant import Sizes, Variant
+from .warm_calls import Arguments, CallCache, Plan, distinct, kind_of, split_attrs, warm_call
 
-MAX_CACHED_PLANS = 4096
-MAX_INLINE_CACHES = 64
-_CACHED_ARRAYS = frozenset([np.ndarray, Constant])  # the types that an inline cache takes
-
-Context = tuple[str | None, object, object]
-_Run = Callable[[tuple[object, ...]], object]
-
-
-class Plan(NamedTuple):
-    """A Plan is all that follows from a call's dtypes, shapes and attrs."""
-
-    variant: Variant
-    sizes: Sizes
-    kernel: Kernel
-    output_types: list[tuple[list[int], np.dtype[np.generic]]]
-    allocate: Callable[..., object]  # an output, on the inputs' device
-    returns_tuple: bool
+# All that the choice of a kernel depends on: the attrs, threads and records, then each argument.
+CallKey = tuple[Hashable, ...]
 
 
 class Operator:
@@ -74,17 +49,14 @@ class Operator:
     def __call__(self, /, *inputs: object, out: object = None, **attrs: object) -> Any:
         if self._is_user_defined:  # a built-in's call is spared a tenth of a microsecond
             self._refresh()
-        key, given = _split_attrs(attrs, inputs) if attrs else (None, inputs)
-        # All that the choice of a kernel depends on, apart from the arrays.
-        context = key, threads.generation, databases.generation
-        if out is not None:
-            if (run := self._cache.native.get(context)) and run((*given, out)):
-                return out
-        elif allocating := self._cache.allocating.get((context, *map(_host_type, given))):
-            run, shape, dtype = allocating
-            if run((*given, result := np.empty(shape, dtype))):
-                return result
-        return self._call_in_python(inputs, out, attrs, context)
+        named, given = split_attrs(attrs, inputs) if attrs else (None, inputs)
+        context = named, threads.generation, databases.generation
+        if out is not None and (run := self._cache.native.get(context)) and run((*given, out)):
+            return out
+        key = context, out is None or kind_of(out), *map(kind_of, given)
+        if (warm := self._cache.warm.get(key)) and (result := warm.run(given, out)) is not None:
+            return result
+        return self._call_in_python(inputs, out, attrs, key)
 
     def kernel(self, /, *inputs: object, out: object = None, **attrs: object) -> Kernel:
         """Returns the kernel that a call would run, which takes the template's arguments in order.
@@ -155,36 +127,41 @@ class Operator:
             self._reset()
 
     def _call_in_python(
-        self, inputs: tuple[object, ...], out: object, attrs: Params, context: Context
+        self, inputs: Arguments, out: object, attrs: Params, key: CallKey
     ) -> object:
         # If another thread replaces the cache during the call, our old kernel stays out of it.
-        cache = self._cache
-        call = self._dispatcher.read_call(inputs, out, attrs)
-        if call.leading is not None:  # The call with matrices has the inline caches.
-            result = self(*call.inputs, out=call.outputs and call.outputs[0], **call.attrs)
-            return result.reshape((*call.leading, result.shape[-1])) if out is None else out
-        variant, sizes, kernel, output_types, allocate, returns_tuple = self._plan(call)
+        cache, dispatcher = self._cache, self._dispatcher
+        prepared = dispatcher.prepare_call(inputs, out, attrs)
+        call = flatten(self.name, prepared)
+        plan = variant, sizes, kernel, output_types, allocate, returns_tuple = self._plan(call)
+        result = out
         if (outputs := call.outputs) is None:
             outputs = [allocate(shape, dtype) for shape, dtype in output_types]
-            out = tuple(outputs) if returns_tuple else outputs[0]
+            result = tuple(outputs) if returns_tuple else outputs[0]
+            if call.leading is not None:
+                result = outputs[0].reshape((*call.leading, outputs[0].shape[-1]))
         args = tuple(variant.in_order(call.inputs, outputs))
         if not variant.constants and Constant in map(type, args):
             args = tuple(arg.values() if type(arg) is Constant else arg for arg in args)
         described = kernel.call_and_describe(args)
-        if _observers:
-            for observe in tuple(_observers):
-                observe(self, variant, sizes)
-        elif described:
-            given = _split_attrs(attrs, inputs)[1] if attrs else inputs
-            # One array under two names would hide which of them the kernel takes first.
-            is_clear = given is inputs or len(set(map(id, given))) == len(given)
-            if is_clear and _are_kernel_args((*given, out), args, variant):
-                if call.outputs is not None:
-                    cache.add_native(context, described)
-                elif allocate is np.empty:
-                    key = context, *map(_host_type, given)
-                    cache.add_allocating(key, described, *output_types[0])
-        return out
+        for observe in tuple(_observers):
+            observe(self, variant, sizes)
+        if _observers or None in key or _reads_a_size_from_an_array(variant, call.inputs):
+            return result
+
+        values = (*inputs, *attrs.values())
+        if any(map(is_not, apart := distinct(values, out), values)):
+            inputs, named = tuple(apart[: len(inputs)]), apart[len(inputs) :]
+            attrs = dict(zip(attrs, named, strict=True))
+            prepared = dispatcher.prepare_call(inputs, out, attrs)
+        given = split_attrs(attrs, inputs)[1] if attrs else inputs
+        if warm := warm_call(plan, prepared, given, out):
+            cache.add_warm(key, warm)
+            if described:
+                warm.inline_cache.add(described)
+                if warm.passes_all_unchanged:
+                    cache.add_native(key[0], described)
+        return result
 
     def _read_call(
         self, inputs: Sequence[object], out: object, attrs: Params, target: Target | None = None
@@ -193,7 +170,7 @@ class Operator:
         return self._dispatcher.read_call(inputs, out, attrs, target)
 
     def _plan(self, call: Call) -> Plan:
-        inputs, outputs, attrs, _ = call
+        inputs, outputs, attrs = call[:3]
         key = (
             tuple(map(self._argument_key, inputs)),
             None if outputs is None else tuple(map(self._argument_key, outputs)),
@@ -225,7 +202,7 @@ class Operator:
         output_types = list(zip(variant.output_shapes(sizes), types, strict=True))
         if call.outputs is None:
             variant.require_out()
-        allocate: Callable[..., object] = np.zeros if variant.needs_zeros else np.empty
+        allocate: Callable[..., Any] = np.zeros if variant.needs_zeros else np.empty
         if variant.target.gpu:
             device = self._dispatcher.device_of(call.inputs, call.outputs)
             allocate = partial(zeros if variant.needs_zeros else empty, device=device)
@@ -253,7 +230,7 @@ class Operator:
     def _clear(self) -> None:
         self._captured: CapturedVariables | None = None  # what the variants were made from
         self._dispatcher = self._new_dispatcher()
-        self._cache = _CallCache()
+        self._cache = CallCache()
 
     def _new_dispatcher(self) -> Dispatcher:
         return Dispatcher(self.namespace, self.templates)
@@ -314,41 +291,6 @@ class Operator:
         return f"<operator {self.name} from {self.namespace}>"
 
 
-class _CallCache:
-    """A _CallCache holds an operator's recent plans and inline caches."""
-
-    def __init__(self) -> None:
-        self.plan_slot: Callable[..., list[Plan]] = lru_slots(MAX_CACHED_PLANS)
-        # The warm call reads only this plain dict, which is quicker than an LRU cache. An entry
-        # goes when `_inline_cache` evicts the InlineCache that it came from.
-        self.native: dict[Hashable, _Run] = {}
-        # For calls without `out=`, by their inputs' types: the run, and the output to allocate.
-        self.allocating: dict[Hashable, tuple[_Run, list[int], np.dtype[np.generic]]] = {}
-        self._inline_cache = lru_cache(MAX_INLINE_CACHES)(
-            partial(_new_inline_cache, self.native.pop)
-        )
-
-    def add_native(self, context: Hashable, call: CachedCall) -> None:
-        inline_cache = self._inline_cache(context)
-        inline_cache.add(call)
-        self.native[context] = inline_cache.run
-
-    def add_allocating(
-        self, key: Hashable, call: CachedCall, shape: list[int], dtype: np.dtype[np.generic]
-    ) -> None:
-        if len(self.allocating) >= MAX_INLINE_CACHES:
-            self.allocating = {}
-        inline_cache = InlineCache()
-        inline_cache.add(call)
-        self.allocating[key] = inline_cache.run, shape, dtype
-
-
-def _new_inline_cache(remove: Callable[..., object], context: Hashable) -> InlineCache:
-    inline_cache = InlineCache()
-    weakref.finalize(inline_cache, remove, context, None).atexit = False
-    return inline_cache
-
-
 Observer = Callable[[Operator, Variant, Sizes], None]
 _observers: list[Observer] = []
 
@@ -364,36 +306,8 @@ def observing(observer: Observer) -> Iterator[None]:
         _observers.remove(observer)
 
 
-def _split_attrs(attrs: Params, inputs: tuple[object, ...]) -> tuple[str, tuple[object, ...]]:
-    """Returns a key for the attrs, and the inputs with any arrays that were passed by name."""
-    if _CACHED_ARRAYS.isdisjoint(map(type, attrs.values())):
-        return repr(attrs), inputs
-    key = []
-    for name, value in attrs.items():
-        if type(value) in _CACHED_ARRAYS:
-            inputs += (value,)
-        key.append(name if type(value) in _CACHED_ARRAYS else (name, value))
-    return repr(key), inputs
-
-
-def _host_type(arg: object) -> object:
-    return (arg.dtype, arg.shape) if type(arg) is np.ndarray else _constant_type(arg)
-
-
-def _constant_type(arg: object) -> object:
-    return (Constant, arg.dtype, arg.shape) if type(arg) is Constant else None
-
-
 def _reads_a_size_from_an_array(variant: Variant, inputs: Sequence[object]) -> bool:
     return any(
         param.name in variant.signature.sizes and isinstance(arg, np.ndarray)
         for param, arg in zip(variant.inputs, inputs, strict=True)
     )
-
-
-def _are_kernel_args(given: tuple[object, ...], args: tuple[object, ...], variant: Variant) -> bool:
-    """Returns whether the inputs and then one `out` array are the kernel's arguments, in order."""
-    if type(given[-1]) is not np.ndarray:
-        return False
-    has_one_last_output = len(variant.outputs) == 1 and variant.signature.params[-1].is_output
-    return has_one_last_output and len(given) == len(args) and all(map(is_, given, args))

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tensorc.driver import Compilation
 
 Sizes = Mapping[str, int]
+_Suits = Callable[[Params], object]
 _T = TypeVar("_T")
 
 MAX_CACHED_COMPILATIONS = 64
@@ -109,15 +110,12 @@ class Variant:
 
     def for_sizes(self, sizes: Sizes | None) -> Variant:
         """Returns a view with the templates that suit these sizes, and then those that take any."""
-        templates = list(self.all_templates.values())
-        values = {**self.params, **(sizes or {})}
-        picky = templates if sizes is not None else []
-        constants = {CONSTANT: self.constants} if self.constants else {}
-        suited = [t for t in picky if t.suits and t.suits(t.with_defaults(values) | constants)]
-        general = [t for t in templates if t.suits is None]
-        if any(t.constant for t in general):  # Another would keep a second copy of the constant.
-            general = [t for t in general if t.constant]
-        chosen = tuple(sorted(suited + general or templates, key=lambda t: -len(t.constant)))
+        picky, general = self._by_pickiness
+        suited = (
+            [] if sizes is None else [t for t, suits, axes in picky if suits({**axes, **sizes})]
+        )
+        templates = suited + general or list(self.all_templates.values())
+        chosen = tuple(sorted(templates, key=lambda t: -len(t.constant)))
         if chosen not in self._views:
             view = Variant(self.namespace, chosen, self.params, self.target)
             view.all_templates, view._views = self.all_templates, self._views
@@ -125,6 +123,18 @@ class Variant:
             view._offered, view._family = self._offered, self._family
             self._views[chosen] = view
         return self._views[chosen]
+
+    @cached_property
+    def _by_pickiness(self) -> tuple[list[tuple[Template, _Suits, Params]], list[Template]]:
+        """Holds the templates that have a `suits`, with the axes that it takes, and the others."""
+        templates = self.all_templates.values()
+        constants = {CONSTANT: self.constants} if self.constants else {}
+        picky = [
+            (t, t.suits, t.with_defaults(self.params) | constants) for t in templates if t.suits
+        ]
+        general = [t for t in templates if t.suits is None]
+        # Beside one for constants, another would keep a second copy of them.
+        return picky, [t for t in general if t.constant] or general
 
     def with_constants(self, names: Collection[str]) -> Variant:
         """Returns the variant in which just these inputs are constants, with all its templates."""

@@ -43,7 +43,7 @@ class TracingDispatcher(Dispatcher):
         # The `_call_key` of each call that has been read. Its other numbers' values don't matter.
         self._known_calls: set[Hashable] = set()
 
-    def read_call(
+    def prepare_call(
         self, inputs: Sequence[object], out: object, attrs: Params, target: Target | None = None
     ) -> Call:
         """Returns the call with the kernel's inputs. The other arguments join the attrs."""

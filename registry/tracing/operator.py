@@ -13,10 +13,11 @@ from registry.captured import CapturedVariables, Limits
 from registry.catalog import define, namespace_of
 from registry.dispatch import Call
 from registry.errors import OperatorError
-from registry.operator import Context, Operator, Plan
+from registry.operator import CallKey, Operator
 from registry.params import Params
 from registry.template import Template
 from registry.variant import Sizes, Variant
+from registry.warm_calls import Arguments, Plan
 from tensorc import ArgumentError, DefinitionError, Target, dtypes
 from tensorc.analysis import compute_ops, compute_properties
 from tensorc.tracing import inlined, is_traced
@@ -141,10 +142,10 @@ class JitOperator(Operator):
         return CapturedVariables(self.templates[0].functions, WATCHED)
 
     def _call_in_python(
-        self, inputs: tuple[object, ...], out: object, attrs: Params, context: Context
+        self, inputs: Arguments, out: object, attrs: Params, key: CallKey
     ) -> object:
         if not any(map(is_traced, (*inputs, *attrs.values(), out))):
-            return super()._call_in_python(inputs, out, attrs, context)
+            return super()._call_in_python(inputs, out, attrs, key)
         # Another function is being traced, and this one becomes a part of it.
         if out is not None:
             raise ArgumentError(f"{self.name}: out= can't be traced; use the result")

@@ -40,7 +40,7 @@ from .sizes import (
     format_shape,
     plan_sizes,
 )
-from .torch_tensors import check_shareable, has_tangent, is_torch_tensor
+from .torch_tensors import check_shareable, has_tangent, is_torch_tensor, mark_written
 from .views import BuildTwin
 
 __all__ = [  # noqa: RUF022 (grouped by subject)
@@ -56,7 +56,8 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     # Constants
     "Constant", "ConstantKernel", "Packing", "Rotation", "RotatingKernel", "retire_packed_copies",
     # PyTorch and DLPack
-    "is_torch_tensor", "from_torch", "check_shareable", "has_tangent", "open_capsule",
+    "is_torch_tensor", "from_torch", "check_shareable", "has_tangent", "mark_written",
+    "open_capsule",
     # This machine
     "threads", "total_memory", "check_fits",
     # What an exported library needs

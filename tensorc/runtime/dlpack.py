@@ -86,6 +86,13 @@ class RawMemory:
         }
 
 
+class _Bytes(ctypes.Array[ctypes.c_char]):
+    """A _Bytes is the memory from an address on. NumPy views it sooner than a `RawMemory`."""
+
+    _type_, _length_ = ctypes.c_char, 1 << 62
+    owner: object
+
+
 def from_dlpack(producer: object) -> NDArray[Any]:
     if is_torch_tensor(producer) and producer.is_cpu:
         return from_torch(producer)
@@ -112,7 +119,11 @@ def from_torch(tensor: "torch.Tensor") -> NDArray[Any]:
     check_shareable(tensor)
     dtype = _numpy_dtype(tensor.dtype)
     strides = None if tensor.is_contiguous() else _in_bytes(tensor.stride(), dtype)
-    return view_memory(tensor.untyped_storage(), tensor.data_ptr(), dtype, tensor.shape, strides)
+    if 0 in (shape := tensor.shape):
+        return np.empty(shape, dtype)  # Its address may be null, which NumPy refuses.
+    memory = _Bytes.from_address(tensor.data_ptr())
+    memory.owner = tensor.untyped_storage()
+    return np.ndarray(shape, dtype, memory, 0, strides)
 
 
 @cache

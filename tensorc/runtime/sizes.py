@@ -186,6 +186,8 @@ def bind_sizes(
 
     Raises ArgumentError if they don't fit the signature. Other names in `known` are ignored.
     """
+    if not known and (sizes := _read_off(signature, shapes)) is not None:
+        return sizes
     binding = _Binding(signature, shapes)
     binding.check_ranks()
     binding.assume(known)
@@ -201,6 +203,26 @@ def bind_sizes(
             case CheckBroadcast():
                 binding.check_broadcast(step)
     return {name: binding.sizes[name] for name in signature.sizes if name in binding.sizes}
+
+
+def _read_off(signature: Signature, shapes: Sequence[Shape]) -> dict[str, int] | None:
+    """Returns the sizes if each is some tensor's length and all fit, which needs no steps."""
+    sizes, formulas = dict(signature.fixed), []
+    for param, shape in zip(signature.params, shapes, strict=True):
+        if shape is None:
+            continue
+        if param.shape is None or isinstance(shape, int) or len(shape) != len(param.shape):
+            return None
+        for dim, length in zip(param.shape, shape, strict=False):
+            if isinstance(dim, tuple):
+                formulas.append((dim, length))
+            elif length != (sizes.setdefault(dim, length) if isinstance(dim, str) else dim):
+                return None
+    if signature.broadcasts or len(sizes) != len(signature.sizes):
+        return None
+    if any(evaluate_dim(dim, sizes) != length for dim, length in formulas):
+        return None
+    return {name: sizes[name] for name in signature.sizes}
 
 
 def format_dim(dim: Dim, nested: bool = False) -> str:

@@ -48,8 +48,9 @@ def outer_strides(
     """Returns the strides that a twin takes for a view, or None if it can't use the view."""
     if len(shape) < 2 or 0 in shape or (shape[-1] > 1 and strides[-1] != itemsize):
         return None
-    # Along a dimension of length 1, a stride may be anything.
-    outer = [stride if n > 1 else 0 for n, stride in zip(shape[:-1], strides, strict=False)]
-    if any(stride < 0 or stride % itemsize for stride in outer):  # sizes are never negative
-        return None
-    return [stride // itemsize for stride in outer]
+    outer = []
+    for length, stride in zip(shape[:-1], strides, strict=False):
+        if length > 1 and (stride < 0 or stride % itemsize):  # sizes are never negative
+            return None
+        outer.append(stride // itemsize if length > 1 else 0)
+    return outer

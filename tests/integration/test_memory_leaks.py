@@ -71,7 +71,8 @@ def test_calls_that_allocate_and_copy_leak_nothing(count):
 
 @on_call_paths(ON_CPU)
 def test_new_shapes_keep_memory_flat(call_path, monkeypatch, request):
-    monkeypatch.setattr("registry.operator.MAX_CACHED_PLANS", 64)
+    monkeypatch.setattr("registry.warm_calls.MAX_CACHED_PLANS", 64)
+    monkeypatch.setattr("registry.warm_calls.MAX_WARM_CALLS", 64)
     mirror.reload()  # which makes a cache of that size
     remembered = 1024 if request.node.callspec.params["call_path"] == "loader" else 64
     assert_flat(new_shapes(call_path(mirror)), remembered + 64, 500)

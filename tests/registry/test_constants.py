@@ -97,8 +97,9 @@ def test_a_warm_call_is_native_for_any_constant_of_that_shape(monkeypatch):
     for w, W in zip(weights, constants, strict=True):
         np.testing.assert_array_equal(layer(x, W), x @ w.T)
         np.testing.assert_array_equal(layer(x, W, out=out), x @ w.T)
-    for unlike in [constant(weights[0]), constant(integers(14, 20)), object()]:
+    for unlike in [weights[0], constant(integers(14, 20)), object()]:
         assert layer(x, unlike, out=out) == "in Python"
+    np.testing.assert_array_equal(layer(x, constant(-w), out=out), x @ -w.T)  # not yet packed
 
 
 def test_a_kernel_packs_a_plain_array_on_each_call():

@@ -3,6 +3,7 @@
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +15,9 @@ import tensorc
 from registry import defop
 from registry.operator import Operator
 from tensorc import ArgumentError, te
+from tensorc.runtime import device_for, to_host
+
+pytest_plugins = ["support.gpu_fixtures"]
 
 
 @pytest.fixture
@@ -103,7 +107,8 @@ def test_other_forms_of_a_warm_call():
 
 
 def test_the_inline_caches_are_bounded_and_an_evicted_one_is_made_again(planned, monkeypatch):
-    monkeypatch.setattr("registry.operator.MAX_INLINE_CACHES", 2)
+    monkeypatch.setattr("registry.warm_calls.MAX_INLINE_CACHES", 2)
+    monkeypatch.setattr("registry.warm_calls.MAX_WARM_CALLS", 1)
     op = define()
     for by in (2, 3, 4):
         check(op, by, by=by)
@@ -115,8 +120,9 @@ def test_the_inline_caches_are_bounded_and_an_evicted_one_is_made_again(planned,
 
 
 def test_threads_get_their_own_kernels_while_the_caches_evict_and_are_renewed(monkeypatch):
-    monkeypatch.setattr("registry.operator.MAX_INLINE_CACHES", 2)
-    monkeypatch.setattr("registry.operator.MAX_CACHED_PLANS", 2)
+    monkeypatch.setattr("registry.warm_calls.MAX_INLINE_CACHES", 2)
+    monkeypatch.setattr("registry.warm_calls.MAX_CACHED_PLANS", 2)
+    monkeypatch.setattr("registry.warm_calls.MAX_WARM_CALLS", 2)
     op = define()
 
     def call(step):
@@ -146,3 +152,78 @@ def test_attrs_that_are_equal_but_of_other_types_are_other_variants():
     op, x = define(), np.ones(1, np.float32)
     values = [op.resolve_call([x], None, {"by": by})[0].params["by"] for by in (1, True, 1.0)]
     assert list(map(type, values)) == [int, bool, float]
+
+
+def integers(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).integers(-3, 4, shape).astype("f")
+
+
+def check_forms_of_a_layer(planned, put, device=None):
+    forms = [
+        lambda x, w, b, r, y: ops.dense(x, w, b, "relu", residual=r),
+        lambda x, w, b, r, y: ops.dense(x, w, residual=r, activation="relu", bias=b, out=y),
+        lambda x, w, b, r, y: ops.dense(x, w, b, activation="relu", residual=r, out=r),
+    ]
+    for seed in range(3):
+        planned.clear()
+        x, w, b, r = (integers(*s, seed=seed) for s in [(2, 3, 8), (5, 8), (5,), (2, 3, 5)])
+        for form in forms:
+            arrays = put(x), registry.constant(w, device), put(b), put(r.copy()), put(r * 0)
+            np.testing.assert_array_equal(to_host(form(*arrays)), (x @ w.T + b).clip(0) + r)
+        assert not (seed and planned)
+
+
+def test_every_form_of_a_call_is_dispatched_once(planned):
+    check_forms_of_a_layer(planned, np.asarray)
+
+
+def test_so_it_is_with_tensors(planned):
+    check_forms_of_a_layer(planned, pytest.importorskip("torch").from_numpy)
+
+
+def test_so_it_is_on_a_gpu(planned, target):
+    device = device_for(target)
+    check_forms_of_a_layer(planned, partial(tensorc.array, device=device), device)
+
+
+def test_positional_attrs_tell_warm_calls_apart(planned):
+    x, gamma, w = integers(2, 8), integers(8), integers(5, 8)
+    for eps in (1.0, 1.0, 9.0, 1.0):
+        expected = x / np.sqrt((x * x).mean(1, keepdims=True) + eps) * gamma
+        np.testing.assert_allclose(ops.rms_norm(x, gamma, eps), expected, rtol=1e-6)
+    assert len(planned) == 3
+    for _ in range(2):
+        planned.clear()
+        np.testing.assert_array_equal(ops.dense(x, w, None), x @ w.T)
+        np.testing.assert_array_equal(ops.dense(x, w, None, "relu"), (x @ w.T).clip(0))
+    assert not planned
+
+
+def test_a_warm_call_refuses_what_a_first_call_does():
+    torch = pytest.importorskip("torch")
+
+    x, w, y = integers(2, 3, 8), integers(5, 8), np.zeros((3, 2, 5), "f").transpose(1, 0, 2)
+    ops.dense(x, w, out=y.copy())
+    with pytest.raises(ArgumentError, match="evenly spaced"):
+        ops.dense(x, w, out=y)
+    t, out = torch.from_numpy(x), torch.zeros(2, 3, 5)
+    for version in (1, 2):
+        assert ops.dense(t, w, out=out) is out and out._version == version
+    np.testing.assert_array_equal(ops.dense(torch._neg_view(t), w, out=out), -x @ w.T)
+    with pytest.raises(ArgumentError, match="requires a gradient"):
+        ops.dense(t.clone().requires_grad_(), w, out=out)
+
+
+def test_what_prepare_does_to_a_call_is_never_skipped(private_catalog):
+    def prepare(inputs, out, attrs):
+        return (inputs[1], inputs[0], max(inputs[2], 0.0)), attrs
+
+    @defop(name="swapped", options={"prepare": prepare})
+    def swapped():
+        A, B = (te.placeholder((4,), name=name) for name in "AB")
+        by = te.var("by", "float64")
+        return [A, B, by, te.compute((4,), lambda i: A[i] - B[i] + by.astype("float32"))]
+
+    one, two, out = np.ones(4, "f"), np.full(4, 2, "f"), np.empty(4, "f")
+    calls = [(one, one, 5.0), (one, two, 5.0), (one, two, -5.0)]
+    assert [swapped(*args, out=out)[0] for args in calls] == [5, 6, 1]

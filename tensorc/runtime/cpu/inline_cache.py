@@ -5,6 +5,7 @@ import struct
 from collections.abc import Callable, Sequence
 from ctypes import c_char_p, c_int, c_void_p, py_object
 from functools import cache
+from operator import mul
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -63,9 +64,8 @@ def describe_call(
         flags, span = _ALIGNED | _WRITEABLE * param.is_output, array.nbytes
         if array.flags.c_contiguous:
             flags |= _C_CONTIGUOUS
-        else:
-            start, end = np.lib.array_utils.byte_bounds(array)
-            span = end - start
+        else:  # A view that is used in place has no negative stride.
+            span = sum(map(mul, array.shape, array.strides)) - sum(array.strides) + array.itemsize
         head = id(np.ndarray), id(dtypes[-1]), flags, span, array.ndim
         unused = (0,) * (_MAX_RANK - array.ndim)
         parts.append(_ARGUMENT.pack(*head, *array.shape, *unused, *array.strides, *unused))

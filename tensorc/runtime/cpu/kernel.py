@@ -163,12 +163,9 @@ class ArgumentPacker:
 
         in_place: Positions = ()
         twin, copy_back = None, []
-        if may_need_copy and self._twins:
-            views = {
-                i: values[i].nbytes for i, _, dtype in may_need_copy if _is_view(values[i], dtype)
-            }
-            if views and (found := self._twins.find(views)):
-                in_place, twin = found
+        views = {i: s for i, _, dtype in may_need_copy if (s := _view_strides(values[i], dtype))}
+        if views and self._twins:
+            in_place, twin = self._twins.find({i: values[i].nbytes for i in views}) or ((), None)
         for index, param, dtype in may_need_copy:
             if index in in_place:
                 continue
@@ -184,12 +181,11 @@ class ArgumentPacker:
             else:  # Both are contiguous now, so comparing their ends is exact.
                 overlaps = -values[i].nbytes < words[i] - words[o] < values[o].nbytes
             if overlaps:
-                values[i] = values[i].copy()
-                words[i] = address(values[i])
+                copy = values[i] = values[i].copy()
+                words[i], views[i] = address(copy), [n // copy.itemsize for n in copy.strides[:-1]]
         packed = self._layout.pack(*words, *sizes)
-        for view in map(values.__getitem__, in_place):
-            strides = outer_strides(view.shape, view.strides, view.itemsize) or []
-            packed += struct.pack(f"={view.ndim - 1}Q", *strides)
+        if strides := [stride for i in in_place for stride in views[i]]:
+            packed += struct.pack(f"={len(strides)}Q", *strides)
         return packed, values, copy_back, twin
 
     def has_nothing_to_write(self, arrays: list[Array]) -> bool:
@@ -203,11 +199,11 @@ class ArgumentPacker:
         return dict(zip(self._signature.sizes, values, strict=True))
 
 
-def _is_view(array: Array, dtype: np.dtype[np.generic]) -> bool:
-    """Returns whether an array needs either a copy or a twin, and a twin can use it."""
+def _view_strides(array: Array, dtype: np.dtype[np.generic]) -> list[int] | None:
+    """Returns the strides for a twin, unless the array needs none or must be copied anyway."""
     if array.flags.c_contiguous or not array.flags.aligned or array.dtype != dtype:
-        return False
-    return outer_strides(array.shape, array.strides, array.itemsize) is not None
+        return None
+    return outer_strides(array.shape, array.strides, array.itemsize)
 
 
 def _link(artifact: Artifact) -> Any:
