@@ -165,6 +165,8 @@ class Compilation:
     @property
     def code_hash(self) -> str:
         """Returns a hash of all the work that the back end's compiler is given."""
+        if self._cached:  # A CPU's symbol ends with it, which spares lowering.
+            return self._cached.symbol.rpartition("_")[2]
         with COMPILE_LOCK:
             return self._code.hash
 
@@ -179,6 +181,10 @@ class Compilation:
     def kernel(self) -> Kernel:
         with COMPILE_LOCK:
             return self._kernel
+
+    def twin(self, views: Positions) -> tuple[Positions, Artifact] | None:
+        """Returns which of these parameters can be views, and the code that takes their strides."""
+        return _build_twin(self._lower, self._name, self.signature, self._entry, views)
 
     def _build(self) -> Artifact:
         built = _artifact(self._code, self._name, self.signature, self.target)

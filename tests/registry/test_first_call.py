@@ -54,6 +54,13 @@ def test_the_same_schedule_is_not_lowered_again_until_its_source_is_wanted(lower
     assert second.get_source() == first.get_source()
 
 
+def test_a_cached_kernel_has_its_code_hash_without_lowering(lowered):
+    first = compiled()
+    first.artifact()
+    assert compiled().code_hash == first.code_hash
+    assert len(lowered) == 1
+
+
 @pytest.mark.parametrize(
     "change",
     [
