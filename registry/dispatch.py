@@ -86,10 +86,7 @@ class Dispatcher:
         axis_names = {name for template in self._templates for name in template.axes}
         axes = {name: value for name, value in values.items() if name in axis_names}
         given = {name: value for name, value in values.items() if name not in axis_names}
-        variant = _likeliest(self._variants_with(axes, target), given)
-        if prepare := self._templates[0].prepare:
-            _, attrs = prepare((), None, self._templates[0].with_defaults(variant.params))
-            variant = self._variants_with(attrs, target)[0]
+        variant = self._prepared(_likeliest(self._variants_with(axes, target), given))
         for name, value in given.items():
             if name in variant.signature.sizes and not is_size(value):
                 raise ArgumentError(f"{self._op}: {name} must be a whole number, not {value!r}")
@@ -114,6 +111,10 @@ class Dispatcher:
         }
         for params in listed.values():
             yield params, self._canonical(self._variant(params, target))
+
+    def name_variants(self, given: Params, target: Target) -> Iterator[tuple[Params, Variant]]:
+        for variant in map(self._prepared, self._variants_with(given, target)):
+            yield variant.params, self._canonical(variant)
 
     def has_stale_variant(self) -> bool:
         return any(variant.is_stale() for variant in self._variants.values())
@@ -190,6 +191,14 @@ class Dispatcher:
             templates.sort(key=lambda t: (t.target == "any", t.target == "gpu"))
             self._variants.setdefault(key, Variant(self._namespace, templates, params, target))
         return self._variants[key]
+
+    def _prepared(self, variant: Variant) -> Variant:
+        """Returns the variant with its attrs as the `prepare` option spells them."""
+        first = self._templates[0]
+        if not first.prepare:
+            return variant
+        _, attrs = first.prepare((), None, first.with_defaults(variant.params))
+        return self._variants_with(attrs, variant.target)[0]
 
     def _canonical(self, variant: Variant) -> Variant:
         """Returns the variant with None for each dtype attr where that default means the same.

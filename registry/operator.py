@@ -112,9 +112,16 @@ class Operator:
         call = self._read_call(inputs, None, attrs, target)
         return self._dispatcher.output_types(call, target)
 
-    def variants(self, target: Target) -> Iterator[tuple[Params, Variant]]:
-        """Yields every listed combination of axis values, with the variant that computes it."""
+    def variants(
+        self, target: Target, given: Params | None = None
+    ) -> Iterator[tuple[Params, Variant]]:
+        """Yields every listed combination of axis values, with the variant that computes it.
+
+        With `given`, they are those of a call with these axes: any other attr has its default.
+        """
         self._refresh()
+        if given is not None:
+            return self._dispatcher.name_variants(given, target)
         return self._dispatcher.list_variants(target)
 
     def add(self, template: Template) -> None:

@@ -4,7 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from autotune.errors import with_place
 from autotune.tuner.task import Task
@@ -15,12 +15,14 @@ from registry.loading import find_operator, load_operators, operators_from, qual
 from registry.operator import Operator
 from registry.params import params_key
 from registry.store import Store
-from registry.tracing import JitOperator
-from tensorc import Target, set_num_threads
+from tensorc import ArgumentError, Target, set_num_threads
 from tensorc.target import GPU_KINDS
 
 from .options import add_options, add_workload, choice_of, named_calls, parse_words, target_of
 from .output import print_json, prints_to_stderr
+
+if TYPE_CHECKING:
+    from registry.exporting.plan import Wanted
 
 # An operator's sizes can be read from a template for any target.
 _ANY_TARGET = ("cpu", "cuda -arch=sm_90", *GPU_KINDS)
@@ -113,7 +115,7 @@ def _show(task: Task, args: Namespace) -> None:
 
 def configure_export(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    which = "default: those of --from, else all; a jit function may be followed by x=SHAPE ..."
+    which = "each may be followed by AXIS=VALUE ...; default: those of --from, else all"
     add("ops", nargs="*", default=[], metavar="OP", help=which)
     add("-o", "--output", default="build", metavar="DIR", help="default: build")
     add("--name", default="myops", help="the library's name (default: myops)")
@@ -132,18 +134,17 @@ def configure_export(parser: ArgumentParser) -> None:
     add("--tvmop", action="store_true", help="add the symbols and the knob file of MXNet's tvmop")
 
 
-def _named_operators(words: list[str], known: list[Operator], target: Target) -> list[Operator]:
-    """Returns the operators that words name. Shapes after a jit function's name trace it."""
+def _named_operators(words: list[str], known: list[Operator]) -> list["Wanted"]:
+    """Returns the operators that words name, each with any NAME=VALUE words that follow it."""
     groups: list[tuple[Operator, list[str]]] = []
     for word in words:
-        if "=" in word and groups and isinstance(groups[-1][0], JitOperator):
+        if "=" not in word:
+            groups.append((find_operator(word, known), []))
+        elif groups:
             groups[-1][1].append(word)
         else:
-            groups.append((find_operator(word, known), []))
-    for operator, shapes in groups:
-        if shapes:
-            operator.resolve_sizes(parse_words(shapes, listed_axes(operator)), target)
-    return [operator for operator, _ in groups]
+            raise ArgumentError(f"name the operator before {word}, as in `attention {word}`")
+    return [(op, parse_words(values, listed_axes(op))) if values else op for op, values in groups]
 
 
 def run_export(args: Namespace) -> None:
@@ -156,7 +157,7 @@ def run_export(args: Namespace) -> None:
     Store(args.db).workloads()  # rather an error than a library of defaults
     with prints_to_stderr():
         known = load_operators(args.sources)
-        named = _named_operators(args.ops, known, targets[0])
+        named = _named_operators(args.ops, known)
         unnamed = operators_from(args.sources) or known
         operators = named or [
             op for op in unnamed if any(t.serves(one) for t in op.templates for one in targets)

@@ -12,12 +12,14 @@ from concurrent.futures import Future, as_completed
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, product
+from typing import NamedTuple
 
 from registry.errors import OperatorError
 from registry.nearest import Source, sources_from
-from registry.params import describe
+from registry.params import Params, describe
 from registry.selection import Choice, choose, dispatch_table
+from registry.space import Config, Preset
 from registry.store import Store
 from registry.template import Template
 from registry.variant import NO_THREADS, Sizes, Variant
@@ -26,7 +28,7 @@ from tensorc.runtime import Dim, Signature, threads
 from tensorc.support.worker import Worker, WorkerCrashed, WorkerPool, WorkerRaised
 from tensorc.target import runs_here, smaller_cuda_gpu
 
-from .conditions import ALWAYS, NEVER, exactly, traced, within
+from .conditions import ALWAYS, NEVER, all_of, exactly, traced, within
 from .errors import ExportError
 from .library import BuiltKernel, Kernels, Library, TypedEntry
 from .plan import BASELINE
@@ -34,6 +36,7 @@ from .records import RecordFinder, tuned_shapes
 from .verify import sample_call
 
 MAX_WORKERS = 128  # Each takes five file descriptors, and the usual limit is 1,024.
+MAX_PRESETS = 4  # of one template, each of which costs a kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +52,12 @@ class KernelJob:
     when: Dim = ALWAYS  # the condition on the sizes that it serves
     # A template that suits only those sizes, and the largest tuned shape that it suits.
     suited: tuple[Template, Sizes | None] | None = None
+    preset: tuple[Template, Preset] | None = None  # what a template's default is at those sizes
     # If a sample call is wanted, these are the conditions of the kernels that go first.
     sample_avoids: Sequence[Dim] | None = None
     # A fallback is for a GPU that the user didn't name, so a template may refuse it.
     is_fallback: bool = False
+    has_twin: bool = False  # which reads views in place
 
     def __str__(self) -> str:
         what = f"{self.variant} {describe(self.sizes or {})}".strip()
@@ -67,7 +72,10 @@ class KernelJob:
                 return None
             raise
 
-    def _choose(self) -> Choice:
+    def choose(self) -> Choice:
+        return self._with_preset(self._choose_from_records())
+
+    def _choose_from_records(self) -> Choice:
         variant = self.variant
         if not self.suited:
             return self.pinned or choose(variant, self.sizes, self.threads, self.sources)
@@ -79,8 +87,23 @@ class KernelJob:
                 return replace(choice, fixed=None)
         return Choice(replace(variant.default, template=template))
 
+    def _with_preset(self, choice: Choice) -> Choice:
+        candidate, record = choice.candidate, choice.record
+        if not self.preset or self.preset[0] is not candidate.template:
+            return choice
+        preset = self.preset[1]
+        if record:  # As in a call, a knob keeps its tuned value unless its default differs there.
+            tuned = self.variant.complete_sizes(record.workload.sizes)
+            theirs = _default_config(self.variant, candidate.template).presets(tuned)[0]
+            preset = {name: value for name, value in preset.items() if value != theirs[name]}
+        if candidate.values is None:
+            candidate = replace(candidate, preset={**candidate.preset, **preset})
+        else:
+            candidate = replace(candidate, values={**candidate.values, **preset})
+        return replace(choice, candidate=candidate)
+
     def _compile(self) -> BuiltKernel | None:
-        variant, choice = self.variant, self._choose()
+        variant, choice = self.variant, self.choose()
         if self.sizes and not choice.is_exact:
             return None
         candidate = choice.candidate
@@ -88,7 +111,9 @@ class KernelJob:
         artifact = compilation.artifact()
         if artifact.calls_host:
             raise OperatorError(f"{artifact.name} calls a Python function, so it can't be exported")
-        avoids = self.sample_avoids
+        avoids, params = self.sample_avoids, enumerate(artifact.signature.params)
+        matrices = tuple(at for at, param in params if len(param.shape or ()) > 1)
+        strided, twin = (self.has_twin and compilation.twin(matrices)) or ((), None)
         return BuiltKernel(
             self.target,
             self.sizes,
@@ -99,6 +124,8 @@ class KernelJob:
             artifact,
             compilation.code_hash,
             None if avoids is None else sample_call(variant, artifact, self.when, avoids),
+            strided,
+            twin,
         )
 
 
@@ -112,9 +139,9 @@ class Build:
         self._jobs_of_symbol: dict[str, list[KernelJob]] = {}
         shared: dict[object, list[KernelJob]] = {}  # Entries whose axes mean the same share jobs.
         for entry in library.typed + library.cuda:
-            if entry.variants not in shared:
-                shared[entry.variants] = self._tuned_jobs(entry)
-            self._jobs_of_symbol[entry.symbol] = shared[entry.variants]
+            if (key := (entry.variants, entry.is_named)) not in shared:
+                shared[key] = self._tuned_jobs(entry)
+            self._jobs_of_symbol[entry.symbol] = shared[key]
         for alias in library.tvmop:
             if pinned := alias.pinned:
                 jobs = [self._pinned_job(one, pinned) for one in alias.typed.variants]
@@ -181,32 +208,86 @@ class Build:
         # One sample call checks an entry, on the target that the library would pick here.
         picked = next((one for one in entry.variants if one.target in self._runnable), None)
         for variant in entry.variants:
-            found = self._records.sources_for(variant)
-            generic = self._job(variant.for_sizes(None), [source for source, _ in found])
-            shapes = tuned_shapes(variant, found)
-            own = [replace(generic, sizes=sizes, when=exactly(sizes)) for sizes in shapes]
-            if any(workload.ranges for _, workloads in found for workload in workloads):
-                pieces = dispatch_table(generic.variant, generic.threads, generic.sources)
-                own += [replace(generic, pinned=one, when=within(bounds)) for bounds, one in pieces]
-            if _is_worth_more_kernels(generic, is_tuned=bool(found)):
-                own += _suited_jobs(generic, shapes)
-            own.append(generic)
+            own = self._jobs_on_target(variant, entry.is_named)
             for at, job in enumerate(own):
                 avoids = [earlier.when for earlier in own[:at]]
                 is_sampled = variant is picked and not job.sizes
                 jobs.append(replace(job, sample_avoids=avoids) if is_sampled else job)
         return jobs
 
+    def _jobs_on_target(self, variant: Variant, is_named: bool) -> list[KernelJob]:
+        """Returns a variant's jobs, in the order that a call tries their kernels."""
+        found = self._records.sources_for(variant)
+        generic = self._job(variant.for_sizes(None), [source for source, _ in found])
+        effort = _effort(generic, is_named, is_tuned=bool(found))
+        generic = replace(generic, has_twin=effort.twins)
+        shapes = tuned_shapes(variant, found)
+        jobs = [replace(generic, sizes=sizes, when=exactly(sizes)) for sizes in shapes]
+        if any(workload.ranges for _, workloads in found for workload in workloads):
+            pieces = dispatch_table(generic.variant, generic.threads, generic.sources)
+            jobs += [replace(generic, pinned=one, when=within(bounds)) for bounds, one in pieces]
+        for job in chain(_suited_jobs(generic, shapes) if effort.templates else (), [generic]):
+            split = _preset_jobs(job) if effort.presets else []
+            is_last = job.when == ALWAYS  # No call would get past it.
+            # The last one stays, in case a condition overflows and none of the presets' holds.
+            jobs += [*split, job] if is_last or not split else split
+            if is_last:
+                break
+        return jobs
 
-def _is_worth_more_kernels(generic: KernelJob, is_tuned: bool) -> bool:
-    """Returns whether a variant gets the templates that suit only some sizes."""
+
+class _Effort(NamedTuple):
+    """An _Effort says which kernels a variant gets, besides its tuned ones and one for the rest."""
+
+    templates: bool = False  # those that suit only some sizes
+    presets: bool = False  # the defaults that depend on the sizes
+    twins: bool = False  # which use views in place
+
+
+def _effort(generic: KernelJob, is_named: bool, is_tuned: bool) -> _Effort:
+    """Weighs the export's time against the speed of a variant, by how likely it is to be used."""
     variant = generic.variant
-    # Only a built-in's templates are known to agree at every shape. A GPU's may allocate, which a
-    # graph can't capture.
-    if not variant.is_built_in or variant.target.gpu:
-        return False
-    is_spare = generic.target > 0 and variant.target == Target(BASELINE)
-    return not is_spare and (is_tuned or variant.inputs[0].dtype == "float32")
+    is_built_in = variant.is_built_in  # Only its templates and configs are known to suit any shape.
+    if variant.target.gpu:
+        # More kernels may allocate, and then a graph couldn't capture a listed entry's plain call.
+        return _Effort(templates=is_built_in and is_named, presets=is_built_in and is_named)
+    if generic.target > 0 and variant.target == Target(BASELINE):
+        return _Effort()
+    # Only a DLPack entry is given strides, and an entry for constants has none.
+    has_strides = not variant.constants
+    if is_named or is_tuned:
+        return _Effort(templates=is_built_in, presets=is_built_in and is_named, twins=has_strides)
+    if is_built_in and (first := variant.inputs[0]).dtype == "float32":
+        # A slice of a KV cache has four dimensions, and so has a view by heads.
+        return _Effort(templates=True, twins=has_strides and len(first.shape or ()) == 4)
+    return _Effort()
+
+
+def _default_config(variant: Variant, template: Template) -> Config:
+    if template is variant.default.template:
+        return variant.default_instance.config
+    return replace(variant.default, template=template).instantiate_default().config
+
+
+def _preset_jobs(job: KernelJob) -> list[KernelJob]:
+    """Returns a job for each default that a template has at some sizes, unless there are many."""
+    variant = job.variant
+    template = job.suited[0] if job.suited else variant.default.template
+    config, sizes = _default_config(variant, template), variant.signature.sizes
+    names = list(config.presets(dict.fromkeys(sizes, 1))[0])
+    knobs = [config.space.knobs[name] for name in names]
+    if not names or math.prod(map(len, knobs)) > MAX_PRESETS:
+        return []
+
+    def is_default(preset: Preset, at: Params) -> bool:
+        return config.presets(at)[0] == preset
+
+    jobs = []
+    for entities in product(*(map(knob.entity, range(len(knob))) for knob in knobs)):
+        preset = {name: one.to_json() for name, one in zip(names, entities, strict=True)}
+        if (when := traced(partial(is_default, preset), {}, sizes)) != NEVER:
+            jobs.append(replace(job, when=all_of([job.when, when]), preset=(template, preset)))
+    return jobs
 
 
 def _suited_jobs(generic: KernelJob, tuned: Sequence[Sizes]) -> Iterator[KernelJob]:

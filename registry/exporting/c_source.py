@@ -112,7 +112,7 @@ def _typed_function(entry: TypedEntry, form: str, table: str) -> str:
 
 
 def _dlpack_function(entry: DLPackEntry, tables: Mapping[str, str]) -> str:
-    count = max(len(choice.variant.signature.params) for choice in entry.choices)
+    count = entry.tensor_count
     names = [f"arg{at}" for at in range(count)]
     variants = [f"&{tables[choice.symbol]}" for choice in entry.choices]
     return (
@@ -132,9 +132,7 @@ def _entry_tables(name: str, entry: TypedEntry, kernels: Sequence[BuiltKernel]) 
     for at, (_, same) in enumerate(by_target):
         own = list(same)
         if not entry.constants:
-            rows += [
-                _kernel(one.artifact, one.target, _dim(one.when, signature.sizes)) for one in own
-            ]
+            rows += [_plain_kernel(one) for one in own]
             continue
         layout, layout_name = Layout(entry, own), f"{name}_layout_{at}"
         table = _layout_table(entry, layout, own[0].target)
@@ -154,13 +152,16 @@ def _variant_table(
 ) -> str:
     """Returns the initializer of a `struct tensorc_variant`: an entry's, or else a stage's."""
     sizes, params = signature.sizes, signature.params
-    constants, packed_sizes = (entry.constants, entry.packed_sizes) if entry else ([], [])
+    packed_sizes = entry.packed_sizes if entry else []
+    constants, flattened = (entry.constants, entry.flattened) if entry else ([], [])
     typed_steps = solving_steps(signature, [False] * len(params), passed)
     dlpack_steps = solving_steps(signature, [True] * len(params)) if entry else []
     broadcasts = [
         _braces(sizes.index(own), _dim(full, sizes)) for own, full in signature.broadcasts
     ]
-    described = [_param(param, sizes, at in constants) for at, param in enumerate(params)]
+    described = [
+        _param(param, sizes, at in constants, at in flattened) for at, param in enumerate(params)
+    ]
     lists: dict[str, tuple[str, Sequence[object]]] = {
         "params": ("struct tensorc_param", described),
         "sizes": ("char *const", [_string(name) for name in sizes]),
@@ -185,16 +186,29 @@ def _layout_table(entry: TypedEntry, layout: Layout, target: int) -> str:
             args = [*packing.inputs, *[0] * len(packing.sizes), ~at]
             sizes = _dims(packing_sizes(packing, signature).values(), signature.sizes)
             source = ["-1", _stage(entry.functions["pack"], packing.artifact, target, args, sizes)]
-        lengths = [_dim(length, signature.sizes) for length in (part.when, part.nbytes)]
-        rows.append(_braces(*lengths, *source))
+        lengths = part.when, part.unless, part.nbytes
+        rows.append(_braces(*(_dim(length, signature.sizes) for length in lengths), *source))
     return _braces(f"{layout.hash}u", len(rows), _array("struct tensorc_part", rows))
+
+
+def _plain_kernel(kernel: BuiltKernel) -> str:
+    signature = kernel.artifact.signature
+    when = _dim(kernel.when, signature.sizes)
+    if not kernel.twin:
+        return _kernel(kernel.artifact, kernel.target, when)
+    strided = _array("bool", [int(at in kernel.strided) for at in range(len(signature.params))])
+    twin = _kernel(kernel.twin, kernel.target, when, strided=strided)
+    return _kernel(
+        kernel.artifact, kernel.target, when, twin=f"&(const struct tensorc_kernel){twin}"
+    )
 
 
 def _packed_kernel(entry: TypedEntry, kernel: BuiltKernel, layout: Layout, layout_name: str) -> str:
     artifact, sizes = kernel.artifact, entry.variant.signature.sizes
     args = layout.arguments(artifact)
     stage = _stage(entry.symbol, artifact, kernel.target, args, _dims(sizes, sizes))
-    return _kernel(artifact, kernel.target, _dim(kernel.when, sizes), f"&{layout_name}", stage)
+    when = _dim(kernel.when, sizes)
+    return _kernel(artifact, kernel.target, when, layout=f"&{layout_name}", stage=stage)
 
 
 def _stage(symbol: str, artifact: Artifact, target: int, args: Sequence[int], sizes: str) -> str:
@@ -208,7 +222,7 @@ def _stage(symbol: str, artifact: Artifact, target: int, args: Sequence[int], si
     return _braces(f"&(const struct tensorc_variant){table}", _array("int", args), sizes)
 
 
-def _param(param: Param, sizes: Sequence[str], is_constant: bool) -> str:
+def _param(param: Param, sizes: Sequence[str], is_constant: bool, is_flattened: bool) -> str:
     shape = param.shape or ()
     return _braces(
         _string(param.name),
@@ -216,6 +230,7 @@ def _param(param: Param, sizes: Sequence[str], is_constant: bool) -> str:
         _braces(_TYPE_CODES[param.dtype.rstrip("0123456789")], dtypes.bits(param.dtype), 1),
         int(param.is_output),
         int(is_constant),
+        int(is_flattened),
         len(shape),
         _dims(shape, sizes),
         sizes.index(param.name) if param.name in sizes else -1,
@@ -230,7 +245,7 @@ def _step(step: SolveSize | BroadcastSize, sizes: Sequence[str]) -> str:
     return _braces(size, step.length.param, axis, _dim(step.scale, sizes), _dim(step.offset, sizes))
 
 
-def _kernel(artifact: Artifact, target: int, when: str, *for_constants: str) -> str:
+def _kernel(artifact: Artifact, target: int, when: str, **optional: str) -> str:
     return _braces(
         f"&tensorc_targets[{target}]",
         "NULL" if artifact.plan else artifact.symbol,
@@ -238,7 +253,7 @@ def _kernel(artifact: Artifact, target: int, when: str, *for_constants: str) -> 
         when,
         len(artifact.errors),
         _array("char *const", [_string(error) for error in artifact.errors]),
-        *for_constants,
+        *(f".{field} = {value}" for field, value in optional.items()),
     )
 
 

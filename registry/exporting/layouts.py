@@ -8,7 +8,7 @@ from functools import reduce
 from tensorc import dtypes
 from tensorc.runtime import Artifact, Dim, Packing, Signature
 
-from .conditions import any_of, relaxed
+from .conditions import NEVER, any_of, relaxed, sizes_in
 from .library import BuiltKernel, TypedEntry
 
 
@@ -19,6 +19,7 @@ class Part:
     source: Packing | int  # or the constant's position
     nbytes: Dim
     when: Dim  # where some kernel may read it, from the constants' sizes alone
+    unless: Dim  # where those sizes alone send every call to an earlier kernel
 
 
 class Layout:
@@ -27,14 +28,19 @@ class Layout:
     def __init__(self, entry: TypedEntry, kernels: Sequence[BuiltKernel]) -> None:
         self._signature = entry.variant.signature
         parts: dict[object, Part] = {}
+        taken: Dim = NEVER
         for kernel in kernels:
             when = relaxed(kernel.when, entry.packed_sizes)
             for source in _sources(kernel.artifact).values():
-                part = parts.setdefault(_key(source), Part(source, self._nbytes(source), when))
+                first = Part(source, self._nbytes(source), when, taken)
+                part = parts.setdefault(_key(source), first)
                 parts[_key(source)] = replace(part, when=any_of([part.when, when]))
+            # A GPU may pass over a kernel for its shared memory.
+            if sizes_in(kernel.when).issubset(entry.packed_sizes) and not kernel.artifact.plan:
+                taken = any_of([taken, kernel.when])
         self.parts, self._keys = list(parts.values()), list(parts)
         described = entry.symbol, kernels[0].artifact.target, self._signature.params, self._keys
-        text = repr((described, [part.when for part in self.parts]))
+        text = repr((described, [(part.when, part.unless) for part in self.parts]))
         self.hash = int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
 
     def arguments(self, artifact: Artifact) -> list[int]:

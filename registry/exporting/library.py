@@ -38,6 +38,7 @@ class TypedEntry:
     axes: Params  # as listed, which the variant's own may simplify
     attrs: Params  # those of the axes that are attrs, and not their default
     variants: tuple[Variant, ...]  # one for each target that has it, in the library's order
+    is_named: bool = False  # the user asked for its axis values, so it is likely to be used
 
     @property
     def variant(self) -> Variant:
@@ -69,6 +70,18 @@ class TypedEntry:
         return [at for at, param in enumerate(params) if param.name in names]
 
     @property
+    def flattened(self) -> list[int]:
+        """Returns the positions of the matrices whose rows may come in any number of dimensions."""
+        variant, template = self.variant, self.variant.default.template
+        if not template.leading:
+            return []
+        inputs = [
+            variant.inputs[at] for at in template.leading({**template.default_attrs, **self.attrs})
+        ]
+        params = enumerate(variant.signature.params)
+        return [at for at, param in params if param.is_output or param in inputs]
+
+    @property
     def packed_sizes(self) -> list[str]:
         """Returns the sizes in the constants' shapes."""
         signature = self.variant.signature
@@ -82,6 +95,10 @@ class DLPackEntry:
 
     symbol: str
     choices: Sequence[TypedEntry]
+
+    @property
+    def tensor_count(self) -> int:
+        return max(len(choice.variant.signature.params) for choice in self.choices)
 
 
 @dataclass(frozen=True)
@@ -174,6 +191,8 @@ class BuiltKernel:
     artifact: Artifact
     code_hash: str
     sample: SampleCall | None
+    strided: tuple[int, ...] = ()  # the parameters that its twin takes as views
+    twin: Artifact | None = None
 
 
 # These are each symbol's kernels, in the order that a call tries them. Each target in turn has its
@@ -183,10 +202,10 @@ Kernels = Mapping[str, Sequence[BuiltKernel]]
 
 
 def artifacts_in(kernels: Kernels) -> Iterator[Artifact]:
-    """Yields all the code of a library: its kernels, and those that pack their constants."""
+    """Yields all the code of a library: its kernels, their twins, and those that pack constants."""
     for built in kernels.values():
         for kernel in built:
-            yield kernel.artifact
+            yield from filter(None, (kernel.artifact, kernel.twin))
             yield from (packing.artifact for packing in kernel.artifact.packings)
 
 

@@ -7,6 +7,7 @@ the inputs, and then `out=` and any attrs by name. Wrong arguments raise `Error`
 
 import ctypes
 import json
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from numbers import Integral, Real
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
 
-from .loader_arrays import Error, _argument, _check_outputs, _dtype
+from .loader_arrays import Error, _argument, _check_outputs, _dtype, _to_dlpack
 
 if TYPE_CHECKING:
     import numpy.typing as npt
@@ -74,6 +75,7 @@ class _Constant:
         self.array: npt.NDArray[np.generic] = np.array(
             values, values.dtype.newbyteorder("="), order="C"
         )
+        self.shape, self.ndim, self.dtype = self.array.shape, self.array.ndim, self.array.dtype
         self.packed: dict[object, _Packed] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -85,6 +87,7 @@ class _Param(TypedDict):
     dtype: str
     shape: list[_Dim] | None  # None for a scalar
     is_output: bool
+    is_flattened: bool  # It is a matrix, and an array may have its rows in any dimensions.
 
 
 class _ArgType(NamedTuple):
@@ -103,6 +106,7 @@ class _Entry(NamedTuple):
     symbol: str
     axes: dict[str, object]
     attrs: dict[str, object]  # with their defaults
+    implied: list[str]  # the attrs that a call may leave out, as its inputs show them
     params: list[_Param]
     sizes: list[str]
     passed_sizes: list[str]
@@ -114,6 +118,8 @@ class _Entry(NamedTuple):
     steps_with_out: list[list[Any]]
     constants: list[int]  # the parameters that it takes packed
     packed_sizes: list[str]
+    strided: list[int]  # the parameters that it may use in place when they are views
+    dlpack: tuple[str, int] | None  # the function that then runs it, and its count of tensors
 
     def params_where(self, is_output: bool) -> list[_Param]:
         return [param for param in self.params if param["is_output"] == is_output]
@@ -122,9 +128,12 @@ class _Entry(NamedTuple):
         sides = iter(inputs), iter(outputs or ())
         return [next(sides[param["is_output"]], None) for param in self.params]
 
-    def has_axes(self, given: dict[str, object]) -> bool:
-        wanted, own = self.attrs | given, self.attrs | self.axes  # an optional attr may be absent
-        return all(name in own and own[name] == wanted[name] for name in wanted)
+    def has_axes(self, given: dict[str, object], arrays: Sequence[str]) -> bool:
+        """Says whether it suits a call's axes, and the attrs that were given as `arrays`."""
+        own = self.attrs | self.axes  # an optional attr may be absent
+        wanted = self.attrs | {name: own[name] for name in (*self.implied, *arrays)} | given
+        has_inputs = all(own[name] for name in arrays)
+        return has_inputs and all(name in own and own[name] == wanted[name] for name in wanted)
 
     def takes(self, types: Sequence[_ArgType], is_output: bool) -> bool:
         params = self.params_where(is_output)
@@ -136,6 +145,12 @@ class _Entry(NamedTuple):
             arg and (arg.value if param["shape"] is None else arg.shape)
             for param, arg in zip(self.params, types, strict=True)
         ]
+        flattened = [at for at, p in enumerate(self.params) if p["is_flattened"] and shapes[at]]
+        if len(leading := {shapes[at][:-1]: at for at in flattened}) > 1:
+            listed = (f"{self.params[at]['name']} has {dims}" for dims, at in leading.items())
+            raise Error(f"{self.op}: the leading dimensions differ: {', '.join(listed)}")
+        for at in flattened:
+            shapes[at] = _as_matrix(shapes[at])
         sizes: dict[str, int] = {}
         steps = self.steps_without_out if None in types else self.steps_with_out
         for size, *source in steps:
@@ -164,6 +179,55 @@ class _Entry(NamedTuple):
             if sizes[own] not in (1, length := _evaluate(full, sizes)):
                 raise Error(f"{self.op}: expected {own} to be 1 or {length}, got {sizes[own]}")
         return sizes
+
+    def new_outputs(self, inputs: Sequence[Any], sizes: dict[str, int]) -> list[Any]:
+        if self.updated:
+            raise Error(
+                f"{self.op} reads its output {self.updated[0]} before it writes it; "
+                "pass the array to update as out="
+            )
+        allocate, outputs = np.zeros if self.needs_zeros else np.empty, []
+        for param in self.params_where(is_output=True):
+            shape = _shape(param, sizes)
+            if param["is_flattened"]:
+                shape = *inputs[0].shape[:-1], shape[-1]
+            outputs.append(allocate(shape, _dtype(param["dtype"])))
+        return outputs
+
+    def call(self, given: Sequence[Any], sizes: dict[str, int]) -> None:
+        """Runs it on a caller's arguments, which are in the parameters' order."""
+        args = [arg.array if isinstance(arg, _Constant) else arg for arg in given]
+        for at, param in enumerate(self.params):
+            if param["is_flattened"] and args[at].ndim != 2:
+                args[at] = args[at].reshape(_as_matrix(args[at].shape))
+        if self.broadcasts:
+            sizes = self.broadcast(args, sizes)
+        if not self.try_on_views(args):
+            self.run(args, sizes, self.packed_once(given, args, sizes) if self.constants else None)
+        for param, arg, array in zip(self.params, given, args, strict=True):
+            if param["is_output"] and array is not arg and not np.may_share_memory(arg, array):
+                arg[...] = array.reshape(arg.shape)  # Its rows aren't evenly spaced.
+
+    def try_on_views(self, args: Sequence[Any]) -> bool:
+        """Calls the DLPack entry if that may spare a copy. Returns False if `run` is still needed.
+
+        That entry fails if the shapes alone don't tell it the variant and its sizes.
+        """
+        if (
+            not self.dlpack
+            or self.updated
+            or all(args[at].flags.c_contiguous for at in self.strided)
+        ):
+            return False
+        arrays = [
+            _scalar(arg, param) if param["shape"] is None else arg
+            for param, arg in zip(self.params, args, strict=True)
+        ]
+        if not all(array.flags.aligned and array.dtype.isnative for array in arrays):
+            return False
+        symbol, count = self.dlpack
+        tensors = [ctypes.byref(_to_dlpack(array)) for array in arrays]
+        return not _functions[symbol](*tensors, *[None] * (count - len(tensors)))
 
     def broadcast(self, args: list[Any], sizes: dict[str, int]) -> dict[str, int]:
         """Broadcasts inputs in `args` as far as `out=` asks, which the C function wouldn't do."""
@@ -234,7 +298,12 @@ def _fits(param: _Param, arg: _ArgType) -> bool:
     if param["shape"] is None:
         return not arg.shape
     has_dtype = arg.dtype is not None and arg.dtype.name == param["dtype"]
-    return has_dtype and len(arg.shape) == len(param["shape"])
+    rank = len(arg.shape)
+    return has_dtype and (rank > 0 if param["is_flattened"] else rank == len(param["shape"]))
+
+
+def _as_matrix(shape: tuple[int, ...]) -> tuple[int, int]:
+    return math.prod(shape[:-1]), shape[-1]
 
 
 def _evaluate(dim: _Dim, sizes: dict[str, int]) -> int:
@@ -247,7 +316,7 @@ def _shape(param: _Param, sizes: dict[str, int]) -> tuple[int, ...]:
     return tuple(_evaluate(dim, sizes) for dim in param["shape"] or ())
 
 
-def _c_scalar(value: object, param: _Param) -> object:
+def _scalar(value: object, param: _Param) -> "npt.NDArray[np.generic]":
     dtype = _dtype(param["dtype"])
     number = value.item() if isinstance(value, np.ndarray | np.generic) else value
     wrong = Error(f"{param['name']}: expected a scalar of type {dtype.name}, got {value!r}")
@@ -256,10 +325,14 @@ def _c_scalar(value: object, param: _Param) -> object:
         raise wrong
     try:
         with np.errstate(over="raise"):
-            scalar = np.array(number, dtype)
+            return np.array(number, dtype)
     except (OverflowError, FloatingPointError):
         raise wrong from None
-    if dtype.name in ("float16", "bfloat16"):
+
+
+def _c_scalar(value: object, param: _Param) -> object:
+    scalar: npt.NDArray[Any] = _scalar(value, param)
+    if param["dtype"] in ("float16", "bfloat16"):
         scalar = scalar.view(np.uint16)
     return np.ctypeslib.as_ctypes_type(scalar.dtype)(scalar.item())
 
@@ -290,13 +363,17 @@ def _exported_attrs(op: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _resolve(
-    op: str, inputs: tuple[_ArgType, ...], outputs: tuple[_ArgType, ...] | None, axes_json: str
+    op: str,
+    inputs: tuple[_ArgType, ...],
+    outputs: tuple[_ArgType, ...] | None,
+    axes_json: str,
+    arrays: tuple[str, ...],
 ) -> tuple[_Entry, dict[str, int]]:
     """Returns the one entry that takes these arguments, and its sizes."""
     axes = json.loads(axes_json)
-    entries = [entry for entry in _entries.values() if entry.op == op and entry.has_axes(axes)]
+    entries = [one for one in _entries.values() if one.op == op and one.has_axes(axes, arrays)]
     if not entries:
-        wanted = axes or "the default attrs"
+        wanted = axes | dict.fromkeys(arrays, "an array") or "the default attrs"
         raise Error(f"{op} was exported with no variant that has {wanted}; {_exported_attrs(op)}")
     found, wrong_shape = [], None
     for entry in entries:
@@ -331,6 +408,23 @@ def _describe(param: _Param) -> str:
     return f"{param['name']}: {rank}{param['dtype']}"
 
 
+def _named_inputs(first: _Entry, axes: dict[str, object]) -> dict[str, object]:
+    """Takes the arrays out of a call's axes, as in `bias=b`. They follow its other inputs."""
+    found = {}
+    for name, default in first.attrs.items():
+        value, is_switch = axes.get(name, default), isinstance(default, bool) or default == "none"
+        if getattr(value, "ndim", 0):
+            found[name] = _argument(axes.pop(name))
+        elif value is None and is_switch and not _has_none(first.op, name):
+            axes[name] = default if default == "none" else False  # There is no such input.
+    return found
+
+
+@lru_cache
+def _has_none(op: str, attr: str) -> bool:
+    return any(one.op == op and one.axes.get(attr, 0) is None for one in _entries.values())
+
+
 def _operator(first: _Entry) -> Callable[..., Any]:
     op, count = first.op, len(first.params_where(is_output=False))
 
@@ -342,34 +436,27 @@ def _operator(first: _Entry) -> Callable[..., Any]:
         are_attrs = not any(isinstance(value, np.ndarray | _Constant) for value in named.values())
         if are_attrs and count + len(named) == len(inputs) and named.keys().isdisjoint(axes):
             inputs, axes = inputs[:count], named | axes
+        arrays = _named_inputs(first, axes) if axes else {}
+        inputs += arrays.values()
         outputs = None
         if out is not None:
             given = out if isinstance(out, list | tuple) else [out]
+            if any(isinstance(one, _Constant) for one in given):
+                raise Error(f"{op}: a constant can't be an output")
             outputs = [_argument(one, is_output=True) for one in given]
         entry, sizes = _resolve(
             op,
             tuple(map(_arg_type, inputs)),
             None if outputs is None else tuple(map(_arg_type, outputs)),
             json.dumps(axes, default=_to_json) if axes else "{}",
+            tuple(arrays),
         )
         if outputs is None:
-            if entry.updated:
-                raise Error(
-                    f"{op} reads its output {entry.updated[0]} before it writes it; "
-                    "pass the array to update as out="
-                )
-            allocate = np.zeros if entry.needs_zeros else np.empty
-            params = entry.params_where(is_output=True)
-            outputs = [allocate(_shape(param, sizes), _dtype(param["dtype"])) for param in params]
+            outputs = entry.new_outputs(inputs, sizes)
             out = outputs[0] if len(outputs) == 1 else tuple(outputs)
         else:
             _check_outputs(op, outputs)
-        marked = entry.in_order(inputs, outputs)
-        ordered = [arg.array if isinstance(arg, _Constant) else arg for arg in marked]
-        if entry.broadcasts:
-            sizes = entry.broadcast(ordered, sizes)
-        packed = entry.packed_once(marked, ordered, sizes) if entry.constants else None
-        entry.run(ordered, sizes, packed)
+        entry.call(entry.in_order(inputs, outputs), sizes)
         return out
 
     call.__name__ = call.__qualname__ = op
@@ -386,9 +473,10 @@ def _load(name: str, rows: Sequence[str]) -> None:
         _functions[function].restype = result
     for row in rows:
         entry = _Entry(**json.loads(row))
-        _entries[entry.symbol], _functions[entry.symbol] = entry, library[entry.symbol]
-        for form in ("packed_size", "pack") if entry.constants else ():
-            _functions[f"{entry.symbol}_{form}"] = library[f"{entry.symbol}_{form}"]
+        _entries[entry.symbol] = entry
+        symbols = [entry.symbol, *(entry.dlpack or ())[:1]]
+        symbols += [f"{entry.symbol}_{form}" for form in ("packed_size", "pack") if entry.constants]
+        _functions.update({symbol: library[symbol] for symbol in symbols})
         if entry.op not in operators:
             operators[entry.op] = _operator(entry)
             __all__.append(entry.op)

@@ -1,4 +1,4 @@
-"""This part of the loader views any library's tensors as NumPy arrays."""
+"""This part of the loader views any library's tensors as NumPy arrays, and those as DLTensors."""
 
 import ctypes
 import sys
@@ -18,6 +18,7 @@ _Array: TypeAlias = "npt.NDArray[np.generic]"
 
 _DLPACK_HOSTS = (1, 3, 11)  # the CPU, and host memory that CUDA or ROCm has pinned
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 6: "bool"}
+_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "b": 6}  # by NumPy's kind, which bfloat16 lacks
 _DLPACK_READ_ONLY_OR_COPY = 0b11
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -105,6 +106,15 @@ def _from_dlpack(producer: object) -> _Array:
         "strides": tuple(stride * dtype.itemsize for stride in strides) or None,
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface, base=capsule)).view(dtype)
+
+
+def _to_dlpack(array: _Array) -> _DLTensor:
+    """Describes an array whose strides are whole elements. The caller keeps the array alive."""
+    code = _DLPACK_CODES[array.dtype.kind]
+    lengths = ctypes.c_int64 * array.ndim
+    strides = lengths(*(stride // array.itemsize for stride in array.strides))
+    head = array.ctypes.data, (1, 0), array.ndim, code, 8 * array.itemsize, 1
+    return _DLTensor(*head, lengths(*array.shape), strides)
 
 
 def _argument(value: object, is_output: bool = False) -> Any:

@@ -106,10 +106,11 @@ def _typed(entry: TypedEntry, kernels: Kernels, devices: list[str]) -> dict[str,
 
 
 def _kernel(kernel: BuiltKernel) -> dict[str, object]:
-    record = kernel.record
+    record, params = kernel.record, kernel.artifact.signature.params
     return {
         "sizes": kernel.fixed,
         "when": None if kernel.fixed or kernel.when == ALWAYS else kernel.when,
+        "strided": [params[at].name for at in kernel.strided],
         "template": kernel.template,
         "config": kernel.config,
         "code_hash": kernel.code_hash,

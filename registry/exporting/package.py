@@ -16,36 +16,45 @@ from dataclasses import asdict
 from importlib import resources
 from pathlib import Path
 
+from registry.operator import Operator
 from tensorc import ArgumentError
 from tensorc.runtime import BroadcastSize, SolveSize
 
-from .library import Library, TypedEntry, solving_steps
+from .library import Kernels, Library, OperatorEntries, TypedEntry, solving_steps
 
 VERSION = "1.0"
 
 
-def loader_text(library: Library) -> str:
+def loader_text(library: Library, kernels: Kernels) -> str:
     """Returns NAME.py: the loader's code in one file, and then a table of the library's entries."""
     main, arrays = (
         (resources.files(__package__) / name).read_text(encoding="utf-8")
         for name in ("loader.py", "loader_arrays.py")
     )
     code = re.sub(r"from \.loader_arrays import .*", lambda _: arrays.partition("\n\n")[2], main)
-    rows = "".join(f"        {json.dumps(_row(entry))!r},\n" for entry in library.typed)
-    return f"{code}\n\n_load(\n    {library.name!r},\n    [\n{rows}    ],\n)\n"
+    rows = [_row(entries, one, kernels) for entries in library.operators for one in entries.typed]
+    table = "".join(f"        {json.dumps(row)!r},\n" for row in rows)
+    return f"{code}\n\n_load(\n    {library.name!r},\n    [\n{table}    ],\n)\n"
 
 
-def _row(entry: TypedEntry) -> dict[str, object]:
+def _row(entries: OperatorEntries, entry: TypedEntry, kernels: Kernels) -> dict[str, object]:
     """Returns the fields of the loader's `_Entry`."""
     signature = entry.variant.signature
     without_out = solving_steps(signature, [not param.is_output for param in signature.params])
     with_out = solving_steps(signature, [True] * len(signature.params))
+    strided = sorted({at for kernel in kernels[entry.symbol] for at in kernel.strided})
+    dlpack = (one for one in entries.dlpack if strided and entry in one.choices)
+    flattened = entry.flattened
     return {
         "op": entry.variant.op,
         "symbol": entry.symbol,
         "axes": entry.axes,
         "attrs": entry.variant.default.template.default_attrs,
-        "params": [asdict(param) for param in signature.params],
+        "implied": [name for name in entry.attrs if _is_implied(entries.operator, entry, name)],
+        "params": [
+            {**asdict(param), "is_flattened": at in flattened}
+            for at, param in enumerate(signature.params)
+        ],
         "sizes": signature.sizes,
         "passed_sizes": entry.sizes,
         "broadcasts": dict(signature.broadcasts),
@@ -55,7 +64,30 @@ def _row(entry: TypedEntry) -> dict[str, object]:
         "steps_with_out": [_step(step) for step in with_out],
         "constants": entry.constants,
         "packed_sizes": entry.packed_sizes,
+        "strided": strided,
+        "dlpack": next(([one.symbol, one.tensor_count] for one in dlpack), None),
     }
+
+
+def _is_implied(operator: Operator, entry: TypedEntry, attr: str) -> bool:
+    """Returns whether the inputs show an attr's value: it is a length, or says that one is absent.
+
+    Only then may a call leave out an attr that is off its default, as `prepare` lets it in Python.
+    """
+    variant, value = entry.variant, entry.attrs[attr]
+    lengths = [length for param in variant.inputs for length in param.shape or ()]
+    is_length = type(value) is int and value in lengths
+    if not (operator.templates[0].prepare and (is_length or value is False)):
+        return False
+    others = {name: one for name, one in entry.axes.items() if name != attr}
+    try:
+        _, usual = next(operator.variants(variant.target, others))
+    except ArgumentError:  # The other axes don't go with its default.
+        return False
+    if not is_length:
+        return len(usual.inputs) > len(variant.inputs)
+    usual_lengths = [length for param in usual.inputs for length in param.shape or ()]
+    return usual_lengths.count(value) < lengths.count(value)
 
 
 def _step(step: SolveSize | BroadcastSize) -> list[object]:

@@ -3,10 +3,11 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeGuard
 
 from registry import databases
 from registry.operator import Operator
@@ -21,7 +22,7 @@ from .library import Kernels, Library
 from .linking import find_compiler, link
 from .manifest import manifest_text
 from .package import check_package_name, cmake_text, loader_text, pkg_config_text, write_wheel
-from .plan import Targets, library_targets, plan_library
+from .plan import Targets, Wanted, library_targets, plan_library
 from .tvmop import KNOB_FILE, knob_file_text, with_tvmop_entries
 from .verify import check_library
 
@@ -42,7 +43,7 @@ class Exported:
 
 
 def export(
-    operators: Operator | Iterable[Operator],
+    operators: Wanted | Iterable[Wanted],
     directory: str | os.PathLike[str],
     name: str = "myops",
     target: Targets = None,
@@ -56,7 +57,8 @@ def export(
     """Writes operators as a C library: `libNAME.so`, `NAME.h`, `NAME.json`, `NAME.py` and more.
 
     Args:
-        operators: One operator, or several.
+        operators: One operator, or several. A pair such as `(ops.attention, {"D": 128})` stands for
+            the variants with those axis values, listed or not, and with default attrs otherwise.
         directory: The folder to write into. It is made if it doesn't exist.
         name: The library's name, a C identifier that starts every symbol.
         target: One target or several. The default is this CPU and, on x86-64, the baseline.
@@ -64,7 +66,7 @@ def export(
         progress: Called with the steps that are done and their total. Each kernel is one step,
             and linking and checking are the last.
         tvmop: Whether to add the symbols that MXNet's tvmop would have, and its `tvmop.conf`.
-        tuned: Whether to leave out the variants that have no record in the database.
+        tuned: Whether to leave out the variants that have no record and that no pair names.
         wheel: Whether to add a package for pip.
         constant: The names of inputs, such as "W". A variant that has any of them gets more
             entries, which pack those inputs once and take them packed.
@@ -79,7 +81,7 @@ def export(
     targets = library_targets(target)
     stores = databases.stores() if db is None else [CachedStore(db)]
     constants = [constant] if isinstance(constant, str) else list(constant)
-    library = plan_library(_distinct(operators), name, targets, stores, tuned, constants)
+    library = plan_library(_as_list(operators), name, targets, stores, tuned, constants)
     if tvmop:
         library = with_tvmop_entries(library)
     if wheel:
@@ -111,18 +113,30 @@ def export(
     return Exported(files, len(entries), len(shapes))
 
 
-def _distinct(operators: Operator | Iterable[Operator]) -> list[Operator]:
-    listed = [*operators] if isinstance(operators, Iterable) else [operators]
-    if not listed or not all(isinstance(operator, Operator) for operator in listed):
-        raise ArgumentError(f"export takes a list of operators made by defop, not {operators!r}")
-    return list(dict.fromkeys(listed))
+def _as_list(operators: Wanted | Iterable[Wanted]) -> list[Wanted]:
+    if _is_wanted(operators):
+        return [operators]
+    listed: list[object] = [*operators] if isinstance(operators, Iterable) else []
+    if not listed or not all(map(_is_wanted, listed)):
+        raise ArgumentError(
+            "export takes a list of operators made by defop, each alone or in a pair with a dict "
+            f"of axis values, not {operators!r}"
+        )
+    return list(filter(_is_wanted, listed))
+
+
+def _is_wanted(item: object) -> TypeGuard[Wanted]:
+    match item:
+        case Operator() | tuple((Operator(), Mapping())):
+            return True
+    return False
 
 
 def _write(library: Library, kernels: Kernels, compiler: list[str], folder: Path) -> list[Path]:
     texts = {
         folder / f"{library.name}.h": header_text(library, kernels),
         folder / f"{library.name}.json": manifest_text(library, kernels),
-        folder / f"{library.name}.py": loader_text(library),
+        folder / f"{library.name}.py": loader_text(library, kernels),
         folder / f"{library.name}Config.cmake": cmake_text(library),
         folder / f"{library.name}.pc": pkg_config_text(library),
     }

@@ -1,12 +1,12 @@
 """Planning decides a library's targets, its entries and their symbols."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from registry.errors import OperatorError
 from registry.operator import Operator
-from registry.params import Params, describe, params_key
+from registry.params import CONSTANT, Params, describe, params_key
 from registry.store import Store
 from registry.template import Template
 from registry.tracing import JitOperator
@@ -19,32 +19,46 @@ from .records import tuned_variants
 from .symbols import RESERVED, check_library_name, spell, symbol
 
 Targets: TypeAlias = str | Target | Iterable[str | Target] | None
+# An operator stands for the variants that it lists. With axis values, for those that have them.
+Wanted: TypeAlias = Operator | tuple[Operator, Mapping[str, object]]
 
 BASELINE = "llvm -mcpu=x86-64"
 
 
+class _Planned(NamedTuple):
+    """A _Planned is a variant on one target, and the axis values that its entry is known by."""
+
+    axes: Params
+    variant: Variant
+    is_named: bool = False
+
+
 def plan_library(
-    operators: Sequence[Operator],
+    wanted: Sequence[Wanted],
     name: str,
     targets: Sequence[Target],
     stores: Sequence[Store] = (),
     only_tuned: bool = False,
     constant: Collection[str] = (),
 ) -> Library:
-    """Returns entries for each variant that an operator lists, or that has a record.
+    """Returns entries for each variant that is wanted, and for its operator's tuned ones.
 
     A variant that has inputs among `constant` gets a second entry, which takes those packed.
     """
     check_library_name(name)
+    named: dict[Operator, list[Params | None]] = {}
+    for one in wanted:
+        operator, values = one if isinstance(one, tuple) else (one, None)
+        named.setdefault(operator, []).append(values)
     planned = []
-    for operator in operators:
+    for operator, selections in named.items():
         operator.reload()
         served = [one for one in targets if any(t.serves(one) for t in operator.templates)]
         variants = [
-            pair
+            one
             for target in served or targets  # With none, the first one says what is wrong.
-            for pair in _and_constant(
-                _exported_variants(operator, target, stores, only_tuned), constant
+            for one in _and_constant(
+                _exported_variants(operator, selections, target, stores, only_tuned), constant
             )
         ]
         if variants:
@@ -63,16 +77,14 @@ def plan_library(
     return library
 
 
-def _entries(
-    library: str, operator: Operator, variants: Sequence[tuple[Params, Variant]]
-) -> OperatorEntries:
+def _entries(library: str, operator: Operator, variants: Sequence[_Planned]) -> OperatorEntries:
     merged: dict[object, TypedEntry] = {}
-    for axes, variant in variants:
+    for axes, variant, is_named in variants:
         key = variant.target.kind, params_key(axes), variant.constants
         if earlier := merged.get(key):
             merged[key] = replace(earlier, variants=(*earlier.variants, variant))
         else:
-            merged[key] = _typed_entry(library, axes, variant)
+            merged[key] = replace(_typed_entry(library, axes, variant), is_named=is_named)
     typed = [entry for entry in merged.values() if not entry.is_cuda]
     groups: dict[str, list[TypedEntry]] = {}
     for entry in typed:
@@ -137,30 +149,47 @@ def _check_collisions(library: Library) -> None:
 
 
 def _exported_variants(
-    operator: Operator, target: Target, stores: Sequence[Store], only_tuned: bool
-) -> list[tuple[Params, Variant]]:
-    """Returns the listed variants and then the other tuned ones, each with its axes."""
+    operator: Operator,
+    selections: Sequence[Params | None],
+    target: Target,
+    stores: Sequence[Store],
+    only_tuned: bool,
+) -> list[_Planned]:
+    """Returns the listed variants if None is selected, the named ones, and the other tuned ones."""
     tuned = tuned_variants(operator, target, stores)
-    listed = list(operator.variants(target))
-    listed = [
-        (axes, one)
-        for axes, one in listed
+    found = [
+        _Planned(axes, one)
+        for axes, one in (operator.variants(target) if None in selections else ())
         if params_key(one.params) in tuned or (not only_tuned and _is_usual(axes, one))
     ]
-    known = {params_key(variant.params) for _, variant in listed}
-    return listed + [(tuned[key].axes, tuned[key]) for key in sorted(tuned.keys() - known)]
+    for values in selections:
+        found += [] if values is None else _named_variants(operator, values, target)
+    known = {params_key(one.variant.params) for one in found}
+    return found + [_Planned(tuned[key].axes, tuned[key]) for key in sorted(tuned.keys() - known)]
 
 
-def _and_constant(
-    variants: list[tuple[Params, Variant]], constant: Collection[str]
-) -> list[tuple[Params, Variant]]:
-    """Returns the variants, and then each with those of its inputs constant that are named."""
-    found = {(params_key(axes), one.constants): (axes, one) for axes, one in variants}
-    for axes, variant in variants if constant else ():
-        tensors = {param.name for param in variant.inputs if param.shape is not None}
+def _named_variants(operator: Operator, values: Params, target: Target) -> list[_Planned]:
+    """Returns the variants with these axis values, in which "constant" lists inputs, as in tune."""
+    axes = operator.templates[0].axes_in(values)
+    names = () if CONSTANT in axes else values.get(CONSTANT, ())
+    if not isinstance(names, list | tuple | str):
+        raise ArgumentError(f"{operator.name}: constant must list inputs' names, not {names!r}")
+    names = [names] if isinstance(names, str) else names
+    return [
+        _Planned(params, variant.with_constants(names) if names else variant, is_named=True)
+        for params, variant in operator.variants(target, axes)
+    ]
+
+
+def _and_constant(variants: list[_Planned], constant: Collection[str]) -> list[_Planned]:
+    """Returns each variant once, and then each with those of its inputs constant that are named."""
+    found = {(params_key(one.axes), one.variant.constants): one for one in variants}
+    for one in list(found.values()) if constant else ():
+        tensors = {param.name for param in one.variant.inputs if param.shape is not None}
         if names := tensors.intersection(constant):
-            packed = variant.with_constants(names)
-            found.setdefault((params_key(axes), packed.constants), (axes, packed))
+            packed = one.variant.with_constants(names)
+            key = params_key(one.axes), packed.constants
+            found.setdefault(key, one._replace(variant=packed))
     return list(found.values())
 
 

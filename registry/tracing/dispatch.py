@@ -129,6 +129,10 @@ class TracingDispatcher(Dispatcher):
         for traced in found.values():
             yield traced.params, self._variant_of(traced, target)
 
+    def name_variants(self, given: Params, target: Target) -> Iterator[tuple[Params, Variant]]:
+        variant, _ = self.match_values(given, target)
+        yield variant.params, variant
+
     def has_stale_variant(self) -> bool:
         return False
 

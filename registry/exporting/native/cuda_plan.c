@@ -82,7 +82,7 @@ static int64_t lay_out(const struct work *work, uint64_t workspace) {
     *slot = 0;
     if (is_scalar(&variant->params[i]))
       memcpy(slot, view->data, view->item);
-    else if (needs_copy(variant, work->views, i))
+    else if (needs_copy(work->call, work->kernel, work->views, i))
       *slot = take(call, workspace, &used, view->bytes);
     else if (view->bytes)
       *slot = (uintptr_t)view->data;
@@ -121,7 +121,7 @@ static int enqueue(const struct work *work, uint64_t workspace, uint64_t status)
   lay_out(work, workspace);
   work->slots[status_slot(variant, plan)] = status;
   for (int i = 0; i < variant->params_count; i++)
-    if (needs_copy(variant, work->views, i) &&
+    if (needs_copy(work->call, work->kernel, work->views, i) &&
         CUDA(work->call, cuMemcpyDtoDAsync_v2, work->slots[i], (uintptr_t)work->views[i].data,
              work->views[i].bytes, work->stream))
       return FAILED;

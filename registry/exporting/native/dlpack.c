@@ -18,7 +18,7 @@ static bool takes(const struct tensorc_variant *variant, const DLTensor *const *
     if ((tensors[i] != NULL) != (i < variant->params_count)) return false;
     if (!tensors[i]) continue;
     const struct tensorc_param *param = &variant->params[i];
-    if (tensors[i]->ndim != param->rank) return false;
+    if (param->is_flattened ? tensors[i]->ndim < 1 : tensors[i]->ndim != param->rank) return false;
     if (memcmp(&tensors[i]->dtype, &param->dtype, sizeof param->dtype)) return false;
   }
   return true;
@@ -65,15 +65,38 @@ static int64_t integer_in(const DLTensor *scalar) {
   return scalar->dtype.code == kDLInt ? (int64_t)(word << spare) >> spare : (int64_t)word;
 }
 
+/* Returns the length that a parameter sees. It is negative if the tensor's can't be counted. */
+static int64_t length_of(const struct tensorc_param *param, const DLTensor *tensor, int axis) {
+  if (!param->is_flattened) return tensor->shape[axis];
+  if (axis == 1) return tensor->shape[tensor->ndim - 1];
+  int64_t rows = 1;
+  for (int i = 0; i < tensor->ndim - 1; i++)
+    if (tensor->shape[i] < 0 || __builtin_mul_overflow(rows, tensor->shape[i], &rows)) return -1;
+  return rows;
+}
+
+static int check_leading(const struct call *call, const DLTensor *const *tensors) {
+  const struct tensorc_param *params = call->variant->params;
+  for (int i = 0, first = -1; i < call->variant->params_count; i++) {
+    if (!params[i].is_flattened) continue;
+    if (first < 0) first = i;
+    const DLTensor *a = tensors[first], *b = tensors[i];
+    if (a->ndim != b->ndim || memcmp(a->shape, b->shape, (a->ndim - 1) * sizeof *a->shape))
+      return fail(call->symbol, "%s: expected the leading dimensions of %s", params[i].name,
+                  params[first].name);
+  }
+  return 0;
+}
+
 static int fail_to_fit(const struct call *call, const struct tensorc_param *param,
                        const DLTensor *tensor) {
   if (is_scalar(param))
     return fail_with_sizes(call, "%s: expected a size that fits the tensors, got %" PRId64,
                            param->name, integer_in(tensor));
   fail(call->symbol, "%s: expected shape %s, got (", param->name, param->shape_text);
-  for (int axis = 0; axis < param->rank; axis++)
+  for (int axis = 0; axis < tensor->ndim; axis++)
     append("%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
-  append("%s", param->rank == 1 ? ",)" : ")");
+  append("%s", tensor->ndim == 1 ? ",)" : ")");
   return append_sizes(call);
 }
 
@@ -86,12 +109,12 @@ static int solve_sizes(struct call *call, const DLTensor *const *tensors) {
       call->sizes[step->size] = broadcast_length(call, step->size);
       continue;
     }
+    const struct tensorc_param *param = &variant->params[step->param];
     const DLTensor *tensor = tensors[step->param];
-    int64_t length = step->axis < 0 ? integer_in(tensor) : tensor->shape[step->axis];
+    int64_t length = step->axis < 0 ? integer_in(tensor) : length_of(param, tensor, step->axis);
     int64_t rest = apply(call, '-', length, evaluate(call, &step->offset));
     call->sizes[step->size] = apply(call, '/', rest, evaluate(call, &step->scale));
-    if (call->sizes[step->size] < 0)
-      return fail_to_fit(call, &variant->params[step->param], tensor);
+    if (call->sizes[step->size] < 0) return fail_to_fit(call, param, tensor);
   }
   for (int i = 0; i < variant->sizes_count; i++)
     if (call->sizes[i] < 0)
@@ -104,12 +127,12 @@ static int bind_sizes(struct call *call, const DLTensor *const *tensors) {
   const struct tensorc_variant *variant = call->variant;
   for (int i = 0; i < variant->params_count; i++)
     if (check_readable(call, &variant->params[i], tensors[i])) return FAILED;
-  if (solve_sizes(call, tensors)) return FAILED;
+  if (check_leading(call, tensors) || solve_sizes(call, tensors)) return FAILED;
   for (int i = 0; i < variant->params_count; i++) {
     const struct tensorc_param *param = &variant->params[i];
     bool fits = param->size < 0 || integer_in(tensors[i]) == call->sizes[param->size];
     for (int axis = 0; axis < param->rank; axis++)
-      fits &= tensors[i]->shape[axis] == evaluate(call, &param->shape[axis]);
+      fits &= length_of(param, tensors[i], axis) == evaluate(call, &param->shape[axis]);
     if (!fits) return fail_to_fit(call, param, tensors[i]);
   }
   return check_broadcasts(call);

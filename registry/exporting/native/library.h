@@ -4,7 +4,7 @@
  * threads may call at once. An input may overlap an output.
  *
  * Typed entries take contiguous row-major data, and half types as uint16_t. DLPack entries take any
- * strides, and a scalar as a tensor of rank 0.
+ * strides, a scalar as a tensor of rank 0, and leading dimensions wherever the operator does.
  *
  * Entries that end in _cuda take device pointers, aligned to 16 bytes, and then a CUDA stream. One
  * that needs memory of its own allocates it and waits for the stream. Two functions avoid that:

@@ -23,7 +23,8 @@ static int place_parts(struct call *call, const struct tensorc_layout *layout, i
   offsets[0] = 0;
   for (int i = 0; i < layout->parts_count; i++) {
     const struct tensorc_part *part = &layout->parts[i];
-    int64_t bytes = holds(call, &part->when) ? apply(call, '>', evaluate(call, &part->bytes), 0) : 0;
+    bool is_read = holds(call, &part->when) && !holds(call, &part->unless);
+    int64_t bytes = is_read ? apply(call, '>', evaluate(call, &part->bytes), 0) : 0;
     int64_t padded = apply(call, '+', bytes, -bytes & (PART_ALIGNMENT - 1));
     offsets[i + 1] = apply(call, '+', offsets[i], padded);
   }

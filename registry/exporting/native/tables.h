@@ -21,6 +21,7 @@ struct tensorc_param {
   const char *shape_text; /* NULL for a scalar */
   DLDataType dtype;
   bool is_output, is_constant;
+  bool is_flattened; /* It is a matrix, and a DLTensor may have its rows in any dimensions. */
   int rank; /* 0 for a scalar */
   const struct tensorc_dim *shape;
   int size; /* the size that this scalar is, or -1 */
@@ -105,9 +106,9 @@ struct tensorc_stage {
   const struct tensorc_dim *sizes; /* in terms of the entry's */
 };
 
-/* A tensor in packed memory. It is left out unless `when` holds, as no kernel would read it. */
+/* A tensor in packed memory. A kernel may read it only if `when` holds and `unless` doesn't. */
 struct tensorc_part {
-  struct tensorc_dim when, bytes;
+  struct tensorc_dim when, unless, bytes;
   int copied; /* the constant that it is, if it has no packing */
   struct tensorc_stage packing;
 };
@@ -128,6 +129,10 @@ struct tensorc_kernel {
   const char *const *errors;
   const struct tensorc_layout *layout; /* Only an entry for constants has these two. */
   struct tensorc_stage stage;
+  /* A twin computes the same on views. Its words end with the strides of each parameter that is
+   * `strided`, in elements, for every dimension but the last. */
+  const struct tensorc_kernel *twin;
+  const bool *strided;
 };
 
 struct tensorc_variant {

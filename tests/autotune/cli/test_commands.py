@@ -125,6 +125,8 @@ def test_reading_creates_no_database(autotune, private_database):
         ("show gemm M=1 K=1 N=1 --db .", "it is a directory"),
         ("best nothing", "no operator is called"),
         ("export nothing", "no operator is called"),
+        ("export D=128 attention", "name the operator before D=128"),
+        ("export attention causal=True rms_norm D=128", "rms_norm has no axis 'D'"),
     ],
 )
 def test_wrong_usage_gives_a_message_and_status_2(autotune, line, message):

@@ -3,6 +3,7 @@
 import json
 import tempfile
 from ctypes import byref, c_size_t
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,10 @@ import pytest
 
 import ops
 import registry
+from registry.exporting.build import Build, KernelJob
+from registry.exporting.conditions import within
 from registry.exporting.plan import plan_library
+from registry.selection import Choice
 from tensorc import ArgumentError, Target
 
 from support.cuda_driver.child import on_test_driver
@@ -71,6 +75,23 @@ def test_one_packed_copy_serves_every_length_and_kernel(folder):
             assert y.tolist() == z.tolist() == (x * w + b).tolist()
 
 
+def test_a_layout_is_left_out_where_the_constant_s_sizes_rule_its_kernel_out(tmp_path, monkeypatch):
+    def packed_if_short(variant, *_):
+        generic = KernelJob(variant, 0, None, 1, [])
+        plain = Choice(replace(variant.default, template=variant.all_templates["plain"]))
+        return [replace(generic, when=within({"N": (0, 64)})), replace(generic, pinned=plain)]
+
+    monkeypatch.setattr(Build, "_jobs_on_target", staticmethod(packed_if_short))
+    registry.export((scale, {"constant": "W"}), tmp_path, target="cpu")
+    library = CLibrary(tmp_path)
+    # The packed copy is twice as long as the plain one, and each size has only one of them.
+    assert [packed_size(library, W, N) for N in (64, 192)] == [512, 768]
+    for x, w, b, expected in (inputs(3, 64), inputs(3, 192)):
+        packed, y = pack(library, W, w), np.zeros_like(x)
+        assert not library.typed(W, x, byref(packed), b, y, *x.shape)
+        assert y.tolist() == expected.tolist()
+
+
 def test_wrong_packed_memory_is_an_error(folder):
     library, (x, w, b, expected) = CLibrary(folder), inputs(3, 8)
     y, good = np.zeros_like(x), pack(library, W, w)
@@ -122,6 +143,8 @@ def test_the_loader_packs_a_constant_once(folder):
     assert loader.scale(x[:1], weights, b).tolist() == expected[:1].tolist()
     with pytest.raises(loader.Error, match="made from an array"):
         loader.constant([1, 2])
+    with pytest.raises(loader.Error, match="a constant can't be an output"):
+        loader.scale(x, weights, b, out=loader.constant(x))
 
 
 def test_the_manifest_lists_entries_for_constants_apart(folder):

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import ops
 import registry
 import tensorc
 
@@ -91,3 +92,19 @@ def test_another_gpu_and_host_memory_are_clear_errors():
     assert message.endswith("this GPU is an sm_90, and the library has code for sm_100 sm_80")
     x, at, y = (np.zeros(64, "int32") for _ in range(3))
     assert "device memory" in library.typed("gather_int32_cuda", x, at, y, 64, 64, None)
+
+
+@pytest.mark.slow
+@on_test_driver()
+def test_a_named_product_packs_odd_sizes_in_its_workspace():
+    with tempfile.TemporaryDirectory() as folder:
+        registry.export((ops.gemm, {"dtype": "float16"}), folder, target="cuda")
+        with cuda_caller(Path(folder)) as gpu:
+            for K, is_packed in [(16, False), (15, True)]:
+                a, b = (np.arange(256 * K).reshape(shape) % 5 for shape in ((256, K), (K, 256)))
+                args = *(gpu.put(one, "float16") for one in (a, b, 0 * a @ b)), 256, K, 256
+                nbytes = gpu.workspace_size("gemm_float16", *args)
+                assert bool(nbytes) == is_packed
+                memory = {"workspace": gpu.garbage(nbytes), "nbytes": nbytes}
+                assert not gpu.with_workspace("gemm_float16", *args, **memory)
+                assert np.array_equal(gpu.get(args[2], (256, 256), "float16"), a @ b)

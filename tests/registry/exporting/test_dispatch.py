@@ -78,3 +78,20 @@ def test_each_length_of_a_tuned_range_runs_its_piece_s_kernel(tmp_path, private_
         x, w, b, expected = inputs(M, N)
         assert loader.scale(x, loader.constant(w), b).tolist() == expected.tolist()
     assert [kernel["config"] for kernel in entry["kernels"][:2]] == [{"step": 1}, {"step": 4}]
+
+
+@pytest.mark.parametrize("name", ["attention", "conv2d", "dense", "dense_quantized", "gemm"])
+def test_c_can_evaluate_when_each_built_in_template_suits(name):
+    """One that it couldn't would be left out of every library, with no error."""
+    operator = getattr(ops, name)
+    _, variant = next(operator.variants(Target()))
+    for template in filter(lambda one: one.suits, operator.templates):
+
+        def suits(values, template=template):
+            try:
+                return template.suits(values)
+            except TypeError as error:
+                pytest.fail(f"{template.name}: {error}")
+
+        axes = {axis: values[0] for axis, values in template.axes.items()}
+        traced(suits, axes, variant.signature.sizes)

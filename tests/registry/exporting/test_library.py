@@ -196,7 +196,7 @@ def test_a_failed_export_leaves_the_earlier_one_whole(tmp_path, monkeypatch):
 def test_the_check_runs_in_a_process_that_has_none_of_our_packages(tmp_path, monkeypatch):
     code = "assert not {'tensorc', 'registry', 'autotune', 'llvmlite'} & set(sys.modules)\n"
     real = pipeline.loader_text
-    monkeypatch.setattr(pipeline, "loader_text", lambda library: real(library) + code)
+    monkeypatch.setattr(pipeline, "loader_text", lambda *args: real(*args) + code)
     registry.export(operators.marked, tmp_path, target="cpu")
 
 
