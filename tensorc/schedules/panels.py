@@ -94,13 +94,14 @@ def multiply_panels(
         N: How many columns that has.
         product: A term, in the dtype of the sum.
         epilogue: An element of the result.
-        reads: The tensors that the epilogue reads.
+        reads: The tensors that the epilogue reads. Those with two dimensions are read at `i, j`.
         tiling: The sizes of the loops.
     """
     (M, K), (panels, _, nr) = A.shape, B.shape
     assert isinstance(nr, int)
     mr, unroll, few_rows = tiling.rows, tiling.unroll, min(FEW_ROWS, tiling.rows)
     total, zero = product(A[0, 0], B[0, 0, 0]), te.const(0)
+    dtype = epilogue(total, zero, zero).dtype
 
     tiles = te.derived_size(T.ceildiv(M, mr), "tiles")
     fitting = tiling.block_bytes // (te.max(K, 1) * mr * dtypes.itemsize(A.dtype))
@@ -124,6 +125,13 @@ def multiply_panels(
         """Prefetches for the `done`th step. After a panel's end comes the next panel."""
         k = start * unroll + line % streams * (chunk_steps * unroll // streams)
         return _prefetch(B[panel, k, (done * (lines // streams) + line // streams) * pace])
+
+    def prefetch_row(C: BufferView, row: te.Expr, panel: te.Expr) -> ir.Stmt:
+        """Prefetches for the epilogue, whose rows are too far apart for the CPU to foresee."""
+        matrices = [C, *(tensor for tensor in reads if len(tensor.shape) == 2)]
+        # Where rows aren't aligned, their first line came with the panel before.
+        ends = range(nr - 1, -1, -(CACHE_LINE_BYTES // dtypes.itemsize(dtype)))
+        return ir.block(*(_prefetch(one[row, panel * nr + j]) for one in matrices for j in ends))
 
     @T.macro
     def add_products(acc: BufferView, top: te.Expr, first: te.Expr, k: te.Expr) -> None:
@@ -219,7 +227,7 @@ def multiply_panels(
                     top, bottom = (first + turn) * M // tiles, (first + turn + 1) * M // tiles
                     if chunk == chunks - 1:
                         for i in T.unroll(mr):
-                            _prefetch(C[top + i, panel * nr + nr - 1])
+                            prefetch_row(C, top + i, panel)
                     tile_of_height(sums, mr, top, bottom, panel, chunk, turn)
                     if chunk == chunks - 1:
                         for i in T.serial(T.min(bottom - top, mr)):
@@ -230,6 +238,5 @@ def multiply_panels(
             multiply(BufferView(outputs[0].buffer))
         return builder.finish()
 
-    dtype = epilogue(total, zero, zero).dtype
     C: te.Tensor = te.extern((M, N), [A, B, *reads], statements, "C", dtype)
     return C
