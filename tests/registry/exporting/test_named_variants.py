@@ -109,3 +109,10 @@ def test_a_named_gpu_variant_packs_operands_of_odd_sizes():
 def test_a_kernel_that_no_call_would_reach_is_left_out():
     jobs = jobs_of(ops.dense_quantized, {**FLOAT32, "constant": ["packed", "scales"]}, Target())
     assert all(job.choose().candidate.template.constant for job in jobs)
+
+
+@pytest.mark.slow
+def test_attention_reads_a_slice_of_a_kv_cache_in_place():
+    jobs = Build(plan_library([ops.attention], "x", [Target()]), []).jobs
+    job = next(job for job in jobs if holds(job.when, {"B": 1, "H": 9, "Hkv": 3, "M": 1, "N": 99}))
+    assert {1, 2} <= set(job.run().strided)
