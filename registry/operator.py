@@ -22,6 +22,7 @@ from . import databases
 from .captured import CapturedVariables
 from .dispatch import Call, Dispatcher, flatten
 from .explanation import explain
+from .new_shapes import form_of, generic_kernel
 from .params import CONSTANT, Params
 from .selection import choose_for_call, kernel_for_call
 from .template import BUILTIN, Template
@@ -187,9 +188,16 @@ class Operator:
         )
         if slot := self._cache.plan_slot(*key):
             return slot[0]
+        form, shapes = (not self._is_user_defined and form_of(call)) or (None, [])
+        generic = self._cache.generic.get(form)
+        if generic and (sizes := generic.sizes_if_chosen(shapes)) is not None:
+            slot[:] = [plan := self._plan_with(call, generic.variant, sizes, generic.kernel)]
+            return plan
         with COMPILE_LOCK:
             plan = self._make_plan(call)
             self._accept_side_effects()
+            if form and (generic := generic_kernel(plan.variant, plan.sizes)):
+                self._cache.add_generic(form, generic)
             if not _reads_a_size_from_an_array(plan.variant, inputs):
                 self._cache.plan_slot(*key)[:] = [plan]
         return plan
@@ -204,7 +212,11 @@ class Operator:
         return arg if isinstance(arg, Integral) else describe_array(arg) or type(arg)
 
     def _make_plan(self, call: Call) -> Plan:
-        variant, sizes = self._dispatch(call)
+        return self._plan_with(call, *self._dispatch(call))
+
+    def _plan_with(
+        self, call: Call, variant: Variant, sizes: Sizes, kernel: Kernel | None = None
+    ) -> Plan:
         types = [dtypes.to_numpy(param.dtype) for param in variant.outputs]
         output_types = list(zip(variant.output_shapes(sizes), types, strict=True))
         if call.outputs is None:
@@ -217,7 +229,7 @@ class Operator:
             nbytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in output_types)
             check_fits(nbytes, f"{self.name}: the outputs")
 
-        kernel = kernel_for_call(variant, sizes)
+        kernel = kernel or kernel_for_call(variant, sizes)
         return Plan(variant, sizes, kernel, output_types, allocate, len(output_types) > 1)
 
     def _dispatch(self, call: Call, target: Target | None = None) -> tuple[Variant, dict[str, int]]:

@@ -165,10 +165,11 @@ class Variant:
 
     def default_for(self, hints: Sizes, template: Template | None = None) -> Candidate:
         """Returns a template's untuned default for these sizes, whose kernel takes any others."""
-        default = self.default if template is None else replace(self.default, template=template)
-        if self.is_generated(default.template):
-            return replace(default, hints=hints)
-        return replace(default, preset=self.presets(default.template, hints)[0])
+        template = template or self.default.template
+        same = template, self.params, self.default.target
+        if self.is_generated(template):
+            return Candidate(*same, hints=hints)
+        return Candidate(*same, preset=self.presets(template, hints)[0])
 
     def presets(self, template: Template, sizes: Sizes) -> Sequence[Preset]:
         return self._default_instance_of(template).config.presets(sizes)

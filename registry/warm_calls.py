@@ -29,6 +29,7 @@ from tensorc.runtime import (
 
 from .dispatch import Call
 from .leading import as_matrix
+from .new_shapes import GenericKernel
 from .params import Params
 from .variant import Sizes, Variant, lru_slots
 
@@ -106,12 +107,11 @@ def warm_call(plan: Plan, call: Call, given: Arguments, out: object) -> WarmCall
     if out is None and plan.returns_tuple:
         return None
     values: tuple[Any, ...] = (*given, out)
-    places = {id(value): at for at, value in enumerate(values)}
     ids = list(map(id, values))
     # An object that was given twice hides which of its places the kernel's argument came from.
     if any(ids.count(id(arg)) != 1 for arg in call.inputs):
         return None
-    inputs = [places[id(arg)] for arg in call.inputs]
+    inputs = [ids.index(id(arg)) for arg in call.inputs]
     positions = variant.in_order(inputs, [last])
     flattened = {inputs[at] for at in call.flattened}
 
@@ -201,6 +201,7 @@ class CallCache:
         self.plan_slot: Callable[..., list[Plan]] = lru_slots(MAX_CACHED_PLANS)
         # Calls read only these plain dicts, which are quicker than an LRU cache.
         self.warm: dict[Hashable, WarmCall] = {}
+        self.generic: dict[Hashable, GenericKernel] = {}  # by `form_of`
         # An entry goes when `_inline_cache` evicts the InlineCache that it came from.
         self.native: dict[Hashable, Callable[[Arguments], object]] = {}
         self._inline_cache = lru_cache(MAX_INLINE_CACHES)(
@@ -211,6 +212,11 @@ class CallCache:
         if len(self.warm) >= MAX_WARM_CALLS:
             self.warm = {}
         self.warm[key] = call
+
+    def add_generic(self, form: Hashable, kernel: GenericKernel) -> None:
+        if len(self.generic) >= MAX_INLINE_CACHES:
+            self.generic = {}
+        self.generic[form] = kernel
 
     def add_native(self, context: Hashable, call: CachedCall) -> None:
         inline_cache = self._inline_cache(context)

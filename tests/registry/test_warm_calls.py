@@ -1,6 +1,7 @@
 """An operator repeats a call natively only while it would choose the same kernel."""
 
 import gc
+import shutil
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -227,3 +228,29 @@ def test_what_prepare_does_to_a_call_is_never_skipped(private_catalog):
     one, two, out = np.ones(4, "f"), np.full(4, 2, "f"), np.empty(4, "f")
     calls = [(one, one, 5.0), (one, two, 5.0), (one, two, -5.0)]
     assert [swapped(*args, out=out)[0] for args in calls] == [5, 6, 1]
+
+
+def test_a_new_length_is_not_dispatched_until_it_needs_another_kernel(monkeypatch):
+    dispatched, dispatch = [], Operator._dispatch
+    monkeypatch.setattr(Operator, "_dispatch", lambda *a: dispatched.append(1) or dispatch(*a))
+    w = integers(70, 200)
+
+    def kernel_for(rows):
+        x = integers(rows, 200)
+        np.testing.assert_array_equal(ops.dense(x, w), x @ w.T)
+        return ops.dense.kernel(x, w)
+
+    assert kernel_for(20) is kernel_for(21) is kernel_for(22) and len(dispatched) == 1
+    assert kernel_for(1) is not kernel_for(20) and len(dispatched) == 2
+    with pytest.raises(ArgumentError, match="expected shape"):
+        ops.dense(integers(1, 199), w)
+
+
+def test_a_new_length_sees_what_another_process_has_tuned(tmp_path, in_process):
+    x, other, ours = integers(40, 24), tmp_path / "other.db", tmp_path / "ours.db"
+    autotune.tune(ops.gemm, x[:30], x[:24], trials=1, db=other, progress=False)
+    registry.use_database(ours)
+    generic = ops.gemm.kernel(x[:28], x[:24])
+    assert ops.gemm.kernel(x[:29], x[:24]) is generic
+    shutil.copy(other, ours)
+    assert ops.gemm.kernel(x[:30], x[:24]).artifact.signature.fixed
