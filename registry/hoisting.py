@@ -40,8 +40,8 @@ class PackingStep:
     def packing(self) -> Packing:
         artifact = self.compilation.artifact()
         # Equal code computes the same, whichever template, config or process it came from.
-        shapes = [param.shape for param in artifact.signature.params]
-        key = hashlib.sha256(artifact.code + repr((shapes, artifact.plan)).encode())
+        types = [(param.dtype, param.shape) for param in artifact.signature.params]
+        key = hashlib.sha256(artifact.code + repr((types, artifact.plan)).encode())
         return Packing(artifact, self.inputs, self.sizes, key.hexdigest()[:32], self.is_copy)
 
 

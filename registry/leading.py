@@ -22,11 +22,9 @@ def leading_shape(arg: object) -> tuple[int, ...] | None:
 
 def as_matrix(op: str, leading: tuple[int, ...], arg: Any, is_output: bool = False) -> object:
     """Returns an array's rows as a matrix. An input is copied only if no view has that shape."""
-    if isinstance(arg, Constant):
-        if is_output:
-            raise ArgumentError(f"{op}: a constant can't be an output")
-        arg = arg.values()
-    elif not hasattr(arg, "reshape"):
+    if is_output and isinstance(arg, Constant):
+        raise ArgumentError(f"{op}: a constant can't be an output")
+    if not hasattr(arg, "reshape"):
         arg = as_array(arg)
     if not (shape := tuple(arg.shape)) or shape[:-1] != leading:
         raise ArgumentError(

@@ -117,7 +117,7 @@ def warm_call(plan: Plan, call: Call, given: Arguments, out: object) -> WarmCall
 
     conversions: list[tuple[int, _Convert]] = []
     for at in dict.fromkeys(positions):
-        if type(values[at]) is Constant and (at in flattened or not variant.constants):
+        if type(values[at]) is Constant and not variant.constants:
             conversions.append((at, Constant.values))
         elif is_torch_tensor(values[at]) and not variant.target.gpu:
             conversions.append((at, _output_from_torch if at == last else from_torch))

@@ -91,7 +91,7 @@ def _reference(
 
 def _prepare(inputs: Inputs, out: object, attrs: Attrs) -> tuple[Inputs, Attrs]:
     """In a call `bias` and `residual` are arrays or None. As attrs, they say if there is one."""
-    if len(inputs) < 2:
+    if not inputs:
         return inputs, attrs
     inputs, rest, attrs = list(inputs[:2]), list(inputs[2:]), dict(attrs)
     for name in ("bias", "residual"):

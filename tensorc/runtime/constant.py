@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from .arrays import Array, address
 from .devices import OpaqueArray, cpu, describe_array, to_host
 from .gpu.array import DeviceArray
 from .gpu.device import Device
+from .torch_tensors import is_torch_tensor
 
 AnyArray: TypeAlias = Array | DeviceArray
 
@@ -42,19 +43,22 @@ class Constant(OpaqueArray):
     """
 
     def __init__(self, data: object, device: Device | None = None) -> None:
+        if is_torch_tensor(data):
+            data = data.detach()  # A layer's parameters require gradients.
         if (described := describe_array(data)) is None:
             raise ArgumentError(f"a constant is made from an array, not {type(data).__name__}")
         if not isinstance(device, Device | None):
             raise ArgumentError(f"expected a device such as tensorc.cuda(), got {device!r}")
         if described[1].name not in dtypes.ALL:
             raise ArgumentError(f"no operator takes a constant of dtype {described[1].name}")
-        self.device = device or described[0]
-        self.dtype = dtypes.to_numpy(described[1].name)
-        self.shape = tuple(described[2])
-        self.ndim = len(self.shape)
-        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
-        values = copy_to(to_host(data), self.dtype, self.device)
+        device, dtype = device or described[0], dtypes.to_numpy(described[1].name)
+        self._hold(copy_to(to_host(data), dtype, device), device)
+
+    def _hold(self, values: AnyArray, device: Device) -> None:
+        self.device, self.dtype, self.shape = device, values.dtype, values.shape
+        self.ndim, self.nbytes = values.ndim, values.nbytes
         self.table: dict[Hashable, Any] = {TOKEN: object(), VALUES: values, STAND_IN: values}
+        self._reshapes: dict[tuple[int, ...], Self] = {}
         self._unpack: Callable[[], Array] | None = None  # once the plain copy is released
         self._is_read = False  # whether a main kernel reads the plain copy
         self._epoch = _epoch
@@ -65,6 +69,18 @@ class Constant(OpaqueArray):
             assert self._unpack
             return self._unpack()
         return values.numpy() if isinstance(values, DeviceArray) else np.array(values)
+
+    def reshape(self, shape: tuple[int, ...]) -> Self:
+        """Returns a constant that shares this one's plain copy.
+
+        Args:
+            shape: The new shape, which has as many elements.
+        """
+        if (shape := tuple(shape)) not in self._reshapes:  # It is kept, with what it has packed.
+            reshaped = object.__new__(type(self))
+            reshaped._hold(self.values().reshape(shape), self.device)
+            self._reshapes.setdefault(shape, reshaped)
+        return self._reshapes[shape]
 
     def values(self, keep: bool = True) -> AnyArray:
         """Returns the plain copy, for a kernel to read. With `keep`, it is never released."""
@@ -129,6 +145,13 @@ class Constant(OpaqueArray):
         copy = self.numpy()
         copy.flags.writeable = False  # so that it is refused as an output
         return copy.__dlpack__(max_version=max_version)
+
+    @classmethod
+    def __torch_function__(cls, function: object, *_: object, **__: object) -> NoReturn:
+        raise ArgumentError(
+            f"{getattr(function, '__name__', function)}: PyTorch's functions and a torch_op take "
+            "tensors, not constants; call the operator itself, which takes both"
+        )
 
     def __copy__(self) -> Self:
         return self

@@ -133,13 +133,25 @@ def test_nothing_can_change_a_constant():
         constant([1.0])
 
 
-def test_a_tensor_is_copied():
+def test_a_parameter_is_copied():
     torch = pytest.importorskip("torch")
 
     x, w = integers(3, 20), torch.from_numpy(integers(13, 20))
-    expected, W = x @ w.numpy().T, constant(w)
+    expected, W = x @ w.numpy().T, constant(torch.nn.Parameter(w))
     w.zero_()
     np.testing.assert_array_equal(layer(torch.from_numpy(x), W), expected)
+
+
+def test_a_constant_broadcasts_and_has_leading_dimensions_as_an_array_does():
+    x, w, b = integers(2, 3, 20), integers(13, 20), integers(20)
+    X, W, B = map(constant, (x, w, b))
+    for _ in range(2):
+        np.testing.assert_array_equal(ops.add(x, B), x + b)
+        np.testing.assert_array_equal(ops.add(X, 1.0), x + 1)
+        np.testing.assert_array_equal(ops.dense(X, W), x @ w.T)
+    assert np.shares_memory(B.reshape((4, 5)).values(), B.values())
+    with pytest.raises(ArgumentError, match="dense can't take"):
+        ops.dense(x, residual=x)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])

@@ -246,7 +246,7 @@ def test_a_new_length_is_not_dispatched_until_it_needs_another_kernel(monkeypatc
         ops.dense(integers(1, 199), w)
 
 
-def test_a_new_length_sees_what_another_process_has_tuned(tmp_path, in_process):
+def test_a_new_length_sees_what_another_process_has_tuned(tmp_path, brief_tuning):
     x, other, ours = integers(40, 24), tmp_path / "other.db", tmp_path / "ours.db"
     autotune.tune(ops.gemm, x[:30], x[:24], trials=1, db=other, progress=False)
     registry.use_database(ours)

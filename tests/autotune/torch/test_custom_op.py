@@ -79,6 +79,11 @@ def test_leading_dimensions_stay_symbolic_and_an_absent_input_keeps_its_place():
         torch.testing.assert_close(function(x, residual), (x @ w.T).relu() + residual)
 
 
+def test_a_constant_is_refused_with_advice():
+    with pytest.raises(ArgumentError, match="not constants; call the operator itself"):
+        autotune.torch_op(ops.dense)(torch.ones(2, 3), registry.constant(torch.ones(4, 3)))
+
+
 def test_one_compiled_graph_takes_any_shape():
     from torch._dynamo.testing import CompileCounterWithBackend
 
