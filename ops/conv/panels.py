@@ -133,4 +133,4 @@ def scripted_output(
 
 def check_as_direct_sum(conv: Conv2d) -> None:
     """Has the tuner hold all algorithms to a direct sum's tolerance, when this one is the first."""
-    get_config()._checked_as = [*conv.inputs, conv.output(conv.sums())]
+    get_config().checked_as = [*conv.inputs, conv.output(conv.sums())]

@@ -86,7 +86,7 @@ class Problem:
 def properties_of(variant: Variant, sizes: Sizes) -> ComputeProperties:
     instance = variant.default_instance
     on_gpu = instance.target.gpu is not None
-    args = instance.config._checked_as or instance.args
+    args = instance.config.checked_as or instance.args
     return compute_properties(args, sizes, instance.template.broadcast, on_gpu)
 
 

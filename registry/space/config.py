@@ -288,6 +288,13 @@ class Config(Definitions):
     Attributes:
         is_fallback: Whether this is the untuned default, in which a template may set values.
         flop: The operations that `add_flop` has counted.
+        presets: A template may set this to a function of the sizes that lists its likely winners,
+            each a dict with some knobs' values. The first is the untuned default at those sizes,
+            and the tuner starts with them all.
+        is_tuned_only: A template may set this so that its config runs only where the tuner has
+            checked it: at that shape, on that device.
+        checked_as: A script may set this to the arguments of a plain compute that does the same.
+            That compute's tolerance then holds in place of its own.
     """
 
     def __init__(
@@ -309,13 +316,9 @@ class Config(Definitions):
         # these needn't be the call's, and the template's own code doesn't see them.
         self.hints = dict(sizes if hints is None else hints)
         self.decisions: dict[Stage, str] | None = None  # the rules' reasons, if they scheduled it
-        # A built-in template may list its likely winners for any sizes. The first is its untuned
-        # default there, and the tuner starts with them all.
         self.presets: Callable[[Mapping[str, int]], Sequence[Preset]] = lambda sizes: [{}]
-        # Such a schedule runs only where the tuner has checked it: at that shape, on that device.
         self.is_tuned_only = False
-        # The arguments of a plain compute, whose tolerance holds in place of the schedule's own.
-        self._checked_as: Sequence[Tensor] | None = None
+        self.checked_as: Sequence[Tensor] | None = None
         self.space = ConfigSpace(sizes=sizes)
         self.flop = 0.0
         self.errors: list[str] = []

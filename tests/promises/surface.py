@@ -81,7 +81,7 @@ def objects():
         ),
         "Config": (
             registry.get_config(),
-            "decisions errors hints is_allowed is_tuned_only presets space",
+            "decisions errors hints is_allowed space",
         ),
         "ConfigSpace": (autotune.ConfigSpace(), "filters index_at knobs positions"),
         "SplitEntity": (space.SplitEntity, "to_json"),

@@ -246,7 +246,7 @@ def test_a_new_length_is_not_dispatched_until_it_needs_another_kernel(monkeypatc
         ops.dense(integers(1, 199), w)
 
 
-def test_a_new_length_sees_what_another_process_has_tuned(tmp_path, brief_tuning):
+def test_a_new_length_sees_what_another_process_has_tuned(tmp_path):
     x, other, ours = integers(40, 24), tmp_path / "other.db", tmp_path / "ours.db"
     autotune.tune(ops.gemm, x[:30], x[:24], trials=1, db=other, progress=False)
     registry.use_database(ours)
@@ -254,3 +254,20 @@ def test_a_new_length_sees_what_another_process_has_tuned(tmp_path, brief_tuning
     assert ops.gemm.kernel(x[:29], x[:24]) is generic
     shutil.copy(other, ours)
     assert ops.gemm.kernel(x[:30], x[:24]).artifact.signature.fixed
+
+
+def test_a_templates_presets_give_each_shape_its_default(private_catalog):
+    @defop(name="copied")
+    def copied():
+        cfg = registry.get_config()
+        cfg.define_knob("lanes", [1, 4])
+        cfg.presets = lambda sizes: [{"lanes": 4 if sizes["n"] >= 4 else 1}]
+        X = te.placeholder((te.size_var("n"),), name="X")
+        Y = te.compute(X.shape, lambda i: X[i], name="Y")
+        s = te.create_schedule(Y)
+        s[Y].vectorize(s[Y].split(Y.op.axis[0], cfg["lanes"].val)[1])
+        return s, [X, Y]
+
+    for n in (3, 9):
+        np.testing.assert_array_equal(copied(x := integers(n)), x)
+        assert ("<4 x float>" in copied.kernel(x).get_source()) == (n == 9)

@@ -4,8 +4,9 @@ import pytest
 
 import autotune
 import ops
+import registry
 from registry import defop, jit
-from tensorc import te
+from tensorc import ArgumentError, te
 from tensorc.runtime.cpu.kernel import CpuKernel
 
 from support import generated
