@@ -19,7 +19,7 @@ from .variant import Sizes, Variant
 
 def form_of(call: Call) -> tuple[Hashable, list[Shape]] | None:
     """Returns all that picks a built-in's variant, and the shapes of the inputs and any outputs."""
-    form: list[Hashable] = [repr(call.attrs), len(call.inputs)]
+    form: list[object] = [repr(call.attrs), len(call.inputs)]
     shapes: list[Shape] = []
     for arg in (*call.inputs, *(call.outputs or ())):
         if (described := describe_array(arg)) is None:

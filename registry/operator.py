@@ -5,7 +5,7 @@ with the same dtypes, shapes and attrs reuses the plan, and most skip even that:
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from numbers import Integral
@@ -30,7 +30,7 @@ from .variant import Sizes, Variant
 from .warm_calls import Arguments, CallCache, Plan, distinct, kind_of, split_attrs, warm_call
 
 # All that the choice of a kernel depends on: the attrs, threads and records, then each argument.
-CallKey = tuple[Hashable, ...]
+CallKey = tuple[object, ...]
 
 
 class Operator:

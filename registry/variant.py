@@ -125,7 +125,7 @@ class Variant:
         return self._views[chosen]
 
     @cached_property
-    def _by_pickiness(self) -> tuple[list[tuple[Template, _Suits, Params]], list[Template]]:
+    def _by_pickiness(self) -> tuple[Sequence[tuple[Template, _Suits, Params]], list[Template]]:
         """Holds the templates that have a `suits`, with the axes that it takes, and the others."""
         templates = self.all_templates.values()
         constants = {CONSTANT: self.constants} if self.constants else {}

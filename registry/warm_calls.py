@@ -149,7 +149,7 @@ def _output_from_torch(tensor: Any) -> object:
     return from_torch(tensor)
 
 
-def kind_of(arg: Any) -> Hashable:
+def kind_of(arg: Any) -> object:
     """Returns what dispatch can tell of an argument, but for a float's value, or None."""
     kind = type(arg)
     if kind is np.ndarray:
@@ -172,7 +172,7 @@ def split_attrs(attrs: Params, inputs: Arguments) -> tuple[str, Arguments]:
         return repr(attrs), inputs
     key: list[object] = []
     for name, value in attrs.items():
-        if type(value) not in _ATTR_TYPES and (is_array(value) or getattr(value, "ndim", 0)):
+        if type(value) not in _ATTR_TYPES and (is_array(value) or getattr(value, "shape", None)):
             inputs += (value,)
             key.append(name)
         else:

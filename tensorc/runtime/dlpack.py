@@ -121,7 +121,7 @@ def from_torch(tensor: "torch.Tensor") -> NDArray[Any]:
     strides = None if tensor.is_contiguous() else _in_bytes(tensor.stride(), dtype)
     if 0 in (shape := tensor.shape):
         return np.empty(shape, dtype)  # Its address may be null, which NumPy refuses.
-    memory = _Bytes.from_address(tensor.data_ptr())
+    memory: Any = _Bytes.from_address(tensor.data_ptr())
     memory.owner = tensor.untyped_storage()
     return np.ndarray(shape, dtype, memory, 0, strides)
 
