@@ -111,8 +111,8 @@ def _load_range(variant: Variant, sizes: Sizes, piece: Workload) -> None:
 def dispatch_table(variant: Variant, threads: int, sources: list[Source]) -> list[Piece]:
     """Returns the pieces of a variant's tuned ranges, in the order that a call tries them.
 
-    A shape's own record goes before them all. Each config suits every shape of its piece, and needs
-    no check at a call.
+    A shape's own record goes before them all. Each config is right at every shape of its piece, and
+    needs no check at a call.
     """
     return list(_pieces(variant, threads, stored_pieces(variant, threads, sources)))
 

@@ -121,14 +121,14 @@ def multiply_panels(
     streams = min(tiling.streams, lines)
     pace = te.derived_size(T.ceildiv(unroll * nr // lines, te.max(block_tiles, 1)), "pace")
 
-    def prefetch_chunk(panel: te.Expr, start: te.Expr, done: te.Expr, line: te.Expr) -> ir.Stmt:
+    def prefetch_chunk(panel: te.Expr, start: _Index, done: te.Expr, line: te.Expr) -> ir.Stmt:
         """Prefetches for the `done`th step. After a panel's end comes the next panel."""
         k = start * unroll + line % streams * (chunk_steps * unroll // streams)
         return _prefetch(B[panel, k, (done * (lines // streams) + line // streams) * pace])
 
     def prefetch_row(C: BufferView, row: te.Expr, panel: te.Expr) -> ir.Stmt:
         """Prefetches for the epilogue, whose rows are too far apart for the CPU to foresee."""
-        matrices = [C, *(tensor for tensor in reads if len(tensor.shape) == 2)]
+        matrices: list[BufferView | te.Tensor] = [C, *(one for one in reads if len(one.shape) == 2)]
         # Where rows aren't aligned, their first line came with the panel before.
         ends = range(nr - 1, -1, -(CACHE_LINE_BYTES // dtypes.itemsize(dtype)))
         return ir.block(*(_prefetch(one[row, panel * nr + j]) for one in matrices for j in ends))

@@ -52,7 +52,7 @@ def test_half_weights_are_packed_as_they_are_and_a_row_does_not_depend_on_the_ot
 @pytest.mark.parametrize("is_constant", [False, True])
 def test_bytes_never_saturate(is_constant):
     rng = np.random.default_rng(0)
-    a, b = rng.integers(0, 256, (40, 301), "uint8"), rng.integers(-128, 128, (301, 70), "int8")
+    a, b = rng.integers(0, 256, (40, 2301), "uint8"), rng.integers(-128, 128, (2301, 70), "int8")
     a[0], b[:, 0], b[:, 1] = 255, -128, 127
     found = ops.gemm(a, registry.constant(b) if is_constant else b)
     assert found.dtype == np.int32
