@@ -174,7 +174,10 @@ def our_method(
 
 
 def conv_methods(layer: Conv, layout: str, threads: int, tune: float) -> dict[str, Call]:
-    (channels, side, filters, kernel, stride, groups, epilogue), rng = layer, np.random.default_rng(0)
+    (channels, side, filters, kernel, stride, groups, epilogue), rng = (
+        layer,
+        np.random.default_rng(0),
+    )
     x = rng.standard_normal((1, channels, side, side), np.float32)
     w = rng.standard_normal((filters, channels // groups, kernel, kernel), np.float32)
     w, bias = w * np.float32(3 / np.sqrt(w[0].size)), rng.standard_normal(filters, np.float32)
@@ -198,7 +201,9 @@ def conv_methods(layer: Conv, layout: str, threads: int, tune: float) -> dict[st
     packed = registry.constant(w.transpose(2, 3, 1, 0).copy() if layout == "NHWC" else w)
     arrays, attrs = [in_layout(x, in_), packed, *addends], attrs | {"out_layout": layout}
     return {
-        "ours": our_method(ops.conv2d, arrays, in_layout(expected, layout), tune, layout=in_, **attrs),
+        "ours": our_method(
+            ops.conv2d, arrays, in_layout(expected, layout), tune, layout=in_, **attrs
+        ),
         "ONNX Runtime": onnx_method(nodes, inputs, weights, expected, layout != "NCHW", threads),
     }
 

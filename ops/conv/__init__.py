@@ -7,15 +7,17 @@ from tensorc.dtypes import HALVES
 from ..matmul.gpu import has_mma, has_wgmma
 from . import gpu
 from .compute import CONV2D
-from .cpu_depthwise import schedule_depthwise_blocked
+from .cpu_depthwise import WIDE_GROUP, schedule_narrow_groups, schedule_wide_groups
 from .cpu_direct import schedule_few_channels, schedule_panels
 from .cpu_nchw import schedule_depthwise_nchw, schedule_nchw
 from .cpu_nhwc import schedule_depthwise_nhwc, schedule_nhwc
+from .cpu_pointwise import schedule_pointwise
 from .cpu_winograd import schedule_winograd, suits_winograd
 from .cpu_winograd_panels import schedule_winograd_panels, suits_2x2, suits_4x4, suits_strided
 from .winograd import F2, F2_STRIDED, F4
 
 MAX_DEPTHWISE_FILTERS = 2  # in a group
+MAX_WIDE_GROUP = 64  # filters; more of them pay for the copies that panels need
 MIN_VECTOR = 8  # the fewest channels or filters that are worth a vector
 _BLOCKED = ["NCHW8c", "NCHW16c"]
 
@@ -24,8 +26,16 @@ def _is_depthwise(F: int, groups: int, **_: object) -> bool:
     return F <= MAX_DEPTHWISE_FILTERS and groups > 1
 
 
-def _is_one_to_one(C: int, F: int, **_: object) -> bool:
-    return C == 1 and F == 1
+def _has_groups_of(size: int, C: int, F: int, groups: int, **_: object) -> bool:
+    return C == F == size and groups > 1
+
+
+def _has_wide_groups(F: int, groups: int, **_: object) -> bool:
+    return F % WIDE_GROUP == 0 and 0 < F <= MAX_WIDE_GROUP and groups > 1
+
+
+def _is_pointwise(KH: int, KW: int, **_: object) -> bool:
+    return KH == KW == 1
 
 
 def _fills_a_panel(F: int, **_: object) -> bool:
@@ -46,6 +56,10 @@ _add_nhwc = partial(_add, layout=["NHWC"], out_layout=[None])
 _add_winograd = partial(_add, dtype=["float32", "float64"], dilation=[1], groups=[1])
 
 conv2d = _add_nchw("nchw", "cpu", schedule_nchw)
+for _name, _size in (("depthwise", 1), ("groups_of_4", 4)):
+    _narrow = partial(schedule_narrow_groups, size=_size)
+    _add(_name, "cpu", _narrow, suits=partial(_has_groups_of, _size), out_layout=[None])
+_add("wide_groups", "cpu", schedule_wide_groups, suits=_has_wide_groups, out_layout=[None])
 _add_nchw("depthwise_nchw", "cpu", schedule_depthwise_nchw, suits=_is_depthwise)
 _add_winograd(
     "winograd",
@@ -61,18 +75,25 @@ _add_nhwc("depthwise_nhwc", "cpu", schedule_depthwise_nhwc, suits=_is_depthwise)
 
 # The blocked layouts, and any change of layout, which the algorithms above don't take.
 _add_other = partial(_add, takes=_is_blocked_or_changed)
-_add_other(
-    "depthwise_blocked",
-    "cpu",
-    schedule_depthwise_blocked,
-    suits=_is_one_to_one,
-    layout=_BLOCKED,
-    out_layout=[None],
-)
 _add_other("few_channels", "cpu", schedule_few_channels, suits=_is_first_layer)
 _add_other("panels", "cpu", schedule_panels)
 
 _add_constant = partial(_add, constant=["weights"])
+_add_constant(
+    "constant_wide_groups", "cpu", schedule_wide_groups, suits=_has_wide_groups, out_layout=[None]
+)
+_add_constant(
+    "pointwise",
+    "cpu",
+    schedule_pointwise,
+    suits=_is_pointwise,
+    layout=["NHWC", *_BLOCKED],
+    out_layout=[None],
+    stride=[1],
+    padding=[0],
+    dilation=[1],
+    groups=[1],
+)
 for _name, _transforms, _suits, _stride in (
     ("winograd_4x4", F4, suits_4x4, 1),
     ("winograd_2x2", F2, suits_2x2, 1),
