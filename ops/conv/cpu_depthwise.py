@@ -192,7 +192,7 @@ def _schedule(conv: Conv2d, slices: _Slices, fits: te.Expr, otherwise: str) -> S
 def _run_in_place(
     kernel: _Kernel, Y: BufferView, n: Index, first: Index, count: int, rows: _Rows
 ) -> None:
-    conv = kernel.conv
+    conv, slices = kernel.conv, kernel.slices
 
     def read(c: Index, y: Index, x: Index) -> te.Expr:
         index, axis = nn.image_index(conv.layout, n, c, y, x), conv.layout.index("C")
@@ -201,7 +201,17 @@ def _run_in_place(
     def write(total: te.Expr, o: Index, y: Index, x: Index) -> None:
         panels.store(conv, Y, total, n, o, y, x)
 
+    @T.macro
+    def clear_spare_vectors(block: int) -> None:
+        written = slices.count * slices.vectors * slices.lanes
+        if first == slices.count - 1:
+            for y in T.serial(*rows):
+                for x, spare in T.grid(conv.w.out_size, -written % block):
+                    write(te.const(0, conv.acc_dtype), written + spare, y, x)
+
     kernel.run(read, write, first, count, rows)
+    if (block := nn.channel_block(conv.layout)) and block > slices.lanes:
+        clear_spare_vectors(block)
 
 
 def _run_transposed(
