@@ -27,6 +27,7 @@ from .layouts import compute_image as compute_image
 from .layouts import image_index as image_index
 from .layouts import image_shape as image_shape
 from .normalization import layer_norm, rms_norm, softmax
+from .pooling import Pool2d as Pool2d
 from .pooling import avg_pool2d, max_pool2d
 from .pooling import invalid_pool_attr as invalid_pool_attr
 from .quantized import MIN_INT8_RANGE as MIN_INT8_RANGE

@@ -137,6 +137,15 @@ def spatial_dims(
     return dims
 
 
+def invalid_ints(name: str, value: object, least: int, *lengths: int) -> str | None:
+    """Says what an attr should be, unless it is a number from `least` or a tuple of some."""
+    parts = value if isinstance(value, tuple) and len(value) in lengths else (value,)
+    if all(type(part) is int and least <= part < MAX_ATTR for part in parts):
+        return None
+    tuples = f", or a tuple of {' or '.join(map(str, lengths))}" if lengths else ""
+    return f"{name} is a number from {least} to {MAX_ATTR - 1}{tuples}, not {value!r}"
+
+
 def invalid_attr(
     stride: object,
     padding: object,
@@ -147,16 +156,13 @@ def invalid_attr(
     out_layout: object,
 ) -> str | None:
     """Says which of a convolution's attrs isn't valid, and what would be, or returns None."""
-    pair = "a number from 1, or a tuple of 2"
-    for name, value, least, lengths, valid in (
-        ("stride", stride, 1, (2,), pair),
-        ("padding", padding, 0, (2, 4), "a number from 0, or a tuple of 2 or 4"),
-        ("dilation", dilation, 1, (2,), pair),
-        ("groups", groups, 1, (), "a number from 1"),
+    if fault := (
+        invalid_ints("stride", stride, 1, 2)
+        or invalid_ints("padding", padding, 0, 2, 4)
+        or invalid_ints("dilation", dilation, 1, 2)
+        or invalid_ints("groups", groups, 1)
     ):
-        parts = value if isinstance(value, tuple) and len(value) in lengths else (value,)
-        if not all(type(part) is int and least <= part < MAX_ATTR for part in parts):
-            return f"{name} is {valid}, not {value!r}"
+        return fault
     for name, value, choices in (
         ("layout", layout, [*LAYOUTS]),
         ("activation", activation, [*ACTIVATIONS]),

@@ -2,7 +2,7 @@
 
 "NCHW" and "NHWC" name their dimensions in order. A blocked layout such as "NCHW8c" keeps it at
 `[n, c // 8, y, x, c % 8]`, so that one vector holds several channels of a pixel. Where the channels
-don't fill the last block, its spare lanes are never read, and are written as 0.
+don't fill the last block, a convolution ignores its spare lanes, and writes them as 0.
 """
 
 from collections.abc import Callable

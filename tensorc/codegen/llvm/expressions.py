@@ -250,6 +250,8 @@ class ValueEmitter:
             result = plain(offset)
         elif repeated := self._repeated_offsets(buffer, offset):
             result = code.pack([plain(at) for at in repeated])
+        elif self._mask_for(buffer) and (pairs := self._masked_pairs(buffer, offset)):
+            result = pairs
         elif (lanes := self._lane_offsets(buffer, offset)) is None:
             name, pointer, mask = self._masked_access(buffer, offset, "load", "gather")
             zeros = Value("zeroinitializer", element, self.lanes)
@@ -275,6 +277,22 @@ class ValueEmitter:
         else:
             result = code.pack([plain(at) for at in lanes])
         return self._from_memory(result, buffer.dtype)
+
+    def _masked_pairs(self, buffer: ir.Buffer, offset: ir.Index) -> Value | None:
+        """Emits a masked load with a stride of 2 as a contiguous one, which beats a gather."""
+        code, loop, mask, lanes = self.code, self.vector_loop, self.mask, self.lanes
+        assert loop and mask
+        slope, rest = offset.split(loop.var)
+        if slope.value != 2 or self.varies(rest) or dtypes.bits(buffer.dtype) < 32:
+            return None  # AVX2 can't mask narrower elements.
+        off = code.splat(constant(0, "i1"), lanes)
+        even = code.shuffle(mask, off, [lanes if at % 2 else at // 2 for at in range(2 * lanes)])
+        zeros = Value("zeroinitializer", memory_type(buffer.dtype), 2 * lanes)
+        pointer = self.address(buffer, rest + loop.start * 2)
+        args = [pointer, i32(dtypes.itemsize(buffer.dtype)), even, zeros]
+        text = code.call_text(f"llvm.masked.load.{zeros.suffix}.p0", args, zeros)
+        wide = self.read(buffer, text, zeros.element, zeros.lanes, pointer, even)
+        return code.shuffle(wide, wide, range(0, 2 * lanes, 2))
 
     def read(
         self, buffer: ir.Buffer, text: str, element: str, lanes: int, *operands: Value
