@@ -73,6 +73,7 @@ bench: $(VENV)/.bench-installed
 	$(BIN)/python benchmarks/matmul.py $(ARGS)
 	$(BIN)/python benchmarks/formulas.py
 	$(BIN)/python benchmarks/layers.py
+	$(BIN)/python benchmarks/mobilenet.py
 	$(BIN)/python benchmarks/attention.py
 	$(BIN)/python benchmarks/quantized.py
 	$(BIN)/python benchmarks/bert_layer.py

@@ -17,7 +17,7 @@ from .cpu_winograd_panels import schedule_winograd_panels, suits_2x2, suits_4x4,
 from .winograd import F2, F2_STRIDED, F4
 
 MAX_DEPTHWISE_FILTERS = 2  # in a group
-MAX_WIDE_GROUP = 64  # filters; more of them pay for the copies that panels need
+MAX_WIDE_GROUP = 56  # filters; more of them pay for the copies that panels need
 MIN_VECTOR = 8  # the fewest channels or filters that are worth a vector
 _BLOCKED = ["NCHW8c", "NCHW16c"]
 

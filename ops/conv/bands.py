@@ -25,7 +25,7 @@ from ..schedules import knob
 from ..shapes import Index, ceildiv, unravel
 from . import panels
 
-MAX_PREFETCHED_ROWS = 2
+MAX_PREFETCHED_STRIDE = 2
 
 Read: TypeAlias = Callable[[Index, Index, Index], te.Expr]  # of channel c at (y, x)
 Write: TypeAlias = Callable[[te.Expr, Index, Index, Index], None]  # to channel o at (y, x)
@@ -97,9 +97,9 @@ class Bands:
     store: Callable[[BufferView, te.Expr, Index, Index, Index, Index], None]
 
     def script(self) -> Callable[[BufferView], None]:
-        """Declares the knob for a band's rows, and returns the macro that writes the result."""
-        lines = knob("lines", [2, 8, 1] if self.layout == "NHWC" else [28, 8, 112])
-        return partial(self._run, lines)
+        """Declares the knob for the image's rows in a band, and returns the macro that writes the result."""
+        lines = knob("lines", [4, 16, 1] if self.layout == "NHWC" else [28, 8, 112])
+        return partial(self._run, ceildiv(lines, self.h.stride))
 
     @T.macro
     def _run(self, lines: int, Y: BufferView) -> None:
@@ -126,7 +126,7 @@ class Bands:
                 for step, at, part in T.grid(ceildiv(w.out_size, pixels), whole, slices.vectors):
                     left = T.min(step * pixels, w.out_size - pixels)  # The last overlaps another.
                     tile = Tile(first + at, (first + at) * slices.vectors + part, y, left, pixels)
-                    if is_nhwc:
+                    if is_nhwc and max(self.h.stride, w.stride) <= MAX_PREFETCHED_STRIDE:
                         self._prefetch(n, tile)
                     self.run_tile(read, write, tile)
             if whole < count:
@@ -152,7 +152,7 @@ class Bands:
             panels.cache_lines(share, self.X.dtype),
             w.padded_index(tile.left + tile.pixels, 0),
         )
-        for r in T.unroll(min(h.stride, MAX_PREFETCHED_ROWS)):
+        for r in T.unroll(h.stride):
             y = h.padded_index(tile.y, h.kernel_size - 1) - h.padding[0] - r
             for line in T.unroll(lines):
                 panels.prefetch(self.X[n, y, x, tile.vector * share + line * (share // lines)])

@@ -17,11 +17,11 @@ from tensorc import Target, dtypes, nn, te
 from tensorc import script as T
 from tensorc.frontend import BufferView
 from tensorc.nn import Conv2d
-from tensorc.schedules import vector_lanes
 
 from ..schedules import Scheduled, knob
 from ..shapes import Index, ceildiv, round_up, unravel
 from . import panels
+from .bands import channel_lanes
 from .panels import Sizes
 
 UNROLL = 8  # channels, in a layout that has no blocks of its own
@@ -33,7 +33,7 @@ def schedule_pointwise(conv: Conv2d) -> Scheduled:
     panels.check_as_direct_sum(conv)
     X, h, w, C, F, dtype = conv.X, conv.h, conv.w, conv.channels, conv.filters, conv.acc_dtype
     block = nn.channel_block(conv.out_layout)
-    lanes = min(vector_lanes(dtype), block or math.inf)
+    lanes = channel_lanes(conv.out_layout, dtype)
     rows, vectors = _tile(lanes)
     unroll = nn.channel_block(conv.layout) or UNROLL
 
@@ -75,6 +75,7 @@ def schedule_pointwise(conv: Conv2d) -> Scheduled:
             panels.store(conv, Y, acc[i, j * lanes + lane], n, o, *pixel)
 
     def each(macro: Callable[..., None], *args: object) -> None:
+        """Unrolls a tile. `T.unroll` would give its edges versions of their own."""
         for i, j in itertools.product(range(rows), range(vectors)):
             macro(*args, i, j)
 
@@ -121,10 +122,10 @@ def _tile(lanes: int) -> tuple[int, int]:
         return rows, vectors
 
     def default(sizes: Sizes) -> str:
-        def cost(choice: str) -> float:
+        def cost(choice: str) -> int:
             rows, vectors = shape(choice)
             tiles = ceildiv(sizes["H"] * sizes["W"], rows) * ceildiv(sizes["F"], vectors * lanes)
-            return tiles * (max(rows * vectors, rows + vectors) + 0.5)
+            return tiles * (2 * max(rows * vectors, rows + vectors) + 1)
 
         return min(choices, key=cost)
 

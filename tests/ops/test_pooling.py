@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import ops
-from tensorc import ArgumentError
+import tensorc
+from tensorc import ArgumentError, DefinitionError, nn, te
 
 from support.configs import check_configs, normal
 
@@ -41,6 +42,34 @@ def test_a_mean_counts_the_padding_unless_it_is_told_not_to():
     np.testing.assert_allclose(y, by_slices(x, np.mean), atol=1e-6)
 
 
+ROW = np.arange(1, 7, dtype=np.float32)
+
+
+@pytest.mark.parametrize(
+    ("pool", "attrs", "expected"),
+    [
+        (nn.max_pool2d, {"window": 3, "stride": 2}, [3, 5, 6]),
+        (nn.max_pool2d, {"window": 2, "stride": 3, "padding": 1}, [1, 4, 6]),
+        (nn.max_pool2d, {"window": 1, "stride": 3}, [1, 4]),  # The next would start outside.
+        (nn.avg_pool2d, {"window": 3, "stride": 2}, [2, 4, 5.5]),
+        (nn.avg_pool2d, {"window": 3, "stride": 2, "padding": 1}, [1, 3, 5, 3]),
+        (nn.avg_pool2d, {"window": 3, "stride": 3, "padding": 1, "dilation": 2}, [2, 4]),
+    ],
+)
+def test_ceil_mode_keeps_a_window_that_starts_in_the_image(pool, attrs, expected):
+    attrs = {name: (0 if name == "padding" else 1, value) for name, value in attrs.items()}
+    x, y = ROW.reshape(1, 1, 1, 6), np.empty((1, 1, 1, len(expected)), np.float32)
+    X = te.placeholder(x.shape)
+    Y = pool(X, **attrs, ceil_mode=True)
+    tensorc.build(te.create_schedule(Y.op), [X, Y])(x, y)
+    assert y.ravel().tolist() == expected
+
+
+def test_a_plain_pool_says_which_attr_is_wrong():
+    with pytest.raises(DefinitionError, match="max_pool2d: window is a number from 1"):
+        nn.max_pool2d(te.placeholder((1, 1, 4, 4)), (2, 2, 2))
+
+
 def test_the_stride_is_the_window_by_default():
     x = normal(1, 2, 7, 6)
     expected = x[:, :, :6].reshape(1, 2, 2, 3, 2, 3).max((3, 5))
@@ -51,6 +80,8 @@ def test_the_stride_is_the_window_by_default():
 @pytest.mark.parametrize(
     ("attrs", "message"),
     [
+        ({"window": 2, "dilation": 2, "padding": 3}, "once dilated"),
+        ({"ceil_mode": 2}, "ceil_mode"),
         ({"window": 0}, "window: The window's size"),
         ({"window": 2, "padding": 2}, "less than their size"),
         ({"layout": "CHW"}, "NCHW16c"),
@@ -66,7 +97,8 @@ def test_bad_attrs_are_refused(attrs, message):
     ("op", "values"),
     [
         (ops.max_pool2d, {"dtype": "float16", "layout": "NCHW16c"}),
-        (ops.avg_pool2d, {"count_include_pad": False}),
+        (ops.avg_pool2d, {"count_include_pad": False, "C": 11, "dilation": 2}),
+        (ops.avg_pool2d, {"ceil_mode": True, "C": 11, "layout": "NHWC"}),
     ],
     ids=lambda one: getattr(one, "name", ""),
 )

@@ -65,7 +65,7 @@ STRIDED = {"stride": 2, "padding": 1}
         (
             (2, 11, 9, 17),
             (11, 1, 3, 3),
-            "depthwise_blocked",
+            "depthwise",
             False,
             ["NCHW8c"],
             {"groups": 11, "padding": 1},
