@@ -97,7 +97,7 @@ class Bands:
     store: Callable[[BufferView, te.Expr, Index, Index, Index, Index], None]
 
     def script(self) -> Callable[[BufferView], None]:
-        """Declares the knob for the image's rows in a band, and returns the macro that writes the result."""
+        """Declares the knob for a band's input rows, and returns the macro that writes Y."""
         lines = knob("lines", [4, 16, 1] if self.layout == "NHWC" else [28, 8, 112])
         return partial(self._run, ceildiv(lines, self.h.stride))
 

@@ -53,7 +53,7 @@ ROW = np.arange(1, 7, dtype=np.float32)
         (nn.max_pool2d, {"window": 1, "stride": 3}, [1, 4]),  # The next would start outside.
         (nn.avg_pool2d, {"window": 3, "stride": 2}, [2, 4, 5.5]),
         (nn.avg_pool2d, {"window": 3, "stride": 2, "padding": 1}, [1, 3, 5, 3]),
-        (nn.avg_pool2d, {"window": 3, "stride": 3, "padding": 1, "dilation": 2}, [2, 4]),
+        (nn.avg_pool2d, {"window": 3, "stride": 4, "padding": 1, "dilation": 2}, [2, 5]),
     ],
 )
 def test_ceil_mode_keeps_a_window_that_starts_in_the_image(pool, attrs, expected):
@@ -104,3 +104,16 @@ def test_bad_attrs_are_refused(attrs, message):
 )
 def test_kernels_for_any_shape_pass_the_tuners_checks(op, values):
     check_configs(op, {"N": 2, "C": 3, "H": 9, "W": 19, **UNEVEN, **values}, "cpu", 0, generic=True)
+
+
+def test_a_masked_tail_reads_every_other_pixel_without_a_gather():
+    X = te.placeholder((1, 1, 1, te.size_var("W")))
+    Y = nn.max_pool2d(X, 1, 2)
+    s = te.create_schedule(Y.op)
+    s[Y].vectorize(Y.op.axis[-1])
+    kernel = tensorc.build(s, [X, Y])
+    assert "gather" not in kernel.get_source("ll")
+    for width in 1, 6, 15, 21:
+        x, y = normal(1, 1, 1, width), np.empty((1, 1, 1, (width + 1) // 2), np.float32)
+        kernel(x, y)
+        np.testing.assert_array_equal(y, x[..., ::2])

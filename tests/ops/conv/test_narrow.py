@@ -37,7 +37,7 @@ def untuned_kernel(inputs, attrs):
     return candidate.template.name, variant.compiled(candidate, None).kernel()
 
 
-# As (N, H, W, KH, KW). The kernel is made for the first, which the others are too narrow or odd for.
+# As (N, H, W, KH, KW). The kernel is made for the first, and the others take its slow paths.
 WINDOWS = [(2, 35, 19, 3, 3), (1, 4, 3, 3, 3), (1, 9, 22, 1, 3), (1, 8, 21, 2, 4)]
 POINTS = [(2, 35, 19, 1, 1), (1, 1, 1, 1, 1), (1, 3, 3, 1, 1)]
 UNEVEN = {"stride": 2, "padding": (0, 2, 1, 1)}
