@@ -1,5 +1,6 @@
 """`max_pool2d` and `avg_pool2d` reduce windows of images."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -83,14 +84,16 @@ def _suits_bands(C: int, layout: str, stride: Ints | None, **_: object) -> bool:
 def _define(kind: str, doc: str, **more: list[bool]) -> Operator:
     """Defines the operator of the pool "max" or "avg", which may have `more` attrs."""
 
+    pool: Callable[..., Pool2d] = partial(Pool2d.of, kind)
+
     def compute(dtype: str, layout: str, **others: object) -> Pool2d:
         N, C, H, W = (te.size_var(size) for size in "NCHW")
         block = nn.channel_block(layout)
         shape = (N, C, H, W, block) if block else nn.image_shape(layout, N, C, H, W)
-        return Pool2d.of(kind, te.placeholder(shape, dtype, "X"), layout=layout, **others)
+        return pool(te.placeholder(shape, dtype, "X"), layout=layout, **others)
 
-    attrs = {"window": [2], "stride": [None], "padding": [0], "layout": nn.LAYOUTS}
-    attrs |= {"dilation": [1], "ceil_mode": [False, True], **more}
+    attrs: dict[str, Sequence[object]] = {"window": [2], "stride": [None], "padding": [0]}
+    attrs |= {"layout": nn.LAYOUTS, "dilation": [1], "ceil_mode": [False, True], **more}
     spec = OperatorSpec(
         f"{kind}_pool2d",
         doc,

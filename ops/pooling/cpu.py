@@ -22,7 +22,8 @@ MAX_UNROLLED_ROWS = 5
 
 def schedule_bands(pool: Pool2d) -> Scheduled:
     X, h, w, dtype = pool.X, pool.h, pool.w, pool.acc_dtype
-    height, taps = int(h.kernel_size), int(w.kernel_size)
+    height, taps = h.kernel_size, w.kernel_size
+    assert isinstance(height, int) and isinstance(taps, int)  # A pool's window is an attr.
     lanes = channel_lanes(pool.layout, dtype)
     channels = X.shape[pool.layout.index("C")] * (nn.channel_block(pool.layout) or 1)
 
@@ -91,6 +92,6 @@ def schedule_bands(pool: Pool2d) -> Scheduled:
             run(BufferView(outputs[0].buffer))
         return builder.finish()
 
-    get_config()._checked_as = [X, pool.output()]
+    get_config().checked_as = [X, pool.output()]
     Y: te.Tensor = te.extern(pool.out_shape, [X], statements, "Y", X.dtype)
     return te.create_schedule(Y.op), [X, Y]
