@@ -65,7 +65,7 @@ def _schedule_in_registers(
     stream, lane = s[Y].split(n, lanes)
     register_tile(s[Y], [block, part, row_tile], [m, stream], lane)
     work = dense.X.shape[0] * dense.X.shape[1] * STREAMS * lanes
-    block = parallelize(s[Y], [block], work, knob("grain", [1 << 16, 1 << 18, 1 << 20]))
+    block = parallelize(s[Y], [block], work, knob("grain", [1 << 14, 1 << 16, 1 << 18]))
 
     s[sums].compute_at(s[Y], row_tile)
     m, *columns, lane = sums.op.axis
