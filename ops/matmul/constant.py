@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tensorc import Target, dtypes, te
+from tensorc import Target, dtypes, ir, te
 from tensorc.schedules import (
     PanelTiling,
     bind_elementwise,
@@ -38,16 +38,20 @@ def schedule_panels(matmul: Matmul) -> Scheduled:
     )
     M, K, N, steps = matmul.M, matmul.K, matmul.N, ceildiv(matmul.K, group)
     is_unsigned = group == 4 and matmul.A.dtype == "uint8"
+    # Pairs of bytes are widened only in registers, since reading B bounds a product of few rows.
+    b_word = "int16" if group == 2 and matmul.B.dtype == "int8" else "int32"
 
     def a(i: te.Expr, step: te.Expr) -> te.Expr:
         word = in_words(lambda k: matmul.a((), i, k), K, step, group)
         return word.astype("uint32" if is_unsigned else dtype)
 
     def b(step: te.Expr, j: te.Expr) -> te.Expr:
-        return in_words(lambda k: matmul.b((), k, j), K, step, group)
+        return in_words(lambda k: matmul.b((), k, j), K, step, group, b_word)
 
     def product(x: te.Expr, y: te.Expr) -> te.Expr:
-        return x * y.astype(dtype) if group == 1 else te.packed_dot(x, y, group)
+        if group == 1:
+            return x * y.astype(dtype)
+        return te.Expr(ir.PackedDot(x.as_node(), y.as_node(), group))
 
     needs_copy = matmul.trans_a or matmul.A.dtype != dtype
     A = te.compute((M, steps), a, f"packed_{matmul.A.name}") if needs_copy else matmul.A

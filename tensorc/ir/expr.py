@@ -106,7 +106,8 @@ class Binary(Expr):
 class PackedDot(Expr):
     """A PackedDot is the dot product of two words that each pack `group` integers.
 
-    An int32's are signed. `a` may instead be a uint32, whose four bytes are unsigned.
+    An int32's are signed. `a` may instead be a uint32, whose four bytes are unsigned. Of a pair,
+    `b` may be an int16 that holds two int8.
     """
 
     a: Expr
@@ -116,11 +117,12 @@ class PackedDot(Expr):
 
     def expand(self) -> Expr:
         """Returns the same value in shifts and multiplications."""
-        bits, total = 32 // self.group, cast(FALSE, "int32")
-        for low in range(0, 32, bits):
+        total = cast(FALSE, "int32")
+        for at in range(self.group):
             parts = []
             for word in (self.a, self.b):
-                up, down = const(32 - bits - low, word.dtype), const(32 - bits, word.dtype)
+                bits = dtypes.bits(word.dtype) // self.group
+                up, down = (const((self.group - 1 - n) * bits, word.dtype) for n in (at, 0))
                 parts.append(cast(Binary(">>", Binary("<<", word, up), down), "int32"))
             total = Binary("+", total, Binary("*", *parts))
         return total

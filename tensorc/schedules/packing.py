@@ -158,11 +158,11 @@ def _padded(operand: Operand, at: Mapping[te.IterVar, te.Expr]) -> te.Expr:
     return te.if_then_else(te.all(*is_inside), operand.tensor(*indices), te.const(0, operand.dtype))
 
 
-def pack_word(parts: Sequence[te.Expr]) -> te.Expr:
+def pack_word(parts: Sequence[te.Expr], dtype: str = "int32") -> te.Expr:
     if len(parts) == 1:
         return parts[0]
-    bits = 32 // len(parts)
-    word, *others = [part.astype(f"uint{bits}").astype("int32") for part in parts]
+    bits = dtypes.bits(dtype) // len(parts)
+    word, *others = [part.astype(f"uint{bits}").astype(dtype) for part in parts]
     for position, other in enumerate(others, 1):
         word |= other << position * bits
     return word

@@ -53,11 +53,15 @@ class PanelTiling:
 
 
 def in_words(
-    element: Callable[[te.Expr], te.Expr], K: _Index, word: te.Expr, group: int
+    element: Callable[[te.Expr], te.Expr],
+    K: _Index,
+    word: te.Expr,
+    group: int,
+    dtype: str = "int32",
 ) -> te.Expr:
     """Returns one step's elements along K, padded with zeros, as `te.packed_dot` takes them."""
     steps = [word * group + offset for offset in range(group)]
-    return pack_word([te.if_then_else(k < K, element(k), 0) for k in steps])
+    return pack_word([te.if_then_else(k < K, element(k), 0) for k in steps], dtype)
 
 
 def column_panels(

@@ -59,6 +59,14 @@ def test_bytes_never_saturate(is_constant):
     np.testing.assert_array_equal(found, a.astype(np.int64) @ b.astype(np.int64))
 
 
+def test_bytes_stay_bytes_until_they_are_in_registers():
+    values = {"M": 7, "K": 64, "N": 64, "dtype": "uint8", "constant": ["B"]}
+    target = Target("llvm -mtriple=x86_64-linux-gnu -mcpu=haswell")
+    variant, sizes = ops.gemm.resolve_sizes(values, target)
+    loops = tight_loops(variant.default.instantiate().compile(sizes).source("asm"))
+    assert "vpmovsxbw" in max(loops, key=lambda loop: loop.count("vpmaddwd"))
+
+
 SLOW = itertools.product(["float32", "float64", "bfloat16", "uint8"], [1, 3, 20], [False])
 
 

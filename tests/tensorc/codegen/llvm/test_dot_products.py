@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensorc
-from tensorc import DefinitionError, Target, te
+from tensorc import DefinitionError, Target, ir, te
 from tensorc.driver import Compilation
 from tensorc.ir.interpreter import interpret
 
@@ -70,3 +70,19 @@ def test_each_cpu_uses_its_own_instructions(target, largest, counts):
 def test_only_the_first_word_may_be_unsigned_and_only_in_bytes(a, b, group):
     with pytest.raises(DefinitionError, match=f"not {a} and {b} in {group}"):
         te.packed_dot(te.var("a", a), te.var("b", b), group)
+
+
+def test_a_pair_of_bytes_is_widened_with_its_signs():
+    rng, length = np.random.default_rng(0), 15
+    a = rng.integers(-(2**15), 2**15, (length, 2), np.int16)
+    b = rng.integers(-128, 128, (length, 2), np.int8)
+    A, B = te.placeholder((length,), "int32", "A"), te.placeholder((length,), "int16", "B")
+    C = te.compute((length,), lambda i: te.Expr(ir.PackedDot(A[i].as_node(), B[i].as_node(), 2)))
+    s = te.create_schedule(C)
+    s[C].vectorize(C.op.axis[0])
+
+    words = a.view(np.int32)[:, 0], b.view(np.int16)[:, 0]
+    results = np.zeros((2, length), np.int32)
+    tensorc.build(s, [A, B, C])(*words, results[0])
+    interpret(tensorc.lower(s, [A, B, C]), [*words, results[1]])
+    assert (results == (a.astype(np.int32) * b).sum(1)).all()
