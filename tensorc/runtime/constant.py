@@ -10,6 +10,7 @@ import numpy as np
 from tensorc import dtypes
 from tensorc.errors import ArgumentError
 
+from . import huge_pages
 from .arrays import Array, address
 from .devices import OpaqueArray, cpu, describe_array, to_host
 from .gpu.array import DeviceArray
@@ -182,11 +183,15 @@ def _forget(owner: weakref.ref[Constant], key: str, token: object) -> None:
         tables += [inner for inner in list(table.values()) if isinstance(inner, dict)]
 
 
-def allocate(shape: tuple[int, ...], dtype: np.dtype[np.generic], device: Device) -> AnyArray:
+def allocate(
+    shape: tuple[int, ...], dtype: np.dtype[np.generic], device: Device, is_kept: bool = False
+) -> AnyArray:
     """Returns an empty array that starts on a cache line, so that no vector load spans two."""
     if device != cpu():
         return DeviceArray(shape, dtype, device)
-    return aligned_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+    count = math.prod(shape) * dtype.itemsize
+    memory = huge_pages.allocate(count) if is_kept else None
+    return (aligned_bytes(count) if memory is None else memory).view(dtype).reshape(shape)
 
 
 def aligned_bytes(count: int) -> Array:

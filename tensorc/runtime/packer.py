@@ -49,7 +49,7 @@ class Packer:
         return constants[0].packed(self.key(sizes), constants[1:], pack)
 
     def _pack_constants(self, constants: Sequence[Constant], sizes: Sequence[int]) -> AnyArray:
-        packed, first = self._pack(constants, sizes), constants[0]
+        packed, first = self._pack(constants, sizes, True), constants[0]
         is_large = MIN_RELEASED_BYTES <= first.nbytes < MAX_RELEASED_ELEMENTS * first.dtype.itemsize
         if self._may_release and first.may_release and is_large and first.dtype != bool:
             what = first.shape, first.dtype, sizes
@@ -58,8 +58,9 @@ class Packer:
         return packed
 
     def _pack(
-        self, sources: Sequence[object], sizes: Sequence[int], device: Device | None = None
+        self, sources: Sequence[object], sizes: Sequence[int], is_kept: bool = False
     ) -> AnyArray:
+        device: Device | None = None
         shapes: list[Shape] = []
         for param, source in zip(self._signature.params, sources, strict=False):
             if (described := describe_array(source)) is None:
@@ -71,7 +72,7 @@ class Packer:
             self._signature.params[-1],
         )
         shape = tuple(max(evaluate_dim(dim, known), 0) for dim in output.shape or ())
-        packed = allocate(shape, dtypes.to_numpy(output.dtype), device or cpu())
+        packed = allocate(shape, dtypes.to_numpy(output.dtype), device or cpu(), is_kept)
         inputs = [x.values(keep=False) if isinstance(x, Constant) else x for x in sources]
         self._kernel(*inputs, *sizes, packed)
         return packed
