@@ -79,7 +79,6 @@ bench: $(VENV)/.bench-installed
 	$(BIN)/python benchmarks/bert_layer.py
 	$(BIN)/python benchmarks/decoder.py
 	$(BIN)/python benchmarks/deployed.py
-	$(BIN)/python benchmarks/cold_weights.py
 	$(BIN)/python benchmarks/exported.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/build_time.py
