@@ -30,8 +30,8 @@ _QUANTIZE = OperatorSpec(
 
     The layout is that of ONNX Runtime's `MatMulNBits`. With `groups = ceil(K / group)`, `packed` is
     uint8 of shape [N, groups, group × bits / 8], and `scales` is [N, groups] in the dtype of `w`.
-    A weight is near `(level - 2 ** (bits - 1)) * scale`. A group's weight of the largest magnitude
-    gets level 0, so a scale may be negative.
+    A weight is near `(level - 2 ** (bits - 1)) * scale`. All the levels are used, so a scale may
+    be negative. With 4 bits, it is the one of least squared error among eight candidates.
 
     Args:
         w: The N×K weights, in float32, float16 or bfloat16.
@@ -80,8 +80,8 @@ def _prepare(inputs: Inputs, out: object, attrs: Attrs) -> tuple[Inputs, Attrs]:
     return [*inputs[:3], *(array for array in (zeros, bias) if array is not None)], named
 
 
-def _suits_unpacked(M: int, activations: str, constant: Sequence[str] = (), **_: object) -> bool:
-    return "packed" not in constant and cpu.suits_few_rows(M, activations)
+def _suits_unpacked(M: int, constant: Sequence[str] = (), **_: object) -> bool:
+    return "packed" not in constant and cpu.suits_few_rows(M)
 
 
 _DENSE = OperatorSpec(

@@ -1,32 +1,40 @@
 """On a CPU, weights are unpacked in registers, or for many rows of floats into a cached panel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 from itertools import repeat
 from operator import add
 
+from registry import get_config
+from registry.space import Preset
 from tensorc import Target, nn, te
 from tensorc.schedules import parallelize, register_tile, vector_lanes
 
 from ..schedules import Scheduled, knob
 from ..shapes import ceildiv
 from .compute import QuantizedDense
-from .packing import GRAIN, STREAMS, Panels, Rows, inverse_place, padded_rows
+from .packing import GRAIN, STREAMS, ByteRows, Panels, padded_rows
 
+FEW_ROWS = 6
 LOW_NIBBLES = 0x0F0F0F0F
 # With these, a dot product takes whole unsigned bytes in one instruction or two.
 BYTE_DOT_PRODUCTS = frozenset({"avxvnni", "avx512vnni", "dotprod"})
 
 
-def suits_few_rows(M: int, activations: str, **_: object) -> bool:
-    most = 2 if activations == "int8" else 4
-    return most >= M
+def suits_few_rows(M: int, **_: object) -> bool:
+    return M <= FEW_ROWS
 
 
 def schedule_few_rows(dense: QuantizedDense, is_constant: bool = False) -> Scheduled:
-    """Streams the weights from memory once, which is all that should take time."""
-    tile = knob("rows", [1, 2, 4]), knob("panels", [4, 2, 1])
-    return _schedule_in_registers(dense, tile, is_constant, has_many_rows=False)
+    """Streams the weights from memory once, in a tile that by default has no spare rows."""
+
+    def presets(sizes: Mapping[str, int]) -> list[Preset]:
+        rows = next((rows for rows in (1, 2, 3, 4) if sizes["M"] <= rows), 3)
+        return [{"rows": rows, "panels": 2 if dense.activations == "float" and rows > 2 else 4}]
+
+    get_config().presets = presets
+    tile = knob("rows", [1, 2, 3, 4]), knob("panels", [4, 2, 1])
+    return _schedule_in_registers(dense, tile, is_constant)
 
 
 def schedule_tiles(dense: QuantizedDense, is_constant: bool = False) -> Scheduled:
@@ -34,31 +42,34 @@ def schedule_tiles(dense: QuantizedDense, is_constant: bool = False) -> Schedule
     if dense.activations == "float":
         return _schedule_dequantized(dense, is_constant)
     tile = knob("rows", [4, 2, 3, 6, 8]), knob("panels", [4, 2, 1])
-    return _schedule_in_registers(dense, tile, is_constant, has_many_rows=True)
+    return _schedule_in_registers(dense, tile, is_constant)
 
 
 def _schedule_in_registers(
-    dense: QuantizedDense, tile: tuple[int, int], is_constant: bool, has_many_rows: bool
+    dense: QuantizedDense, tile: tuple[int, int], is_constant: bool
 ) -> Scheduled:
-    """Scales each step's dot product of levels, less its zero point times the activations' sum."""
+    """Sums the dot products of each step's levels, times their scales."""
     panels, X = Panels.of(dense), padded_rows(dense.X, tile[0])
-    is_int8, lanes = dense.activations == "int8", panels.shape[-1]
-    rows = Rows.of_bytes(X, panels) if is_int8 else Rows.of_floats(X, panels)
-    dots = (_integer_dots if is_int8 else _float_dots)(rows, panels)
-    step = te.reduce_axis((0, panels.steps), "step")
+    rows = ByteRows.of(X, panels) if dense.activations == "int8" else None
+    floats = _in_steps(X, panels)
+    dots = _integer_dots(rows, panels) if rows else _float_dots(floats, panels)
+    step, lanes = te.reduce_axis((0, panels.steps), "step"), panels.shape[-1]
 
     def total(m: te.Expr, *column: te.Expr) -> te.Expr:
-        scale = panels.scale(column, step)
-        if rows.scales is not None:
+        dot, scale = dots(step, m, *column), panels.scale(column, step)
+        if rows:
+            dot = dot.astype("float32") + panels.zero(column, step) * rows.negated_sums[m, step]
             scale *= rows.scales[m, panels.group_of(step)]
-        offset = panels.zero(column, step) * rows.negated_sums[m, step]
-        return te.sum((dots(step, m, *column).astype("float32") + offset) * scale, step)
+        return te.sum(dot * scale, step)
 
     sums = te.compute((X.shape[0], *panels.shape), total, "sums")
     Y = _output(dense, lambda m, panel, lane: sums[m, panel // STREAMS, panel % STREAMS, lane])
     s = te.create_schedule(Y)
     s[X].compute_inline()
-    rows.schedule(s, parallel=has_many_rows)
+    if rows:
+        rows.schedule(s)
+    else:
+        s[floats].vectorize(floats.op.axis[-1])
 
     block, n = s[Y].split(Y.op.axis[1], STREAMS * lanes)
     (part, n), (row_tile, m) = s[Y].split(n, tile[1] * lanes), s[Y].split(Y.op.axis[0], tile[0])
@@ -72,25 +83,32 @@ def _schedule_in_registers(
     register_tile(s[sums], [step], [*columns, m], lane)
     s[dots].compute_at(s[sums], step)
     *outer, m, block_of_dots, stream, lane = dots.op.axis
-    register_tile(s[dots], [*outer, block_of_dots], [*dots.op.reduce_axis, stream, m], lane)
+    k, unrolled = s[dots].split(dots.op.reduce_axis[0], 8)  # a word of nibbles; more would spill
+    register_tile(s[dots], [*outer, block_of_dots, k], [unrolled, stream, m], lane)
     panels.schedule(s, None if is_constant else (s[Y], block))
-    if is_constant and (ahead := knob("prefetch", [8, 0, 4, 16, 32])):
+    if is_constant and (ahead := knob("prefetch", [4, 0, 8, 16])):
         for tensor in panels.tensors:
             s[sums].prefetch(tensor, step, ahead)
     return s, [*dense.inputs, Y]
 
 
-def _float_dots(rows: Rows, panels: Panels) -> te.Tensor:
+def _in_steps(X: te.Tensor, panels: Panels) -> te.Tensor:
+    """Returns the activations in float32, by row, step and element."""
+    shape, step = (X.shape[0], panels.steps, panels.step), panels.step
+    return te.compute(shape, lambda m, s, k: nn.padded_element(X, m, s * step + k), "rows")
+
+
+def _float_dots(rows: te.Tensor, panels: Panels) -> te.Tensor:
     """Returns each step's dot products, by step, row and column."""
     k = te.reduce_axis((0, panels.step), "k")
 
     def dot(step: te.Expr, m: te.Expr, *column: te.Expr) -> te.Expr:
-        return te.sum(panels.placed_level(column, step, k) * rows.values[m, step, k], k)
+        return te.sum(rows[m, step, k] * panels.offset_level(column, step, k), k)
 
-    return te.compute((panels.steps, rows.values.shape[0], *panels.shape), dot, "dots")
+    return te.compute((panels.steps, rows.shape[0], *panels.shape), dot, "dots")
 
 
-def _integer_dots(rows: Rows, panels: Panels) -> te.Tensor:
+def _integer_dots(rows: ByteRows, panels: Panels) -> te.Tensor:
     """Returns each step's dot products, which are exact, and small enough for float32 to hold."""
     has_byte_dots = not BYTE_DOT_PRODUCTS.isdisjoint(Target.current().features)
     count = panels.step * panels.bits // 32
@@ -100,7 +118,7 @@ def _integer_dots(rows: Rows, panels: Panels) -> te.Tensor:
 
     def dot(step: te.Expr, m: te.Expr, *column: te.Expr) -> te.Expr:
         def with_row(levels: list[te.Expr]) -> te.Expr:
-            values = [rows.values[m, step, k * len(levels) + at] for at in range(len(levels))]
+            values = [rows.words[m, step, k * len(levels) + at] for at in range(len(levels))]
             return reduce(add, map(te.packed_dot, levels, values, repeat(4)))
 
         words = [panels.word(column, step, k * together + at) for at in range(together)]
@@ -113,7 +131,7 @@ def _integer_dots(rows: Rows, panels: Panels) -> te.Tensor:
             total = with_row(low) + (with_row(high) << 4)
         return te.sum(total, k)
 
-    return te.compute((panels.steps, rows.values.shape[0], *panels.shape), dot, "dots")
+    return te.compute((panels.steps, rows.words.shape[0], *panels.shape), dot, "dots")
 
 
 def _schedule_dequantized(dense: QuantizedDense, is_constant: bool) -> Scheduled:
@@ -122,14 +140,12 @@ def _schedule_dequantized(dense: QuantizedDense, is_constant: bool) -> Scheduled
     if Target.current().vector_registers > 16:
         tiles = [(8, 3), (6, 4), (4, 4), (5, 4), (12, 2)]
     height, width = knob("tile", tiles)
-    panels, X, bits = Panels.of(dense), padded_rows(dense.X, height), dense.bits
+    panels, X = Panels.of(dense), padded_rows(dense.X, height)
     (blocks, _, lanes), unroll = panels.shape, knob("unroll", [4, 8])
 
     def weight(panel: te.Expr, step: te.Expr, k: te.Expr, lane: te.Expr) -> te.Expr:
         column = panel // STREAMS, panel % STREAMS, lane
-        scale = panels.scale(column, step)
-        offset = -panels.zero(column, step) * scale
-        return offset + panels.placed_level(column, step, k) * (scale * inverse_place(k, bits))
+        return panels.offset_level(column, step, k) * panels.scale(column, step)
 
     def activation(tile: te.Expr, run: te.Expr, m: te.Expr, k: te.Expr) -> te.Expr:
         return nn.padded_element(X, tile * height + m, run * unroll + k)

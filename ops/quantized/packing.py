@@ -10,8 +10,9 @@ from functools import reduce
 from operator import or_
 from typing import TypeAlias
 
-from tensorc import ir, nn, te
+from tensorc import nn, te
 from tensorc.schedules import parallelize, vector_lanes, vectorize_reduction
+from tensorc.script import reinterpret
 
 from ..schedules import AttachPoint
 from ..shapes import Index, ceildiv, round_up
@@ -22,6 +23,7 @@ STREAMS = 4  # A core reads memory fastest from several places at once.
 GRAIN = 1 << 15  # elements that are worth a thread
 # Adding this to a small whole float leaves its two's complement in the low bits.
 INTEGER_BIAS = 1.5 * 2**23
+MANTISSA_BITS, EXPONENT_BIAS = 23, 127  # of float32
 
 Column: TypeAlias = Sequence[te.Expr]  # of the output: a block, a stream and a lane
 _Packed: TypeAlias = Callable[[te.Expr, te.Expr, te.Expr], te.Expr]
@@ -38,6 +40,7 @@ class Panels:
     words: te.Tensor  # [stream, block, step, word × lane], of four bytes of `packed` each
     scales: te.Tensor  # [stream, block, group, lane], in float32
     zeros: te.Tensor | None  # as the scales
+    has_whole_zeros: bool
     bits: int
     group: int
 
@@ -63,7 +66,8 @@ class Panels:
         zeros = None
         if dense.zeros is not None:
             zeros = pack(lambda n, g, _: nn.zero_point(dense.zeros, bits, n, g), groups, 1, "zeros")
-        return cls(words, scales, zeros, bits, dense.group)
+        has_whole_zeros = dense.zeros is None or dense.zeros.dtype == "uint8"
+        return cls(words, scales, zeros, has_whole_zeros, bits, dense.group)
 
     @property
     def step(self) -> int:
@@ -89,11 +93,20 @@ class Panels:
         block, stream, lane = column
         return self.words[stream, block, step, number * self.shape[-1] + lane]
 
-    def placed_level(self, column: Column, step: te.Expr, k: te.Expr) -> te.Expr:
-        """Returns a level times its place in its half of a word, which takes no shift to find."""
+    def offset_level(self, column: Column, step: te.Expr, k: te.Expr) -> te.Expr:
+        """Returns a level less its zero point, in float32, by one mask and one subtraction.
+
+        The mask keeps the level where it lies in its half of a word, and an exponent under which
+        that place counts as 1.
+        """
         bit = k * self.bits
-        half = self.word(column, step, bit // 32).astype("int32") >> bit // 16 % 2 * 16
-        return (half & (1 << self.bits) - 1 << bit % 16).astype("float32")
+        half = self.word(column, step, bit // 32) >> (bit // 16 % 2 * 16).astype("uint32")
+        place = (bit % 16).astype("uint32")
+        exponent = EXPONENT_BIAS + MANTISSA_BITS - place << MANTISSA_BITS
+        mask = exponent | (1 << self.bits) - 1 << place
+        biased = reinterpret("float32", (half | 255 << MANTISSA_BITS) & mask)
+        bias, zero = reinterpret("float32", exponent), self.zero(column, step)
+        return biased - (bias + zero) if self.has_whole_zeros else biased - bias - zero
 
     def scale(self, column: Column, step: te.Expr) -> te.Expr:
         block, stream, lane = column
@@ -119,31 +132,16 @@ class Panels:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Rows are the activations, as the dot products of a step read them."""
+class ByteRows:
+    """ByteRows are the activations in int8, as the dot products of a step read them."""
 
-    values: te.Tensor  # [row, step, element]
+    words: te.Tensor  # [row, step, word]
     negated_sums: te.Tensor  # [row, step], which a zero point multiplies
-    scales: te.Tensor | None = None  # [row, group], of int8 activations
-    levels: te.Tensor | None = None
+    scales: te.Tensor  # [row, group]
+    levels: te.Tensor  # [row, group, element], still in float32
 
     @classmethod
-    def of_floats(cls, X: te.Tensor, panels: Panels) -> "Rows":
-        """Divides each value by the place that `Panels.placed_level` leaves its weight in."""
-        step, j = panels.step, te.reduce_axis((0, panels.step), "j")
-        shape = X.shape[0], panels.steps
-
-        def value(m: te.Expr, s: te.Expr, k: te.Expr) -> te.Expr:
-            return nn.padded_element(X, m, s * step + k) * inverse_place(k, panels.bits)
-
-        def negated_sum(m: te.Expr, s: te.Expr) -> te.Expr:
-            return te.sum(-nn.padded_element(X, m, s * step + j), j)
-
-        values = te.compute((*shape, step), value, "values")
-        return cls(values, te.compute(shape, negated_sum, "negated_sums"))
-
-    @classmethod
-    def of_bytes(cls, X: te.Tensor, panels: Panels) -> "Rows":
+    def of(cls, X: te.Tensor, panels: Panels) -> "ByteRows":
         """Rounds to int8 in words. For 4 bits, even elements go apart from odd, as nibbles do."""
         step, j = panels.step, te.reduce_axis((0, panels.step), "j")
         levels, scales = nn.quantize_activations(X, panels.group)
@@ -155,32 +153,20 @@ class Rows:
         def word(m: te.Expr, s: te.Expr, w: te.Expr) -> te.Expr:
             first = w // stride * 4 * stride + w % stride
             floats = [level(m, s, first + at * stride) + INTEGER_BIAS for at in range(4)]
-            parts = [te.Expr(ir.Reinterpret(x.as_node(), "uint32")) & 255 for x in floats]
-            return _word(parts).astype("int32")
+            return _word([reinterpret("uint32", x) & 255 for x in floats]).astype("int32")
 
         sums = te.compute(shape, lambda m, s: te.sum(-level(m, s, j), j), "negated_sums")
-        return cls(te.compute((*shape, step // 4), word, "values"), sums, scales, levels)
+        return cls(te.compute((*shape, step // 4), word, "x_words"), sums, scales, levels)
 
-    def schedule(self, s: te.Schedule, parallel: bool) -> None:
-        lanes, stages = vector_lanes("float32"), [s[self.values], s[self.negated_sums]]
-        reductions = [self.negated_sums]
-        if self.scales is None or self.levels is None:
-            s[self.values].vectorize(self.values.op.axis[-1])
-        else:
-            reductions += self.scales.op.input_tensors
-            stages += [s[self.levels], s[self.scales], s[reductions[-1]]]
-            s[self.levels].vectorize(self.levels.op.axis[-1])
-            s[self.values].unroll(self.values.op.axis[-1])
-        for result in reductions:
-            partial = vectorize_reduction(s, result, result.op.reduce_axis, lanes)
+    def schedule(self, s: te.Schedule) -> None:
+        (largest,) = self.scales.op.input_tensors
+        s[self.levels].vectorize(self.levels.op.axis[-1])
+        s[self.words].unroll(self.words.op.axis[-1])
+        for result in (largest, self.negated_sums):
+            partial = vectorize_reduction(s, result, result.op.reduce_axis, vector_lanes("float32"))
             s[partial].compute_at(s[result], s[result].op.axis[-1])
-        for stage in stages if parallel else ():
-            parallelize(stage, stage.op.axis[:1], self.values.shape[1] * MAX_STEP, GRAIN)
-
-
-def inverse_place(k: te.Expr, bits: int) -> te.Expr:
-    """Returns the power of two that turns `Panels.placed_level` into the level."""
-    return 1 / (1 << k.astype("uint32") * bits % 16).astype("float32")
+        for tensor in (largest, self.scales, self.levels, self.words, self.negated_sums):
+            parallelize(s[tensor], s[tensor].op.axis[:1], self.words.shape[1] * MAX_STEP, GRAIN)
 
 
 def padded_rows(X: te.Tensor, multiple: int) -> te.Tensor:

@@ -1,5 +1,7 @@
 """These are the NumPy references of the quantized operators."""
 
+from typing import TypeAlias
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,11 +10,15 @@ from tensorc.nn import MIN_INT8_RANGE
 from ..shapes import ceildiv
 from ..spec import Array
 
+_Floats: TypeAlias = NDArray[np.float32]
+
 
 def quantize(w: Array, bits: int = 4, group: int = 32) -> tuple[Array, Array]:
     groups, middle = _grouped(w, group), 1 << bits - 1
     low, high = groups.min(-1), groups.max(-1)
-    scales = (np.where(high > -low, high, low) / -middle).astype(w.dtype)
+    extremes = np.where(high > -low, high, low)
+    ratios = _fit_four_bits(groups, extremes[..., None]) if bits == 4 else 1 / middle
+    scales = (-extremes * ratios).astype(w.dtype)
     steps = scales.astype(np.float32)[..., None]
     quotients = np.divide(groups, steps, out=np.zeros_like(groups), where=steps != 0)
     levels = np.nan_to_num(np.rint(quotients) + middle).clip(0, 2 * middle - 1).astype(np.uint8)
@@ -46,7 +52,20 @@ def dense_quantized(
     return sum((bias.astype(np.float64) for bias in biases), y)
 
 
-def _grouped(x: Array, group: int) -> NDArray[np.float32]:
+def _fit_four_bits(groups: _Floats, extremes: _Floats) -> _Floats:
+    """Searches as `nn.quantize` does, in whole numbers, so that both make the same choice."""
+    shares = np.divide(groups, extremes, out=np.zeros_like(groups), where=extremes != 0)
+    units, steps, gains = np.rint(shares * -512), [], []
+    for candidate in range(8):
+        levels = np.rint(units * ((6.75 + 0.3125 * candidate) / 512)).clip(-8, 7)
+        products = (units * levels).sum(-1)
+        steps.append(products / np.maximum((levels * levels).sum(-1), 1))
+        gains.append(steps[-1] * products)
+    best: _Floats = np.where(gains == np.max(gains, 0), steps, 0).max(0) / 512
+    return best
+
+
+def _grouped(x: Array, group: int) -> _Floats:
     """Pads the last axis with zeros, and splits it into groups."""
     *rows, length = x.shape
     padded = np.zeros((*rows, ceildiv(length, group) * group), np.float32)

@@ -7,7 +7,7 @@ import ops
 from ops.quantized import references
 from registry import constant
 from registry.checking.problem import Problem, make_cases
-from tensorc import ArgumentError, Target
+from tensorc import ArgumentError, DefinitionError, Target, nn, te
 
 from support.configs import check_configs, normal
 from support.matmul_nbits import CASES, NAMES, RECORDED
@@ -39,14 +39,41 @@ def test_quantize_matches_its_reference(dtype, bits, group):
         np.testing.assert_array_equal(mine, theirs, strict=True)
 
 
-def test_quantized_weights_are_within_a_step_and_mostly_half_a_step():
+def restored(w):
+    return ops.dense_quantized(np.eye(w.shape[1], dtype=np.float32), *ops.quantize(w)).T
+
+
+def test_the_search_beats_the_extreme_weights_own_scale():
+    w = normal(45, 96)
+    groups = w.reshape(-1, 32)
+    scales = np.take_along_axis(groups, np.abs(groups).argmax(1, keepdims=True), 1) / -8
+    plain = np.rint(groups / scales).clip(-8, 7) * scales
+    assert np.var(restored(w) - w) < 0.9 * np.var(plain - groups)
+
+
+@pytest.mark.parametrize("lowest", [-8, -7])
+def test_weights_that_are_already_levels_are_kept(lowest):
+    w = np.random.default_rng(0).integers(lowest, 8, (45, 96)).astype(np.float32)
+    w[:, ::32] = lowest
+    w[::2] *= -0.25
+    np.testing.assert_allclose(restored(w), w, rtol=0 if lowest == -8 else 1e-3)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_weight_that_is_not_finite_spoils_its_own_column(bad):
     w = normal(45, 70)
-    packed, scales = ops.quantize(w)
-    assert (packed.shape, scales.shape) == ((45, 3, 16), (45, 3))
-    restored = ops.dense_quantized(np.eye(70, dtype=np.float32), packed, scales).T
-    steps = np.abs(restored - w) / np.abs(scales).repeat(32, 1)[:, :70]
-    assert steps.max() <= 1
-    assert (steps <= 0.5).mean() > 0.98  # all but those opposite a group's extreme
+    w[3, 69] = bad
+    y = ops.dense_quantized(normal(1, 70), *ops.quantize(w))
+    assert np.flatnonzero(~np.isfinite(y)).tolist() == [3]
+
+
+@pytest.mark.parametrize("M", [1, 9])
+def test_an_infinite_activation_takes_its_weights_sign(M):
+    x, w = normal(M, 70), np.sign(normal(45, 70))
+    x[0, 5] = np.inf
+    y = ops.dense_quantized(x, *ops.quantize(w))
+    np.testing.assert_array_equal(y[0], w[:, 5] * np.inf)
+    assert np.isfinite(y[1:]).all()
 
 
 @pytest.mark.parametrize("bits", [4, pytest.param(8, marks=SLOW)])
@@ -118,6 +145,28 @@ def test_bad_arguments_are_refused():
     ]:
         with pytest.raises(ArgumentError, match=message):
             call()
+
+
+def test_the_plain_computes_refuse_bad_layouts():
+    x, scales = te.placeholder((1, 32), name="x"), te.placeholder((5, 2))
+    packed = te.placeholder((5, 2, 16), "uint8", "packed")
+    for call, message in [
+        (lambda: nn.quantize(x, bits=3), "4 or 8"),
+        (lambda: nn.quantize(x, group=7), "even number"),
+        (lambda: nn.quantize(packed), "not 3-d"),
+        (lambda: nn.dense_quantized(x, packed, scales), "1 groups of 32, and packed 2"),
+    ]:
+        with pytest.raises(DefinitionError, match=message):
+            call()
+
+
+@pytest.mark.parametrize("activations", ["float", pytest.param("int8", marks=SLOW)])
+def test_each_number_of_few_rows_gives_the_same_rows(activations):
+    x, weights = normal(6, 70), ops.quantize(normal(45, 70))
+    expected = references.dense_quantized(x, *weights, activations=activations)
+    for M in range(1, 7):
+        y = ops.dense_quantized(x[:M], *weights, activations=activations)
+        np.testing.assert_allclose(y, expected[:M], atol=1e-5)
 
 
 @pytest.mark.parametrize(
