@@ -3,9 +3,11 @@
 import argparse
 import importlib.util
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -49,6 +51,39 @@ def compare_calls(title: str, rounds: int) -> None:
         print(f"  {name:24}{one.seconds * 1e6:7.2f} µs  {ratio:5.2f} of NumPy's speed")
 
 
+def time_layers(rounds: int) -> None:
+    """Times the forms of call that a model makes, on arrays so small that the kernel is free."""
+    x, w = np.ones((1, 2, SIDE), np.float32), registry.constant(np.eye(SIDE, dtype=np.float32))
+    rows, q = x[0], x[:, None, :1]
+    calls: dict[str, Call] = {
+        "dense(x, w)": lambda: ops.dense(rows, w),
+        "with a 3-d x": lambda: ops.dense(x, w),
+        'and None, "relu"': lambda: ops.dense(x, w, None, "relu"),
+    }
+    if importlib.util.find_spec("torch"):
+        import torch
+
+        tensor = torch.from_numpy(x)
+        calls["with a 3-d tensor"] = lambda: ops.dense(tensor, w)
+    for call in calls.values():
+        np.testing.assert_array_equal(call(), 1)
+    seconds = {name: one.seconds for name, one in time_calls(calls, rounds).items()}
+
+    cache, firsts, repeats = np.ones((1, 1, 400, SIDE), np.float32), [], []
+    for keys in (cache[:, :, :length] for length in range(1, 400)):
+        for times in (firsts, repeats):
+            started = time.perf_counter()
+            y = ops.attention(q, keys, keys, causal=True)
+            times.append(time.perf_counter() - started)
+            np.testing.assert_allclose(y, 1, rtol=1e-5)
+    # These are means, since one length plans for the next. The first few compile.
+    seconds["attention, a new length"] = statistics.fmean(firsts[100:])
+    seconds["that length again"] = statistics.fmean(repeats[100:])
+    print("A layer's call, with constant weights")
+    for name, each in seconds.items():
+        print(f"  {name:24}{each * 1e6:7.2f} µs")
+
+
 def compare_starts(empty: Path, tuned: Path, rounds: int) -> None:
     programs = {
         TORCH: (TORCH, empty),
@@ -84,6 +119,7 @@ def main() -> None:
         empty, tuned = Path(folder, "empty.db"), Path(folder, "tuned.db")
         registry.use_database(empty)
         compare_calls("untuned", options.rounds)
+        time_layers(options.rounds)
         registry.use_database(tuned)
         a = np.ones((SIDE, SIDE), np.float32)
         autotune.tune(ops.gemm, a, a, trials=options.trials, progress=False)

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import ops
-import registry
+from registry import constant, jit
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHAT = (
@@ -23,18 +23,18 @@ CHAT = (
 )
 
 
-@registry.jit
+@jit
 def swiglu(gate, up):
     return gate / (1 + np.exp(-gate)) * up
 
 
-def linear(bits, *matrices):
+def linear(matrices, bits):
     """Returns the function `x @ w.T`, where w is the matrices stacked. It is packed only once."""
-    w = np.concatenate(matrices, dtype=np.float32)
+    w = np.concatenate(matrices)
     if bits is None:
-        w = registry.constant(w)
+        w = constant(w)
         return lambda x: ops.dense(x, w)
-    packed, scales = map(registry.constant, ops.quantize(w, bits=bits))
+    packed, scales = map(constant, ops.quantize(w, bits=bits))
     return lambda x: ops.dense_quantized(x, packed, scales, bits=bits, activations="int8")
 
 
@@ -42,57 +42,63 @@ class Layer:
     """A Layer is attention and then a feed-forward network, with its part of the KV cache."""
 
     def __init__(self, config, weight, bits, capacity):
-        self.heads, self.eps = config.num_attention_heads, config.rms_norm_eps
-        self.attention_gamma = weight("input_layernorm").astype(np.float32)
-        self.mlp_gamma = weight("post_attention_layernorm").astype(np.float32)
-        self.qkv = linear(bits, *(weight(f"self_attn.{name}_proj") for name in "qkv"))
-        self.out = linear(bits, weight("self_attn.o_proj"))
-        self.gate_up = linear(bits, weight("mlp.gate_proj"), weight("mlp.up_proj"))
-        self.down = linear(bits, weight("mlp.down_proj"))
-        shape = 1, config.num_key_value_heads, capacity, config.hidden_size // self.heads
-        self.keys, self.values = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
+        self.heads, self.kv_heads = config.num_attention_heads, config.num_key_value_heads
+        self.size, self.eps = config.hidden_size // self.heads, config.rms_norm_eps
+        self.attention_gamma = weight("input_layernorm")
+        # Q, K and V are a sixth of the layer, and would suffer most from 4 bits.
+        self.qkv = linear([weight(f"self_attn.{name}_proj") for name in "qkv"], bits and 8)
+        self.out = linear([weight("self_attn.o_proj")], bits)
+        self.mlp_gamma = weight("post_attention_layernorm")
+        self.gate_up = linear([weight("mlp.gate_proj"), weight("mlp.up_proj")], bits)
+        self.down = linear([weight("mlp.down_proj")], bits)
+        self.cache = np.zeros((2, 1, self.kv_heads, capacity, self.size), np.float32)
 
     def __call__(self, x, start, cos, sin):
         """Updates `x`, which has a row for each token from position `start` on."""
-        end, (_, kv_heads, _, size) = start + len(x), self.keys.shape
+        x += self.attend(ops.rms_norm(x, self.attention_gamma, self.eps), start, cos, sin)
+        x += self.feed_forward(ops.rms_norm(x, self.mlp_gamma, self.eps))
 
-        def by_head(rows):  # a view, which the operators read and write in place
-            return rows.reshape(1, len(x), -1, size).transpose(0, 2, 1, 3)
+    def attend(self, x, start, cos, sin):
+        qkv, v_at = self.by_head(self.qkv(x)), self.heads + self.kv_heads
+        q, k, v = qkv[:, : self.heads], qkv[:, self.heads : v_at], qkv[:, v_at:]
+        keys, values = self.cache[..., : start + len(x), :]
+        ops.rotary(k, cos, sin, out=keys[:, :, start:])
+        values[:, :, start:] = v
+        mixed = np.empty_like(x)
+        ops.attention(ops.rotary(q, cos, sin), keys, values, causal=True, out=self.by_head(mixed))
+        return self.out(mixed)
 
-        qkv = by_head(self.qkv(ops.rms_norm(x, self.attention_gamma, eps=self.eps)))
-        q = ops.rotary(qkv[:, : self.heads], cos, sin)
-        ops.rotary(qkv[:, self.heads : -kv_heads], cos, sin, out=self.keys[:, :, start:end])
-        self.values[:, :, start:end] = qkv[:, -kv_heads:]
-        keys, values, mixed = self.keys[:, :, :end], self.values[:, :, :end], np.empty_like(x)
-        ops.attention(q, keys, values, causal=True, out=by_head(mixed))
-        x += self.out(mixed)
+    def feed_forward(self, x):
+        both = self.gate_up(x).reshape(len(x), 2, -1)
+        return self.down(swiglu(both[:, 0], both[:, 1]))
 
-        both = self.gate_up(ops.rms_norm(x, self.mlp_gamma, eps=self.eps))
-        half = both.shape[1] // 2
-        x += self.down(swiglu(both[:, :half], both[:, half:]))
+    def by_head(self, x):
+        """Returns a view as [1, heads, tokens, size], which operators read and write in place."""
+        return x.reshape(1, len(x), -1, self.size).swapaxes(1, 2)
 
 
 class Decoder:
     """A Decoder is a Llama model with tied embeddings, for one sequence of `capacity` tokens.
 
     `config` and `weights` are the contents of its config.json and model.safetensors. With `bits`,
-    the matrices are quantized to that many.
+    the matrices are quantized.
     """
 
     def __init__(self, config, weights, bits=None, capacity=2048):
         self.config = config = SimpleNamespace(**config)
 
-        def layer(number):
-            prefix = f"model.layers.{number}."
-            return Layer(config, lambda name: weights[f"{prefix}{name}.weight"], bits, capacity)
+        def weight(name):
+            return weights[f"model.{name}.weight"].astype(np.float32)
 
-        self.layers = [layer(number) for number in range(config.num_hidden_layers)]
+        def layer(number):
+            return Layer(config, lambda name: weight(f"layers.{number}.{name}"), bits, capacity)
+
         self.embeddings = weights["model.embed_tokens.weight"]
-        self.gamma = weights["model.norm.weight"].astype(np.float32)
-        self.logits = linear(bits, self.embeddings)
-        pairs = config.hidden_size // config.num_attention_heads // 2
+        self.layers = [layer(number) for number in range(config.num_hidden_layers)]
+        self.gamma, self.logits = weight("norm"), linear([weight("embed_tokens")], bits)
+        pairs = self.layers[0].size // 2
         angles = np.outer(np.arange(capacity), config.rope_theta ** (-np.arange(pairs) / pairs))
-        self.cos, self.sin = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+        self.cos, self.sin = np.float32(np.cos(angles)), np.float32(np.sin(angles))
 
     def __call__(self, tokens, start=0):
         """Returns the last states of tokens that follow the first `start` of those in the cache."""
@@ -100,10 +106,9 @@ class Decoder:
         if end > len(self.cos):
             raise ValueError(f"the cache has room for {len(self.cos)} tokens, and not for {end}")
         x = ops.take(self.embeddings, np.array(tokens)).astype(np.float32)
-        cos, sin = self.cos[start:end], self.sin[start:end]
         for layer in self.layers:
-            layer(x, start, cos, sin)
-        return ops.rms_norm(x, self.gamma, eps=self.config.rms_norm_eps)
+            layer(x, start, self.cos[start:end], self.sin[start:end])
+        return ops.rms_norm(x, self.gamma, self.config.rms_norm_eps)
 
     def generate(self, tokens):
         """Yields the likeliest next token, again and again."""
@@ -128,6 +133,8 @@ def load(model=MODEL):
 
 
 def main():
+    from tokenizers.decoders import DecodeStream
+
     parser = argparse.ArgumentParser(description=f"Answers a question with {MODEL}.")
     parser.add_argument("question", nargs="?", default="What is gravity?")
     parser.add_argument("--bits", type=int, choices=[4, 8], help="quantize the weights")
@@ -136,13 +143,13 @@ def main():
     args = parser.parse_args()
 
     config, weights, tokenizer = load(args.model)
-    prompt, answer = tokenizer.encode(CHAT.format(args.question)).ids, []
+    prompt, text = tokenizer.encode(CHAT.format(args.question)).ids, DecodeStream()
     decoder = Decoder(config, weights, args.bits, len(prompt) + args.tokens)
     for token in islice(decoder.generate(prompt), args.tokens):
         if token == config["eos_token_id"]:
             break
-        answer.append(token)
-    print(tokenizer.decode(answer))
+        print(text.step(tokenizer, token) or "", end="", flush=True)
+    print()
 
 
 if __name__ == "__main__":

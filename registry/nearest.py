@@ -63,11 +63,6 @@ def nearest_first(
     return (one for one in found if not _has_own_templates(variant, one[1].sizes))
 
 
-def has_records(variant: Variant, sources: list[Source]) -> bool:
-    """Returns whether any shape of the variant has been tuned."""
-    return any(_merged(variant, sources, lambda index: index.largest(1), lambda _: None))
-
-
 def stored_pieces(
     variant: Variant, threads: int, sources: list[Source]
 ) -> Iterator[tuple[Source, Workload]]:

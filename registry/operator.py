@@ -22,15 +22,21 @@ from . import databases
 from .captured import CapturedVariables
 from .dispatch import Call, Dispatcher, flatten
 from .explanation import explain
-from .new_shapes import form_of, generic_kernel
+from .growing import next_keys
 from .params import CONSTANT, Params
 from .selection import choose_for_call, kernel_for_call
 from .template import BUILTIN, Template
 from .variant import Sizes, Variant
-from .warm_calls import Arguments, CallCache, Plan, distinct, kind_of, split_attrs, warm_call
-
-# All that the choice of a kernel depends on: the attrs, threads and records, then each argument.
-CallKey = tuple[object, ...]
+from .warm_calls import (
+    Arguments,
+    CallCache,
+    CallKey,
+    Plan,
+    distinct,
+    kind_of,
+    split_attrs,
+    warm_call,
+)
 
 
 class Operator:
@@ -164,7 +170,7 @@ class Operator:
             prepared = dispatcher.prepare_call(inputs, out, attrs)
         given = split_attrs(attrs, inputs)[1] if attrs else inputs
         if warm := warm_call(plan, prepared, given, out):
-            cache.add_warm(key, warm)
+            cache.add_warm([key, *next_keys(key, call, plan, warm, cache.warm)], warm)
             if described:
                 warm.inline_cache.add(described)
                 if warm.passes_all_unchanged:
@@ -188,16 +194,9 @@ class Operator:
         )
         if slot := self._cache.plan_slot(*key):
             return slot[0]
-        form, shapes = (not self._is_user_defined and form_of(call)) or (None, [])
-        generic = self._cache.generic.get(form)
-        if generic and (sizes := generic.sizes_if_chosen(shapes)) is not None:
-            slot[:] = [plan := self._plan_with(call, generic.variant, sizes, generic.kernel)]
-            return plan
         with COMPILE_LOCK:
             plan = self._make_plan(call)
             self._accept_side_effects()
-            if form and (generic := generic_kernel(plan.variant, plan.sizes)):
-                self._cache.add_generic(form, generic)
             if not _reads_a_size_from_an_array(plan.variant, inputs):
                 self._cache.plan_slot(*key)[:] = [plan]
         return plan
@@ -212,11 +211,7 @@ class Operator:
         return arg if isinstance(arg, Integral) else describe_array(arg) or type(arg)
 
     def _make_plan(self, call: Call) -> Plan:
-        return self._plan_with(call, *self._dispatch(call))
-
-    def _plan_with(
-        self, call: Call, variant: Variant, sizes: Sizes, kernel: Kernel | None = None
-    ) -> Plan:
+        variant, sizes = self._dispatch(call)
         types = [dtypes.to_numpy(param.dtype) for param in variant.outputs]
         output_types = list(zip(variant.output_shapes(sizes), types, strict=True))
         if call.outputs is None:
@@ -229,7 +224,7 @@ class Operator:
             nbytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in output_types)
             check_fits(nbytes, f"{self.name}: the outputs")
 
-        kernel = kernel or kernel_for_call(variant, sizes)
+        kernel = kernel_for_call(variant, sizes)
         return Plan(variant, sizes, kernel, output_types, allocate, len(output_types) > 1)
 
     def _dispatch(self, call: Call, target: Target | None = None) -> tuple[Variant, dict[str, int]]:

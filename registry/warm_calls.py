@@ -29,7 +29,6 @@ from tensorc.runtime import (
 
 from .dispatch import Call
 from .leading import as_matrix
-from .new_shapes import GenericKernel
 from .params import Params
 from .variant import Sizes, Variant, lru_slots
 
@@ -42,6 +41,8 @@ _ATTR_TYPES = _SCALARS | {tuple, list}
 _FLOATS = (float, np.float64)
 
 Arguments: TypeAlias = tuple[object, ...]
+# All that picks a kernel: the attrs, threads and records, then the `kind_of` out and of each input.
+CallKey: TypeAlias = tuple[object, ...]
 _Convert: TypeAlias = Callable[[Any], object]
 
 
@@ -153,16 +154,16 @@ def kind_of(arg: Any) -> object:
     """Returns what dispatch can tell of an argument, but for a float's value, or None."""
     kind = type(arg)
     if kind is np.ndarray:
-        return arg.dtype, arg.shape
+        return arg.shape, arg.dtype
     if kind is Constant or kind is DeviceArray:
-        return kind, arg.dtype, arg.shape, arg.device
+        return arg.shape, arg.dtype, arg.device, kind
     if kind in _FLOATS:
         return kind
     if kind in _SCALARS or (kind is tuple and _SCALARS.issuperset(map(type, arg))):
         return repr(arg)  # which tells True from 1
     # Another subclass may have symbolic lengths, and a nested tensor has no shape.
     if kind.__name__ in ("Tensor", "Parameter") and is_torch_tensor(arg) and not arg.is_nested:
-        return kind, arg.dtype, arg.shape, arg.device
+        return arg.shape, arg.dtype, arg.device, kind
     return None
 
 
@@ -200,23 +201,17 @@ class CallCache:
     def __init__(self) -> None:
         self.plan_slot: Callable[..., list[Plan]] = lru_slots(MAX_CACHED_PLANS)
         # Calls read only these plain dicts, which are quicker than an LRU cache.
-        self.warm: dict[Hashable, WarmCall] = {}
-        self.generic: dict[Hashable, GenericKernel] = {}  # by `form_of`
+        self.warm: dict[CallKey, WarmCall] = {}
         # An entry goes when `_inline_cache` evicts the InlineCache that it came from.
         self.native: dict[Hashable, Callable[[Arguments], object]] = {}
         self._inline_cache = lru_cache(MAX_INLINE_CACHES)(
             partial(_new_inline_cache, self.native.pop)
         )
 
-    def add_warm(self, key: Hashable, call: WarmCall) -> None:
+    def add_warm(self, keys: Sequence[CallKey], call: WarmCall) -> None:
         if len(self.warm) >= MAX_WARM_CALLS:
             self.warm = {}
-        self.warm[key] = call
-
-    def add_generic(self, form: Hashable, kernel: GenericKernel) -> None:
-        if len(self.generic) >= MAX_INLINE_CACHES:
-            self.generic = {}
-        self.generic[form] = kernel
+        self.warm.update(dict.fromkeys(keys, call))
 
     def add_native(self, context: Hashable, call: CachedCall) -> None:
         inline_cache = self._inline_cache(context)

@@ -13,11 +13,11 @@ from registry.captured import CapturedVariables, Limits
 from registry.catalog import define, namespace_of
 from registry.dispatch import Call
 from registry.errors import OperatorError
-from registry.operator import CallKey, Operator
+from registry.operator import Operator
 from registry.params import Params
 from registry.template import Template
 from registry.variant import Sizes, Variant
-from registry.warm_calls import Arguments, Plan
+from registry.warm_calls import Arguments, CallKey, Plan
 from tensorc import ArgumentError, DefinitionError, Target, dtypes
 from tensorc.analysis import compute_ops, compute_properties
 from tensorc.tracing import inlined, is_traced

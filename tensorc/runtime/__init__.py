@@ -38,6 +38,7 @@ from .sizes import (
     bind_sizes,
     evaluate_dim,
     format_shape,
+    names_in,
     plan_sizes,
 )
 from .torch_tensors import check_shareable, has_tangent, is_torch_tensor, mark_written
@@ -50,7 +51,7 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     "find_function",
     # Symbolic sizes
     "Dim", "Shape", "bind_sizes", "evaluate_dim", "format_shape", "plan_sizes", "SolveSize",
-    "BroadcastSize",
+    "BroadcastSize", "names_in",
     # Arrays
     "Array", "as_array", "is_array", "describe_array", "device_for", "to_host", "zeros",
     # Constants

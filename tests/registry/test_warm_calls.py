@@ -1,7 +1,6 @@
 """An operator repeats a call natively only while it would choose the same kernel."""
 
 import gc
-import shutil
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -17,6 +16,7 @@ from registry import defop
 from registry.operator import Operator
 from tensorc import ArgumentError, te
 from tensorc.runtime import device_for, to_host
+from tensorc.runtime.cpu.kernel import CpuKernel
 
 pytest_plugins = ["support.gpu_fixtures"]
 
@@ -230,30 +230,24 @@ def test_what_prepare_does_to_a_call_is_never_skipped(private_catalog):
     assert [swapped(*args, out=out)[0] for args in calls] == [5, 6, 1]
 
 
-def test_a_new_length_is_not_dispatched_until_it_needs_another_kernel(monkeypatch):
-    dispatched, dispatch = [], Operator._dispatch
-    monkeypatch.setattr(Operator, "_dispatch", lambda *a: dispatched.append(1) or dispatch(*a))
-    w = integers(70, 200)
+def test_a_growing_length_is_seldom_dispatched_and_still_gets_its_own_record(planned, monkeypatch):
+    a, b, kernels, run = integers(20, 99), integers(99, 24), {}, CpuKernel.call_and_describe
+    autotune.tune(ops.gemm, a[:, :70], b[:70], trials=1, progress=False)
 
-    def kernel_for(rows):
-        x = integers(rows, 200)
-        np.testing.assert_array_equal(ops.dense(x, w), x @ w.T)
-        return ops.dense.kernel(x, w)
+    def noting(kernel, args):
+        kernels[len(args[1])] = kernel
+        return run(kernel, args)
 
-    assert kernel_for(20) is kernel_for(21) is kernel_for(22) and len(dispatched) == 1
-    assert kernel_for(1) is not kernel_for(20) and len(dispatched) == 2
+    monkeypatch.setattr(CpuKernel, "call_and_describe", noting)
+    planned.clear()
+    for K in range(40, 99):
+        x = a[:, :K].copy()
+        np.testing.assert_array_equal(ops.gemm(x, b[:K]), x @ b[:K])
+    assert len(planned) == 4  # at 40 and 41, and at 70 and 71
+    assert all(kernels[K] is ops.gemm.kernel(a[:, :K], b[:K]) for K in range(40, 99))
+    assert kernels[70] is not kernels[69]
     with pytest.raises(ArgumentError, match="expected shape"):
-        ops.dense(integers(1, 199), w)
-
-
-def test_a_new_length_sees_what_another_process_has_tuned(tmp_path):
-    x, other, ours = integers(40, 24), tmp_path / "other.db", tmp_path / "ours.db"
-    autotune.tune(ops.gemm, x[:30], x[:24], trials=1, db=other, progress=False)
-    registry.use_database(ours)
-    generic = ops.gemm.kernel(x[:28], x[:24])
-    assert ops.gemm.kernel(x[:29], x[:24]) is generic
-    shutil.copy(other, ours)
-    assert ops.gemm.kernel(x[:30], x[:24]).artifact.signature.fixed
+        ops.gemm(a[:, :50], b[:51])
 
 
 def test_a_templates_presets_give_each_shape_its_default(private_catalog):
