@@ -23,7 +23,7 @@ import tensorc
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "decoder.py"))
 PEER = "Eager PyTorch, float32"
-# The first of ours meets each new length first, and pays for planning that call.
+# The first of ours meets each new length first, and pays for checking that call.
 BITS = {"4 bits": 4, "8 bits": 8, "float32": None}
 QUESTION = "Explain how a rainbow forms, and why its colours always come in the same order."
 WARM_UP, TURN = 4, 8  # in tokens
