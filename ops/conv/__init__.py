@@ -8,12 +8,18 @@ from ..matmul.gpu import has_mma, has_wgmma
 from . import gpu
 from .compute import CONV2D
 from .cpu_depthwise import WIDE_GROUP, schedule_narrow_groups, schedule_wide_groups
-from .cpu_direct import schedule_few_channels, schedule_panels
+from .cpu_direct import schedule_few_channels, schedule_packing_tasks, schedule_panels
 from .cpu_nchw import schedule_depthwise_nchw, schedule_nchw
 from .cpu_nhwc import schedule_depthwise_nhwc, schedule_nhwc
 from .cpu_pointwise import schedule_pointwise
 from .cpu_winograd import schedule_winograd, suits_winograd
-from .cpu_winograd_panels import schedule_winograd_panels, suits_2x2, suits_4x4, suits_strided
+from .cpu_winograd_panels import (
+    schedule_winograd_panels,
+    suits_2x2,
+    suits_4x4,
+    suits_strided,
+    suits_strided_plain,
+)
 from .winograd import F2, F2_STRIDED, F4
 
 MAX_DEPTHWISE_FILTERS = 2  # in a group
@@ -69,6 +75,23 @@ _add_winograd(
     stride=[1],
     layout=["NCHW"],
     out_layout=[None],
+)
+_add_winograd(
+    "plain_winograd_strided",
+    "cpu",
+    partial(schedule_winograd_panels, winograd=F2_STRIDED),
+    suits=suits_strided_plain,
+    stride=[2],
+    layout=["NCHW"],
+    out_layout=[None],
+)
+_add(
+    "plain_panels",
+    "cpu",
+    schedule_packing_tasks,
+    suits=_fills_a_panel,
+    layout=["NCHW", *_BLOCKED],
+    groups=[1],
 )
 _add_nhwc("nhwc", "cpu", schedule_nhwc)
 _add_nhwc("depthwise_nhwc", "cpu", schedule_depthwise_nhwc, suits=_is_depthwise)

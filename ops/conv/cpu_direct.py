@@ -1,170 +1,159 @@
 """The direct convolution for any layout has register tiles of some pixels by a panel of filters.
 
     for each chunk of pixels, and each run of panels:     threads share these
+      pack the run, unless a stage has packed them all
       for each tile of pixels:                            it prefetches its share of the next run
         for each panel of the run:
           for r, q and c:                                 the microkernel, and then the epilogue
 
 Pixels are broadcast one at a time, so a stride costs nothing, and a tile runs on across the ends of
-rows, however short those are.
+rows, however short those are. An NCHW result is transposed at the end of its chunk.
 """
 
+import math
 from dataclasses import replace
+from functools import partial
 
 from tensorc import dtypes, nn, te
 from tensorc import script as T
 from tensorc.frontend import BufferView
 from tensorc.nn import Conv2d
+from tensorc.schedules import vector_lanes
 
 from ..schedules import Scheduled, knob
-from ..shapes import Index, Indices, ceildiv, unravel
+from ..shapes import Index, ceildiv, unravel
 from . import panels
+from .images import PaddedImage
+from .microkernels import ChannelsInside, KernelInside, Microkernel
 from .panels import Sizes
 
-UNROLL = 8  # channels, in a layout that has no blocks of its own
-MIN_USES_TO_TRANSPOSE = 256  # multiplies of each pixel of an NCHW image
+MIN_USES_TO_TRANSPOSE = 64  # multiplies of each pixel of an NCHW image
+MIN_TILES = 4  # in a chunk
+MAX_TRANSPOSED_PANELS = 8  # in a run, whose sums must stay in the cache until the chunk's end
 
 
 def schedule_panels(conv: Conv2d) -> Scheduled:
-    layout = conv.layout
-    if layout == "NCHW" and conv.groups == 1:
-        # In NCHW each channel of a pixel is in another cache line.
-        def default(sizes: Sizes) -> str:
-            pays = sizes["F"] * sizes["KH"] * sizes["KW"] >= MIN_USES_TO_TRANSPOSE
-            return "NCHW8c" if pays else "NCHW"
-
-        layout = panels.sized_knob("image", ["NCHW8c", "NCHW"], default)
-    elif conv.groups > 1:
-        layout = "NHWC"
-    # NCHW would need more registers for the addresses of more channels.
-    unroll = nn.channel_block(layout) or (1 if layout == "NCHW" else UNROLL)
-    return _schedule(conv, layout, "rqc", unroll)
+    return _schedule(conv, ChannelsInside(PaddedImage(conv, _image_layout(conv))))
 
 
 def schedule_few_channels(conv: Conv2d) -> Scheduled:
-    """Has the kernel's row as its inner loop, for a first layer whose channels are too few."""
-    unroll = panels.kernel_row_unroll()
-    return _schedule(conv, "NHWC" if conv.groups > 1 else conv.layout, "crq", unroll)
+    """Has the kernel as its inner loops, for a first layer whose channels are too few."""
+    image = PaddedImage(conv, "NHWC" if conv.groups > 1 else conv.layout)
+    return _schedule(conv, KernelInside(image, panels.kernel_row_unroll()))
 
 
-def _schedule(conv: Conv2d, layout: str, order: str, unroll: int) -> Scheduled:
-    """Reads the image in `layout`, and sums over c, r and q in this `order`."""
+def schedule_packing_tasks(conv: Conv2d) -> Scheduled:
+    """Has each task pack the panels that it needs, which then never leave its cache."""
+    image = PaddedImage(conv, _image_layout(conv))
+    return _schedule(conv, KernelInside(image, panels.kernel_row_unroll()), packs_in_tasks=True)
+
+
+def _image_layout(conv: Conv2d) -> str:
+    """Returns the layout to read in. NCHW has a cache line for each channel of a pixel."""
+
+    def default(sizes: Sizes) -> str:
+        uses = sizes["F"] * sizes["KH"] * sizes["KW"]
+        return "NCHW8c" if uses >= MIN_USES_TO_TRANSPOSE and sizes["C"] >= 8 else "NCHW"
+
+    if conv.groups > 1:
+        return "NHWC"
+    if conv.layout == "NCHW":
+        return panels.sized_knob("image", ["NCHW8c", "NCHW"], default)
+    return conv.layout
+
+
+def _schedule(conv: Conv2d, microkernel: Microkernel, packs_in_tasks: bool = False) -> Scheduled:
     panels.check_as_direct_sum(conv)
-    h, w = conv.h, conv.w
     # A block of channels may lie across groups, so those go through NHWC at both ends.
     is_grouped = conv.groups > 1
     core = conv
     if is_grouped:
         wide = te.placeholder((), conv.acc_dtype)  # gives the sums their dtype, and is never read
         core = replace(conv, X=wide, bias=None, activation=None, residual=None, out_layout="NHWC")
+    nr = panels.panel_width(core)
 
-    pitch: Index = h.stride
-    image, nr = conv.X, panels.panel_width(core)
-    if layout != conv.layout or conv.X.dtype != conv.acc_dtype or any(h.padding + w.padding):
-        image, pitch = _padded_image(conv, layout)
-
-    def weight(g: Index, panel: Index, i: Index, j: Index, k: Index, f: Index) -> te.Expr:
-        c, r, q = _in_order("crq", order, (i, j, k))
+    def weight(*index: Index) -> te.Expr:
+        g, panel, *step, f = index
+        c, r, q = microkernel.unpacked(step)
         value = conv.weight(g * conv.filters + panel * nr + f, c, r, q).astype(conv.acc_dtype)
         return te.if_then_else(panel * nr + f < conv.filters, value, 0)
 
-    lengths = _in_order(order, "crq", conv.kernel_shape)
-    packed = te.compute((conv.groups, ceildiv(conv.filters, nr), *lengths, nr), weight, "packed")
-    sums = _convolve(core, image, pitch, layout, packed, order, unroll)
+    shape = conv.groups, ceildiv(conv.filters, nr), *microkernel.panel_shape, nr
+    packed = None if packs_in_tasks else te.compute(shape, weight, "packed")
+    sums = _convolve(core, microkernel, packed)
     Y = conv.output(lambda n, o, y, x: sums[n, y, x, o]) if is_grouped else sums
 
     s = te.create_schedule(Y.op)
-    for copy in (packed, image, Y):
-        if copy is not conv.X and copy is not sums:
-            *outer, inner = copy.op.axis
-            s[copy].parallel(s[copy].fuse(*outer[: 2 if len(outer) == 3 else 3]))
-            s[copy].vectorize(inner)
-            if copy is image and (conv.layout, layout) == ("NCHW", "NCHW8c"):
-                s[copy].unroll(s[copy].split(outer[-1], UNROLL)[1])  # a transpose in registers
+    microkernel.image.schedule(s)
+    for copy in (packed, Y):
+        if copy is not None and copy is not sums:
+            panels.schedule_copy(s[copy])
     return s, [*conv.inputs, Y]
 
 
-def _padded_image(conv: Conv2d, layout: str) -> tuple[te.Tensor, Index]:
-    """Returns a padded copy of the image, and how many of its rows lie between two outputs."""
-    h = conv.h
-    pitch: Index = h.stride
-    if h.stride > 1 and not any(h.padding):  # The stride may skip rows, as a 1×1 kernel's does.
-        pitch = te.derived_size(te.max(te.min(h.halo + 1, h.stride), 1), "pitch")
-    rows = te.max((h.out_size - 1) * pitch + h.halo + 1, 0)
+def _task_sizes(conv: Conv2d, tiles: Index, packs_in_tasks: bool) -> tuple[int, Index, Index]:
+    """Returns the most tiles in a chunk, the number of chunks, and the panels in a run."""
+    nr, images = panels.panel_width(conv), te.max(conv.batch * conv.groups, 1)
+    count = te.max(ceildiv(conv.filters, nr), 1)
+    panel_bytes = te.max(math.prod(conv.kernel_shape), 1) * nr * dtypes.itemsize(conv.acc_dtype)
+    run_length = te.min(te.max(knob("run_kb", [128, 32, 256]) * 1024 // panel_bytes, 1), count)
+    if conv.out_layout == "NCHW":
+        run_length = te.min(run_length, MAX_TRANSPOSED_PANELS)
 
-    def pixel(n: Index, c: Index, y: Index, x: Index) -> te.Expr:
-        return conv.padded(n, c, y // pitch * h.stride + y % pitch, x).astype(conv.acc_dtype)
+    # A chunk that packs its own panels must be long, to pay for that. So where threads need more
+    # tasks, its runs are cut. Otherwise the chunks are, as each run finds a tile's pixels again.
+    most_tiles = knob("tiles", [72, 24, 144] if packs_in_tasks else [24, 8, 72])
+    chunks = ceildiv(tiles, most_tiles)
+    if packs_in_tasks:
+        wanted = ceildiv(panels.MIN_TASKS, images * te.max(chunks, 1))
+        run_length = te.min(run_length, te.max(count // wanted, 2))
+    else:
+        wanted = ceildiv(panels.MIN_TASKS, images * ceildiv(count, run_length))
+        chunks = te.max(chunks, te.min(wanted, tiles // MIN_TILES))
+    return most_tiles, te.derived_size(chunks, "chunks"), te.derived_size(run_length, "run_length")
 
-    sizes = conv.batch, conv.channels * conv.groups, rows, conv.w.padded_size
-    return nn.compute_image(layout, sizes, pixel, "padded"), pitch
 
-
-def _in_order(wanted: str, given: str, values: Indices) -> list[Index]:
-    return [values[given.index(name)] for name in wanted]
-
-
-def _convolve(
-    conv: Conv2d,
-    image: te.Tensor,
-    pitch: Index,
-    layout: str,
-    packed: te.Tensor,
-    order: str,
-    unroll: int,
-) -> te.Tensor:
-    """Returns the result, from the padded image in this layout and the packed weights."""
-    h, w, C, F, dtype = conv.h, conv.w, conv.channels, conv.filters, conv.acc_dtype
-    (groups, count, outer, middle, inner, _), nr = packed.shape, panels.panel_width(conv)
+def _convolve(conv: Conv2d, microkernel: Microkernel, packed: te.Tensor | None) -> te.Tensor:
+    """Returns the result. Without `packed` weights, each task packs its own."""
+    h, w, F, dtype, image = conv.h, conv.w, conv.filters, conv.acc_dtype, microkernel.image
+    groups, nr, lanes = conv.groups, panels.panel_width(conv), panels.output_lanes(conv)
+    count, depth = ceildiv(F, nr), math.prod(conv.kernel_shape)
     mr = panels.tile_rows(conv, lambda height, width: height * width)
-    lanes, whole = panels.output_lanes(conv), inner // unroll
+    is_transposed = conv.out_layout == "NCHW"
 
     pixels = h.out_size * w.out_size
     tiles = te.derived_size(ceildiv(pixels, mr), "tiles")
-    chunks = te.derived_size(ceildiv(tiles, knob("tiles", [24, 8, 72])), "chunks")
-    steps = outer * middle * whole
-    panel_bytes = te.max(outer * middle * inner, 1) * nr * dtypes.itemsize(dtype)
-    most = te.max(knob("run_kb", [32, 8, 128]) * 1024 // panel_bytes, 1)
-    run_length = te.derived_size(te.min(most, te.max(count, 1)), "run_length")
+    most_tiles, chunks, run_length = _task_sizes(conv, tiles, packs_in_tasks=packed is None)
     runs = te.derived_size(ceildiv(count, run_length), "runs")
     # So many addresses, `pace` elements apart, take a chunk's tiles through the next run once.
-    lines = panels.cache_lines(unroll * nr, dtype) // 4
-    pace = te.derived_size(ceildiv(unroll * nr * chunks, te.max(tiles * lines, 1)), "pace")
-    # This holds wherever there are outputs, and spares each read its bounds check.
-    fits = te.all(h.out_size > 0, w.out_size > 0)
-    if image is conv.X:
-        last_y, last_x = (dim.padded_index(dim.out_size - 1, dim.kernel_size - 1) for dim in (h, w))
-        fits = te.all(fits, last_y < h.in_size, last_x < w.in_size)
+    lines = ceildiv(panels.cache_lines(microkernel.unroll * nr, dtype), 4)
+    pace = te.derived_size(
+        ceildiv(microkernel.unroll * nr * chunks, te.max(tiles * lines, 1)), "pace"
+    )
 
-    def pixel(n: Index, c: Index, r: Index, q: Index, at: Index) -> te.Expr:
-        # With the limit, the spare rows of the last tile read inside the image too.
-        y, x = te.min(at // w.out_size, h.out_size - 1), at % w.out_size
-        return image[nn.image_index(layout, n, c, y * pitch + r * h.dilation, w.padded_index(x, q))]
+    def weight(own: BufferView, g: Index, first: Index, at: Index, *index: Index) -> te.Expr:
+        return own[at, *index] if packed is None else packed(g, first + at, *index)
 
     @T.macro
-    def add_products(
-        acc: BufferView, n: Index, top: Index, g: Index, panel: Index, *step: Index
-    ) -> None:
-        c, r, q = _in_order("crq", order, step)
-        for i in T.unroll(mr):
-            for j in T.vectorized(nr):
-                acc[i, j] += pixel(n, g * C + c, r, q, top + i) * packed(g, panel, *step, j)
+    def prefetch(g: Index, ahead: Index, turn: Index, step: Index) -> None:
+        for line in T.unroll(lines):
+            offset = ((turn * microkernel.steps + step) * lines + line) * pace
+            if packed is None:
+                panels.prefetch(conv.weights[ahead * nr, 0, 0, offset])
+            else:
+                panels.prefetch(packed(g, ahead, *[0] * (packed.ndim - 3), offset))
 
     @T.macro
-    def multiply(
-        acc: BufferView, n: Index, top: Index, g: Index, panel: Index, ahead: Index, turn: Index
-    ) -> None:
-        panels.clear(acc)
-        for i, j in T.grid(outer, middle):
-            for k in T.serial(whole):
-                for part in T.unroll(unroll):
-                    add_products(acc, n, top, g, panel, i, j, k * unroll + part)
-                for line in T.unroll(lines):
-                    step = turn * steps + (i * middle + j) * whole + k
-                    panels.prefetch(packed[g, ahead, 0, 0, 0, (step * lines + line) * pace])
-        if whole * unroll < inner:
-            for i, j in T.grid(outer, middle):
-                for k in T.serial(whole * unroll, inner):
-                    add_products(acc, n, top, g, panel, i, j, k)
+    def prefetch_tile(Y: BufferView, n: Index, first: Index, top: Index) -> None:
+        """Fetches what a tile's epilogue will touch, in a blocked result and its residual."""
+        for i in T.unroll(
+            0, mr, max(panels.CACHE_LINE_BYTES // (lanes * dtypes.itemsize(Y.dtype)), 1)
+        ):
+            for vector in T.unroll(nr // lanes):
+                at = n, first // lanes + vector, 0, top + i, 0
+                panels.prefetch(Y[at])
+                if conv.residual is not None:
+                    panels.prefetch(conv.residual[at])
 
     @T.macro
     def finish(Y: BufferView, total: te.Expr, n: Index, g: Index, f: Index, at: Index) -> None:
@@ -172,35 +161,107 @@ def _convolve(
             panels.store(conv, Y, total, n, g * F + f, at // w.out_size, at % w.out_size)
 
     @T.macro
-    def run_tile(
-        Y: BufferView, n: Index, top: Index, g: Index, panel: Index, ahead: Index, turn: Index
+    def finish_tile(
+        Y: BufferView, acc: BufferView, n: Index, g: Index, panel: Index, top: Index
     ) -> None:
-        acc = T.alloc_buffer((mr, nr), dtype, scope="local")
-        multiply(acc, n, top, g, panel, ahead, turn)
         sums = T.alloc_buffer((mr, nr), dtype, scope="local")
         panels.copy(sums, acc)
         for vector in T.serial(nr // lanes):
             first = vector * lanes
-            if conv.out_layout == "NCHW":
-                for j in T.unroll(lanes):
-                    for i in T.vectorized(mr):
-                        finish(Y, sums[i, first + j], n, g, panel * nr + first + j, top + i)
+            for i in T.unroll(mr):
+                for j in T.vectorized(lanes):
+                    finish(Y, sums[i, first + j], n, g, panel * nr + first + j, top + i)
+
+    @T.macro
+    def finish_chunk(
+        Y: BufferView,
+        sums: BufferView,
+        at: Index,
+        n: Index,
+        panel: Index,
+        top: Index,
+        length: Index,
+    ) -> None:
+        for vector in T.serial(nr // lanes):
+            lane, f = vector * lanes, panel * nr + vector * lanes
+            if length >= lanes and f + lanes <= F:
+                for step in T.serial(ceildiv(length, lanes)):
+                    # The last vector overlaps the one before, as a masked store is slow.
+                    first = T.min(step * lanes, length - lanes)
+                    for j in T.unroll(lanes):
+                        for i in T.vectorized(lanes):
+                            finish(Y, sums[at, first + i, lane + j], n, 0, f + j, top + first + i)
             else:
+                for j, i in T.grid(lanes, length):
+                    finish(Y, sums[at, i, lane + j], n, 0, f + j, top + i)
+
+    @T.macro
+    def run_task(Y: BufferView, n: Index, chunk: Index, g: Index, run: Index) -> None:
+        first_tile, length = panels.even_share(chunk, chunks, tiles)
+        top, length = T.max(first_tile, 0) * mr, T.min(length, most_tiles)
+        first, ahead = run * run_length, (run + 1) % runs * run_length
+        share = T.min(run_length, count - first)
+        own = T.alloc_buffer((run_length if packed is None else 0, depth, nr), dtype)
+        sums = T.alloc_buffer((run_length if is_transposed else 0, most_tiles * mr, nr), dtype)
+        if packed is None:
+            for at in T.serial(share):
+                _pack(conv, own, at, (first + at) * nr)
+        for tile, at in T.grid(length, share):
+            acc = T.alloc_buffer((mr, nr), dtype, scope="local")
+            panels.clear(acc)
+            if nn.channel_block(conv.out_layout):
+                prefetch_tile(Y, n, (first + at) * nr, top + tile * mr)
+            look_ahead = partial(prefetch, g, ahead, tile * run_length + at)
+            microkernel.multiply(
+                acc,
+                partial(image.pixel, n, g, top + tile * mr),
+                partial(weight, own, g, first, at),
+                look_ahead,
+            )
+            if is_transposed:
                 for i in T.unroll(mr):
-                    for j in T.vectorized(lanes):
-                        finish(Y, sums[i, first + j], n, g, panel * nr + first + j, top + i)
+                    for j in T.vectorized(nr):
+                        sums[at, tile * mr + i, j] = acc[i, j]
+            else:
+                finish_tile(Y, acc, n, g, first + at, top + tile * mr)
+        if is_transposed:
+            for at in T.serial(share):
+                finish_chunk(Y, sums, at, n, first + at, top, T.min(length * mr, pixels - top))
 
     @T.macro
     def run_all(Y: BufferView) -> None:
-        if fits:
+        if image.has_windows:
             for task in T.parallel(conv.batch * chunks * groups * runs):
                 n, chunk, g, run = unravel(task, (conv.batch, chunks, groups, runs))
-                first, length = panels.even_share(chunk, chunks, tiles)
-                ahead = (run + 1) % runs * run_length
                 if n < conv.batch:
-                    for tile in T.serial(length):
-                        for at in T.serial(T.min(run_length, count - run * run_length)):
-                            top, panel = (first + tile) * mr, run * run_length + at
-                            run_tile(Y, n, top, g, panel, ahead, tile * run_length + at)
+                    run_task(Y, n, chunk, g, run)
 
-    return panels.scripted_output(conv, [image, packed], run_all, conv.X.dtype)
+    weights = conv.weights if packed is None else packed
+    return panels.scripted_output(conv, [image.tensor, weights], run_all, conv.X.dtype)
+
+
+def _weight(conv: Conv2d, f: Index, k: Index) -> te.Expr:
+    return conv.weight(f, *unravel(k, conv.kernel_shape)).astype(conv.acc_dtype)
+
+
+@T.macro
+def _pack(conv: Conv2d, run: BufferView, at: Index, first: Index) -> None:
+    """Fills `run[at]` with the panel from filter `first`. Its rows keep OIHW's order c, r, q."""
+    depth, width, lanes = run.shape[1], run.shape[2], vector_lanes(conv.acc_dtype)
+    if first + width <= conv.filters and conv.h.kernel_size > 0 and conv.w.kernel_size > 0:
+        for square in T.serial(depth // lanes):
+            for vector in T.unroll(width // lanes):
+                for i in T.unroll(lanes):
+                    for j in T.vectorized(lanes):
+                        k, f = square * lanes + i, vector * lanes + j
+                        run[at, k, f] = _weight(conv, first + f, k)
+        _gather(conv, run, at, first, depth // lanes * lanes)
+    else:
+        _gather(conv, run, at, first, 0)
+
+
+@T.macro
+def _gather(conv: Conv2d, run: BufferView, at: Index, first: Index, start: Index) -> None:
+    for k in T.serial(start, run.shape[1]):
+        for f in T.serial(run.shape[2]):
+            run[at, k, f] = _weight(conv, first + f, k) if first + f < conv.filters else 0

@@ -1,25 +1,23 @@
-"""For constant weights, Winograd's algorithm takes any layout, with vectors of channels.
+"""With vectors of channels, Winograd's algorithm takes any layout. It is mainly for constants.
 
 A task transforms a chunk of patches, multiplies them by each panel of the transformed filters, and
 transforms the products back, so all but the filters stay in its cache. Indices are `at` for a
 patch, (a, b) for a position in it once transformed, and (i, j) for one of its outputs.
 """
 
-from functools import partial
-
 from tensorc import nn, te
 from tensorc import script as T
 from tensorc.frontend import BufferView
 from tensorc.nn import Conv2d
-from tensorc.schedules import vector_lanes
+from tensorc.schedules import register_tile, vector_lanes
 
 from ..schedules import Scheduled, knob
 from ..shapes import Index, ceildiv, round_up, unravel
 from . import panels
 from .winograd import Matrix, Winograd, matvec, transform
 
-MIN_TASKS = 8  # With fewer chunks than this, tasks share out the filters too.
 MIN_CHANNELS = 16  # With fewer, the transforms cost more than they save.
+MAX_KERNELS_PER_PIXEL = 64  # for filters that each call transforms
 MAX_EXACT_CHANNELS = 512  # Beyond that, F(4×4)'s sums of small integers may round.
 
 
@@ -43,25 +41,17 @@ def suits_strided(**sizes: int) -> bool:
     return _has_patches(4, 25, **sizes)
 
 
-def schedule_winograd_panels(conv: Conv2d, winograd: Winograd) -> Scheduled:
-    panels.check_as_direct_sum(conv)
-    size, nr = len(winograd.B_T), panels.panel_width(conv)
-    lanes = nn.channel_block(conv.layout) or vector_lanes(conv.acc_dtype)
-    count, blocks = ceildiv(conv.filters, nr), ceildiv(conv.channels, lanes)
-    # Counted from the far end, so that any other kernel size fails the bounds check.
-    top, left = 3 - conv.h.kernel_size, 3 - conv.w.kernel_size
-    kernel = te.compute(
-        (conv.filters, conv.channels, 3, 3),
-        lambda f, c, r, q: conv.weight(f, c, top + r, left + q),
-        "kernel",
+def suits_strided_plain(**sizes: int) -> bool:
+    """Each call transforms the filters, which only more patches pay for, the more there are."""
+    return _has_patches(4, 49, **sizes) and (
+        sizes["C"] * sizes["F"] <= MAX_KERNELS_PER_PIXEL * sizes["H"] * sizes["W"]
     )
 
-    def transformed(panel: Index, at: Index, c: Index, lane: Index) -> te.Expr:
-        f = panel * nr + lane
-        value = transform(winograd.G, at // size, at % size, partial(kernel, f, c))
-        return te.if_then_else(te.all(f < conv.filters, c < conv.channels), value, 0)
 
-    U = te.compute((count, size * size, blocks * lanes, nr), transformed, "filters")
+def schedule_winograd_panels(conv: Conv2d, winograd: Winograd) -> Scheduled:
+    panels.check_as_direct_sum(conv)
+    lanes = nn.channel_block(conv.layout) or vector_lanes(conv.acc_dtype)
+    blocks, U = ceildiv(conv.channels, lanes), _transform_filters(conv, winograd.G, lanes)
     image = conv.X
     if conv.layout == "NCHW":  # Patches overlap, so transposing them would cost more.
         shape = conv.batch, blocks, conv.h.in_size, conv.w.in_size, lanes
@@ -74,13 +64,49 @@ def schedule_winograd_panels(conv: Conv2d, winograd: Winograd) -> Scheduled:
         )
     Y = _convolve(conv, winograd, image, U, lanes)
     s = te.create_schedule(Y.op)
-    s[kernel].compute_inline()
+    _schedule_filters(s, U)
     if image is not conv.X:
         n, b, y, x, c = image.op.axis
         s[image].parallel(s[image].fuse(n, b))
         s[image].unroll(s[image].split(s[image].fuse(y, x), lanes)[1])
         s[image].vectorize(c)
     return s, [*conv.inputs, Y]
+
+
+def _transform_filters(conv: Conv2d, G: Matrix, lanes: int) -> te.Tensor:
+    """Defines a matrix for each panel and position, with a row for each channel of whole blocks."""
+    size, nr, C = len(G), panels.panel_width(conv), conv.channels
+    count, last = ceildiv(conv.filters, nr), te.max(C - 1, 0)
+
+    def tap(panel: Index, c: Index, r: Index, q: Index, f: Index) -> te.Expr:
+        value = conv.weight(panel * nr + f, c, r, q)
+        return te.if_then_else(panel * nr + f < conv.filters, value, 0)
+
+    packed = te.compute((count, *conv.kernel_shape, nr), tap, "packed")
+    # Unlike a read under a condition, this one has its bounds checked once, before the work.
+    kernels = te.compute((count, last + 1, 3, 3, nr), lambda *index: packed[index], "kernels")
+
+    def transformed(panel: Index, at: Index, c: Index, f: Index) -> te.Expr:
+        c = te.min(c, last)  # The last block's spare channels are multiplied by zeros.
+        return transform(G, at // size, at % size, lambda r, q: kernels[panel, c, r, q, f])
+
+    return te.compute((count, size * size, round_up(C, lanes), nr), transformed, "filters")
+
+
+def _schedule_filters(s: te.Schedule, U: te.Tensor) -> None:
+    """Schedules `_transform_filters`, for weights that aren't constant."""
+    (kernels,) = U.op.input_tensors
+    (packed,) = kernels.op.input_tensors
+    s[kernels].compute_inline()
+    panel, at, c, f = U.op.axis
+    lanes = vector_lanes(U.dtype)
+    vector, lane = s[U].split(f, lanes)
+    register_tile(s[U], [panel, c], [at, vector], lane)
+    s[U].parallel(panel)
+    panel, *taps, f = packed.op.axis
+    square, vector, row, lane = s[packed].tile(s[packed].fuse(*taps), f, lanes, lanes)
+    register_tile(s[packed], [panel, square, vector], [row], lane)
+    s[packed].parallel(panel)
 
 
 def _column(matrix: Matrix, i: Index, source: BufferView, j: Index, *rest: Index) -> te.Expr:
@@ -106,10 +132,10 @@ def _convolve(
     tiles, most = te.derived_size(ceildiv(down * across, mr), "tiles"), knob("tiles", [5, 3, 10])
     needed = ceildiv(tiles, most)
     chunks = te.derived_size(te.min(round_up(needed, 2), needed * 2 - 1), "chunks")  # 1, or even
-    # Each part of the filters transforms the patches again, so it mustn't be small.
+    # Too few chunks share out the filters too, but each part transforms the patches again.
     least: Index = knob("part_filters", [128, 32, 512])
     most_parts = ceildiv(conv.filters, least)
-    wanted = (MIN_TASKS - 1) // te.max(conv.batch * chunks, 1) + 1
+    wanted = ceildiv(panels.MIN_TASKS, te.max(conv.batch * chunks, 1))
     parts = te.derived_size(te.max(te.min(wanted, most_parts), 1), "parts")
     # So many addresses, `pace` elements apart, take a chunk's tiles through the next matrix once.
     lines = ceildiv(panels.cache_lines(lanes * nr, dtype), 2)
@@ -218,6 +244,7 @@ def _convolve(
 
     @T.macro
     def run_all(Y: BufferView) -> None:
+        assert h.kernel_size == 3 and w.kernel_size == 3, "this algorithm needs a 3×3 kernel"
         if down > 0 and across > 0 and chunks > 0:
             for task in T.parallel(conv.batch * parts * chunks):
                 n, part, chunk = unravel(task, (conv.batch, parts, chunks))

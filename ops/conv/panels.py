@@ -15,12 +15,13 @@ from tensorc.nn import Conv2d
 from tensorc.schedules import microkernel_tiles, vector_lanes
 
 from ..schedules import knob
-from ..shapes import Index, ceildiv
+from ..shapes import Index, Indices, ceildiv
 
 Sizes: TypeAlias = Mapping[str, int]
 _T = TypeVar("_T", int, str)
 
 CACHE_LINE_BYTES = 64
+MIN_TASKS: Index = 8  # for threads to share
 MIN_TILE_ROWS = 4  # with fewer, a multiply waits for the last one into its accumulator
 
 
@@ -81,6 +82,13 @@ def cache_lines(elements: int, dtype: str) -> int:
     return ceildiv(elements * dtypes.itemsize(dtype), CACHE_LINE_BYTES)
 
 
+def schedule_copy(stage: te.Stage) -> None:
+    """Gives a copy's outer axes to threads, and its last to vectors."""
+    *outer, inner = stage.op.axis
+    stage.parallel(stage.fuse(*outer[: 2 if len(outer) == 3 else 3]))
+    stage.vectorize(inner)
+
+
 def prefetch(element: te.Expr) -> ir.Stmt:
     """Returns the statement that prefetches an element, which needn't be in bounds."""
     load = element.as_node()
@@ -116,19 +124,30 @@ def store(
         Y[at] = conv.epilogue(total, n, o, y, x)
 
 
-def scripted_output(
-    conv: Conv2d, reads: Sequence[te.Tensor], script: Callable[[BufferView], None], dtype: str
+def scripted(
+    shape: Indices,
+    reads: Sequence[te.Tensor],
+    script: Callable[[BufferView], None],
+    name: str,
+    dtype: str,
 ) -> te.Tensor:
-    """Defines the result as what a macro writes, from these tensors and those of the epilogue."""
+    """Defines a tensor as what a macro writes, from these others."""
 
     def statements(_: list[te.Tensor], outputs: list[te.Tensor]) -> ir.Stmt:
         with Builder().active() as builder:
             script(BufferView(outputs[0].buffer))
         return builder.finish()
 
+    tensor: te.Tensor = te.extern(shape, reads, statements, name, dtype)
+    return tensor
+
+
+def scripted_output(
+    conv: Conv2d, reads: Sequence[te.Tensor], script: Callable[[BufferView], None], dtype: str
+) -> te.Tensor:
+    """Defines the result as what a macro writes, from these tensors and those of the epilogue."""
     shape = nn.image_shape(conv.out_layout, *conv.nchw_out_shape)
-    Y: te.Tensor = te.extern(shape, [*reads, *conv.inputs[2:]], statements, "Y", dtype)
-    return Y
+    return scripted(shape, [*reads, *conv.inputs[2:]], script, "Y", dtype)
 
 
 def check_as_direct_sum(conv: Conv2d) -> None:

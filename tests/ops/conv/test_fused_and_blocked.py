@@ -7,7 +7,7 @@ import ops
 import registry
 import tensorc
 from registry.checking.problem import properties_of
-from tensorc import ArgumentError, DefinitionError, Target, nn, te
+from tensorc import ArgumentError, DefinitionError, Target, ir, nn, te
 
 from support.configs import check_configs, normal
 
@@ -59,8 +59,10 @@ STRIDED = {"stride": 2, "padding": 1}
     ("image", "weights", "template", "constant", "layouts", "geometry"),
     [
         ((2, 3, 5, 6), (7, 3, 3, 2), "nchw", False, ["NCHW"], {}),
-        ((2, 19, 7, 9), (21, 19, 1, 1), "panels", False, ["NCHW8c"], {"stride": 2}),
-        ((1, 3, 9, 8), (9, 3, 5, 5), "few_channels", False, ["NCHW", "NCHW16c"], {"padding": 2}),
+        ((2, 19, 7, 9), (21, 19, 1, 1), "plain_panels", False, ["NCHW8c"], {"stride": 2}),
+        ((2, 11, 13, 10), (37, 11, 3, 3), "plain_panels", False, ["NCHW"], STRIDED),
+        ((1, 17, 27, 26), (19, 17, 3, 3), "plain_winograd_strided", False, ["NCHW"], STRIDED),
+        ((1, 3, 9, 8), (9, 3, 5, 5), "few_channels", False, ["NHWC", "NCHW16c"], {"padding": 2}),
         ((1, 27, 5, 6), (15, 9, 2, 2), "panels", False, ["NCHW8c"], {"groups": 3, "dilation": 2}),
         (
             (2, 11, 9, 17),
@@ -114,6 +116,17 @@ def test_winograd_4x4_keeps_a_nan_to_the_squares_that_read_it():
 
 CONV = {"N": 1, "C": 16, "H": 13, "W": 12, "F": 17, "KH": 3, "KW": 3, "padding": 1}
 FUSED = {"bias": True, "residual": True, "activation": "silu"}
+
+
+@pytest.mark.parametrize(
+    "values", [{"KH": 1, "KW": 1}, {}, {"layout": "NCHW8c", "constant": ["weights"]}], ids=str
+)
+def test_the_panels_check_no_bounds_in_their_loops(values):
+    """A check that the compiler can't prove away makes them four times as slow."""
+    variant, sizes = ops.conv2d.resolve_sizes(CONV | {"stride": 2} | values, Target("cpu"))
+    assert variant.default.template.name.endswith("_panels")
+    function = variant.compiled(variant.default_for(sizes), None).function
+    assert not ir.contains(function.body, ir.Trap)
 
 
 def test_winograd_is_held_to_the_tolerance_of_a_direct_sum():
