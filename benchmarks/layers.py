@@ -18,8 +18,10 @@ import json
 import os
 import statistics
 import tempfile
+from collections import ChainMap
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -175,17 +177,27 @@ def to_blocked(x: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.moveaxis(x.reshape(len(x), -1, BLOCK, *x.shape[2:]), 2, 4))
 
 
-def onnx_blocked(
-    nodes: list[Any], x: np.ndarray, out: np.ndarray, weights: dict[str, np.ndarray], threads: int
-) -> Call:
-    """Returns a call of ONNX Runtime's blocked kernel, without the reorders that it puts round it.
+class Graph(NamedTuple):
+    """A Graph has the first arguments of `onnx_call`."""
 
-    It describes a blocked tensor by its NCHW shape, so `x` and `out` have that.
+    nodes: list[onnx.NodeProto]
+    inputs: dict[str, np.ndarray]
+    outputs: dict[str, np.ndarray]
+    weights: dict[str, np.ndarray]
+
+
+def without_reorders(graph: Graph) -> Graph:
+    """Returns ONNX Runtime's blocked form of one convolution, without the reorders round it.
+
+    It describes a blocked tensor by its NCHW shape, so the input and the output must have that.
     """
-    ends = [[helper.make_tensor_value_info(n, 1, a.shape)] for n, a in (("x", x), ("y", out))]
-    constants = [numpy_helper.from_array(array, name) for name, array in weights.items()]
-    graph = helper.make_graph(nodes, "peer", *ends, constants)
-    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 20)])
+    ends = [
+        [helper.make_tensor_value_info(name, 1, array.shape) for name, array in arrays.items()]
+        for arrays in (graph.inputs, graph.outputs)
+    ]
+    constants = [numpy_helper.from_array(array, name) for name, array in graph.weights.items()]
+    plain = helper.make_graph(graph.nodes, "peer", *ends, constants)
+    model = helper.make_model(plain, ir_version=9, opset_imports=[helper.make_opsetid("", 20)])
     with tempfile.TemporaryDirectory() as folder:
         options = onnxruntime.SessionOptions()
         options.optimized_model_filepath, options.log_severity_level = f"{folder}/fast.onnx", 3
@@ -194,56 +206,55 @@ def onnx_blocked(
     (conv,) = (node for node in model.graph.node if not node.op_type.startswith("Reorder"))
     if conv.domain != "com.microsoft.nchwc":
         raise SystemExit("ONNX Runtime has no blocked layout on this CPU; use --tables plain nchw")
-    conv.input[0], conv.output[0] = "x", "y"
     packed = {one.name: numpy_helper.to_array(one) for one in model.graph.initializer}
-    return onnx_call([conv], {"x": x}, {"y": out}, packed, threads, opset=20)
+    weights = dict(zip(graph.weights, (packed[name] for name in conv.input[1:]), strict=True))
+    conv.input[:], conv.output[:], conv.name = [*graph.inputs, *weights], list(graph.outputs), ""
+    return graph._replace(nodes=[conv], weights=weights)
 
 
-def constant_methods(layer: Layer, is_blocked: bool, threads: int, tune: float) -> dict[str, Call]:
-    """Returns each side's checked call of a convolution with constant weights, bias and ReLU."""
-    rng, stride, padding = np.random.default_rng(0), layer.attrs["stride"], layer.attrs["padding"]
-    x, w = (rng.standard_normal(shape, np.float32) for shape in layer.shapes)
-    w, bias = w / np.float32(np.sqrt(w[0].size)), rng.standard_normal(len(w), np.float32)
-    image, filters, offsets = map(torch.from_numpy, (x, w, bias))
-    exact = functional.conv2d(image.double(), filters.double(), offsets.double(), **layer.attrs)
-    nchw = exact.relu().float().numpy()
+class Convolution:
+    """A Convolution has each side's form of a layer with constant weights, a bias and a ReLU."""
 
-    attrs, expected = {**layer.attrs, "activation": "relu"}, nchw
-    if is_blocked:
-        attrs["out_layout"], expected = f"NCHW{BLOCK}c", to_blocked(nchw)
-        if x.shape[1] >= BLOCK:
-            attrs["layout"], x = attrs["out_layout"], to_blocked(x)
-    x, out = (np.asarray(tensorc.array(one)) for one in (x, expected))  # aligned, as the peers' are
-    inputs = x, registry.constant(w), registry.constant(bias)
-    if tune:
-        autotune.tune(ops.conv2d, *inputs, time=tune, progress=False, **attrs)
-    calls: dict[str, Call] = {"ours": partial(ops.conv2d, *inputs, out=out, **attrs)}
+    def __init__(self, layer: Layer, number: int, is_blocked: bool, tune: float) -> None:
+        rng = np.random.default_rng(number)
+        x, w = (rng.standard_normal(shape, np.float32) for shape in layer.shapes)
+        w, bias = w / np.float32(np.sqrt(w[0].size)), rng.standard_normal(len(w), np.float32)
+        image, filters, offsets = map(torch.from_numpy, (x, w, bias))
+        exact = functional.conv2d(image.double(), filters.double(), offsets.double(), **layer.attrs)
+        nchw = exact.relu().float().numpy()
 
-    nodes = [conv_node(layer, ["x", "w", "b"], "z"), helper.make_node("Relu", ["z"], ["y"])]
-    fed, result, weights = x.reshape(image.shape), out.reshape(nchw.shape), {"w": w, "b": bias}
-    if is_blocked:
-        calls["ONNX Runtime"] = onnx_blocked(nodes, fed, result, weights, threads)
-    else:
-        calls["ONNX Runtime"] = onnx_call(nodes, {"x": fed}, {"y": result}, weights, threads, 20)
+        attrs, self.expected = {**layer.attrs, "activation": "relu"}, nchw
+        if is_blocked:
+            attrs["out_layout"], self.expected = f"NCHW{BLOCK}c", to_blocked(nchw)
+            if x.shape[1] >= BLOCK:
+                attrs["layout"], x = attrs["out_layout"], to_blocked(x)
+        # These are aligned, as the peers' are.
+        x, self.out = (np.asarray(tensorc.array(one)) for one in (x, self.expected))
+        inputs = x, registry.constant(w), registry.constant(bias)
+        if tune:
+            autotune.tune(ops.conv2d, *inputs, time=tune, progress=False, **attrs)
+        self.ours = partial(ops.conv2d, *inputs, out=self.out, **attrs)
 
-    # These are the fused operator and the packed weights that torch.compile uses.
-    mkldnn, sizes = torch.ops.mkldnn, ([padding] * 2, [stride] * 2, [1, 1], layer.attrs["groups"])
-    packed = mkldnn._reorder_convolution_weight(filters, *sizes, list(image.shape))
-    if is_blocked:
-        image = image.contiguous(memory_format=torch.channels_last)
+        X, W, B, Z, Y = (f"{name}{number}" for name in "xwbzy")
+        nodes = [conv_node(layer, [X, W, B], Z), helper.make_node("Relu", [Z], [Y])]
+        ends = {X: x.reshape(image.shape)}, {Y: self.out.reshape(nchw.shape)}
+        graph = Graph(nodes, *ends, {W: w, B: bias})
+        self.graph = without_reorders(graph) if is_blocked else graph
 
-    def fused() -> torch.Tensor:
-        last = image.contiguous(memory_format=torch.channels_last)
-        y = mkldnn._convolution_pointwise(last, packed, offsets, *sizes, "relu", [], "")
-        return y if is_blocked else y.contiguous()
+        # These are the fused operator and the packed weights that torch.compile uses.
+        stride, padding, groups = (layer.attrs[name] for name in ("stride", "padding", "groups"))
+        mkldnn, sizes = torch.ops.mkldnn, ([padding] * 2, [stride] * 2, [1, 1], groups)
+        packed = mkldnn._reorder_convolution_weight(filters, *sizes, list(image.shape))
+        if is_blocked:
+            image = image.contiguous(memory_format=torch.channels_last)
 
-    calls["PyTorch"] = fused
-    for name, call in calls.items():
-        out[...] = np.nan
-        returned = call()
-        found, wanted = (returned, nchw) if name == "PyTorch" else (out, expected)
-        np.testing.assert_allclose(found, wanted, 1e-4, 1e-4, err_msg=name)
-    return calls
+        def fused() -> torch.Tensor:
+            last = image.contiguous(memory_format=torch.channels_last)
+            y = mkldnn._convolution_pointwise(last, packed, offsets, *sizes, "relu", [], "")
+            return y if is_blocked else y.contiguous()
+
+        self.pytorch = fused
+        np.testing.assert_allclose(fused(), nchw, 1e-4, 1e-4, err_msg="PyTorch")
 
 
 def measure_constant(
@@ -251,8 +262,21 @@ def measure_constant(
 ) -> dict[str, Any]:
     """Times some convolutions in turn. One that is alone is tuned first."""
     tune = args.time if len(layers) == 1 else 0
-    methods = [constant_methods(layer, is_blocked, threads, tune) for layer in layers]
-    calls = {side: lambda side=side: [one[side]() for one in methods] for side in methods[0]}
+    convs = [Convolution(layer, at, is_blocked, tune) for at, layer in enumerate(layers)]
+    # They share one session. Each session has its own threads, which spin after its call.
+    nodes, *parts = zip(*(conv.graph for conv in convs), strict=True)
+    arrays = (dict(ChainMap(*part)) for part in parts)
+    calls = {
+        "ours": lambda: [conv.ours() for conv in convs],
+        "ONNX Runtime": onnx_call(list(chain(*nodes)), *arrays, threads, opset=20),
+    }
+    for side, call in calls.items():
+        for conv in convs:
+            conv.out[...] = np.nan
+        call()
+        for conv in convs:
+            np.testing.assert_allclose(conv.out, conv.expected, 1e-4, 1e-4, err_msg=side)
+    calls["PyTorch"] = lambda: [conv.pytorch() for conv in convs]
     samples = time_calls(calls, args.rounds, threads, turn_seconds=0.03)
     return {"layer": name, "op": "conv2d", **compare(samples)}
 
