@@ -11,7 +11,7 @@ from .cpu_depthwise import WIDE_GROUP, schedule_narrow_groups, schedule_wide_gro
 from .cpu_direct import schedule_few_channels, schedule_packing_tasks, schedule_panels
 from .cpu_nchw import schedule_depthwise_nchw, schedule_nchw
 from .cpu_nhwc import schedule_depthwise_nhwc, schedule_nhwc
-from .cpu_pointwise import schedule_pointwise
+from .cpu_pointwise import schedule_pointwise, suits_pointwise
 from .cpu_winograd import schedule_winograd, suits_winograd
 from .cpu_winograd_panels import (
     schedule_winograd_panels,
@@ -38,10 +38,6 @@ def _has_groups_of(size: int, C: int, F: int, groups: int, **_: object) -> bool:
 
 def _has_wide_groups(F: int, groups: int, **_: object) -> bool:
     return F % WIDE_GROUP == 0 and 0 < F <= MAX_WIDE_GROUP and groups > 1
-
-
-def _is_pointwise(KH: int, KW: int, **_: object) -> bool:
-    return KH == KW == 1
 
 
 def _fills_a_panel(F: int, **_: object) -> bool:
@@ -109,8 +105,7 @@ _add_constant(
     "pointwise",
     "cpu",
     schedule_pointwise,
-    suits=_is_pointwise,
-    layout=["NHWC", *_BLOCKED],
+    suits=suits_pointwise,
     out_layout=[None],
     stride=[1],
     padding=[0],

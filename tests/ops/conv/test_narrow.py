@@ -39,7 +39,7 @@ def untuned_kernel(inputs, attrs):
 
 # As (N, H, W, KH, KW). The kernel is made for the first, and the others take its slow paths.
 WINDOWS = [(2, 35, 19, 3, 3), (1, 4, 3, 3, 3), (1, 9, 22, 1, 3), (1, 8, 21, 2, 4)]
-POINTS = [(2, 35, 19, 1, 1), (1, 1, 1, 1, 1), (1, 3, 3, 1, 1)]
+POINTS = [(2, 35, 19, 1, 1), (1, 1, 17, 1, 1), (1, 4, 4, 1, 1)]
 UNEVEN = {"stride": 2, "padding": (0, 2, 1, 1)}
 
 
@@ -55,6 +55,7 @@ UNEVEN = {"stride": 2, "padding": (0, 2, 1, 1)}
         ("pointwise", "NCHW8c", 43, 40, {}),
         ("pointwise", "NCHW16c", 19, 21, {}),
         ("pointwise", "NHWC", 19, 21, {}),
+        ("pointwise", "NCHW", 19, 21, {}),
     ],
 )
 def test_a_kernel_is_exact_at_any_shape(template, layout, channels, filters, geometry):
