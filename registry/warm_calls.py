@@ -173,12 +173,17 @@ def split_attrs(attrs: Params, inputs: Arguments) -> tuple[str, Arguments]:
         return repr(attrs), inputs
     key: list[object] = []
     for name, value in attrs.items():
-        if type(value) not in _ATTR_TYPES and (is_array(value) or getattr(value, "shape", None)):
+        if type(value) not in _ATTR_TYPES and _is_any_array(value):
             inputs += (value,)
             key.append(name)
         else:
             key.append((name, value))
     return repr(key), inputs
+
+
+def _is_any_array(value: object) -> bool:
+    # pyopencl's arrays have no DLPack, and a dtype such as np.float32 has a `shape` too.
+    return is_array(value) or (not isinstance(value, type) and bool(getattr(value, "shape", ())))
 
 
 def distinct(values: Sequence[object], out: object) -> list[object]:

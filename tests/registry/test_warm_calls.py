@@ -197,6 +197,7 @@ def test_positional_attrs_tell_warm_calls_apart(planned):
         planned.clear()
         np.testing.assert_array_equal(ops.dense(x, w, None), x @ w.T)
         np.testing.assert_array_equal(ops.dense(x, w, None, "relu"), (x @ w.T).clip(0))
+        np.testing.assert_array_equal(ops.gemm(x, x.T, out_dtype=np.float32), x @ x.T)
     assert not planned
 
 
