@@ -70,7 +70,9 @@ class KernelInside:
     def __init__(self, image: PaddedImage, side: int) -> None:
         self.image, self._side = image, side
         self.panel_shape = (math.prod(image.conv.kernel_shape),)
-        self._rows = side if side <= MAX_UNROLLED_ROWS else 1  # in a step
+        # Without blocks, LLVM finds every row's addresses afresh in each step, and spills them.
+        is_whole = side <= MAX_UNROLLED_ROWS and nn.channel_block(image.layout)
+        self._rows = side if is_whole else 1  # in a step
         self.unroll, self.steps = self._rows * side, image.conv.channels * (side // self._rows)
 
     def unpacked(self, index: Indices) -> Indices:
