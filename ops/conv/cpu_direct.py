@@ -38,7 +38,9 @@ def schedule_panels(conv: Conv2d) -> Scheduled:
 
 def schedule_few_channels(conv: Conv2d) -> Scheduled:
     """Has the kernel as its inner loops, for a first layer whose channels are too few."""
-    image = PaddedImage(conv, "NHWC" if conv.groups > 1 else conv.layout)
+    # In NHWC each tap of each pixel would need a register for its address.
+    layout = "NCHW" if conv.layout == "NHWC" else conv.layout
+    image = PaddedImage(conv, "NHWC" if conv.groups > 1 else layout)
     return _schedule(conv, KernelInside(image, panels.kernel_row_unroll()))
 
 
