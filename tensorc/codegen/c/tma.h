@@ -57,8 +57,6 @@ TC_PTX void tc_mbarrier_wait(unsigned long long *mbarrier, unsigned parity) {
   }
 TC_TMA("2d", "%4, %5", (int a, int b), ("r"(a), "r"(b)))
 TC_TMA("3d", "%4, %5, %6", (int a, int b, int c), ("r"(a), "r"(b), "r"(c)))
-TC_TMA("4d", "%4, %5, %6, %7", (int a, int b, int c, int d), ("r"(a), "r"(b), "r"(c), "r"(d)))
-TC_TMA("5d", "%4, %5, %6, %7, %8", (int a, int b, int c, int d, int e), ("r"(a), "r"(b), "r"(c), "r"(d), "r"(e)))
 
 // One thread fetches a map while the block starts, so that the first copy needn't wait for it.
 TC_PTX void tc_prefetch_tensor_map(const tc_tensor_map *map) {
