@@ -60,6 +60,7 @@ class _Pipeliner:
                 else:
                     loop = self._with_barriers(pipeline, repeats)
                 return allocate([*pipeline.staged.values()][::-1], loop)
+        # Virtual threads are interleaved, or else take turns with a copy each of these buffers.
         repeats |= isinstance(stmt, ir.For) and stmt.kind is not ir.LoopKind.VIRTUAL
         return map_inner(stmt, lambda inner: self._visit(inner, repeats))
 

@@ -61,6 +61,28 @@ def test_on_a_cpu_it_is_an_ordinary_loop():
     check(tensorc.build(script))
 
 
+def test_virtual_threads_that_take_turns_do_not_share_the_buffers():
+    @T.prim_func
+    def sums(A: T.Buffer((4, 8)), B: T.Buffer((2, 8))):
+        t = T.launch_thread("threadIdx.x", 8)
+        for v in T.thread_binding(2, thread="vthread.x"):
+            B[v, t] = 0
+            for step in T.pipelined(3, stages=2):
+                if step != v:
+                    S = T.alloc_buffer((8,), scope="shared")
+                    S[t] = A[step, t]
+                    B[v, t] += S[7 - t]
+            if A[v, 0] < 100:  # which can't be interleaved
+                for step in T.pipelined(3, stages=2):
+                    R = T.alloc_buffer((8,), scope="shared")
+                    R[t] = A[step, t]
+                    B[v, t] += R[7 - t]
+
+    a, b = integers(4, 8).astype(np.float32), np.empty((2, 8), np.float32)
+    interpret(tensorc.lower(sums, target="cuda -arch=sm_80"), [a, b])  # which traps a race
+    np.testing.assert_array_equal(b[:, ::-1], 2 * a[:3].sum(0) - a[:2])
+
+
 def test_a_barrier_parts_the_guard_of_the_last_step_from_a_later_write():
     @T.prim_func
     def masked(A: T.Buffer((4, 8)), Masks: T.Buffer((2, 8), "int32"), B: T.Buffer((8,))):
