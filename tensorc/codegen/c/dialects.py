@@ -23,8 +23,8 @@ class Dialect:
     reinterpret: Mapping[tuple[str, str], str]
     copy: str
     shuffle: str = ""
-    # Whether a branch that has a barrier must end with one. PoCL corrupts memory in some kernels
-    # where only a few threads store after such a branch's last barrier.
+    # Whether a branch that has a barrier must end with one. PoCL miscompiles some valid kernels
+    # in which threads take different paths after such a branch's last barrier.
     closes_branches: bool = False
     # Text that goes before the kernels if they contain any of these words.
     preludes: tuple[tuple[tuple[str, ...], str], ...] = ()

@@ -62,6 +62,28 @@ def test_a_tree_sum_in_two_kernels_with_loops_of_different_lengths(target):
     assert run(total, target, a, np.array([100], "int32")) == 100 + a.sum()
 
 
+def test_a_few_threads_store_after_the_barrier_of_a_branch(target):
+    @T.prim_func
+    def total(count: T.Buffer((1,), "int32"), B: T.Buffer((8,))):
+        t = T.launch_thread("threadIdx.x", 8)
+        S = T.alloc_buffer((8,), scope="shared")
+        if count[0] > 0:
+            S[t] = t + 1
+            added = 0.0
+            for j in range(min(count[0], 8)):
+                added += S[j]
+            if t < 3:
+                B[t] = added
+                if t < 1:
+                    B[7] = added
+
+    kernel, b = tensorc.build(total, target=target), np.zeros(8, "float32")
+    if target.kind == "opencl":  # Unless a second barrier ends the branch, PoCL 3.1 hangs.
+        assert kernel.get_source().count("barrier(") == 2
+    kernel(np.array([2], "int32"), b)
+    assert b.tolist() == [3, 3, 3, 0, 0, 0, 0, 3]
+
+
 def test_env_threads_virtual_threads_and_a_write_out_of_bounds(target):
     @T.prim_func
     def scatter(where: T.Buffer((8,), "int32"), B: T.Buffer((8,), "int32")):
