@@ -87,3 +87,13 @@ def test_an_entry_agrees_with_python_at_tuned_and_other_lengths(case, tmp_path, 
         ours, expected = (one if isinstance(one, tuple) else [one] for one in results)
         for output, wanted in zip(ours, expected, strict=True):
             np.testing.assert_allclose(output, wanted, 1e-4, 1e-4 * abs(wanted).max())
+
+
+def test_an_entry_of_take_checks_its_indices(tmp_path):
+    axes = {"dtype": "float32", "index_dtype": "int64", "ndim": 2, "index_ndim": 1}
+    registry.export([(ops.take, axes)], tmp_path, target="cpu")
+    take, table = import_loader(tmp_path / "myops.py").operators["take"], normal(9, 21)
+    np.testing.assert_array_equal(take(table, np.array([8, -9, -1])), table[[8, 0, 8]])
+    for bad in (9, -10, 2**32):
+        with pytest.raises(ValueError, match="an index is out of bounds"):
+            take(table, np.array([0, bad]))
