@@ -23,6 +23,11 @@ def generated(tensors: Sequence[te.Tensor]) -> list[te.Tensor]:
     return [*inputs, te.compute(result.shape, lambda *index: result(*index), "Y")]
 
 
+def fast_max(a: te.Expr, b: te.Expr) -> te.Expr:
+    """Takes one instruction, unlike `te.max`. A NaN that it drops still spoils a softmax's sum."""
+    return te.if_then_else(a < b, b, a)
+
+
 def knob(name: str, values: Sequence[_T]) -> _T:
     """Declares a knob, and returns its value in the running config. The first is the default.
 

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from numbers import Real
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
 from registry import get_config
-from tensorc import ArgumentError, te
+from tensorc import ArgumentError, nn, te
 from tensorc import script as T
 from tensorc.frontend import BufferView, PrimFunc, remember_sources
 from tensorc.runtime import describe_array, is_array
@@ -110,7 +111,7 @@ class Attention:
         element: te.Expr = arrays.Mask[self.mask_index(*index)]
         if self.mask == "bool":
             return te.if_then_else(element, 0, self.hidden)
-        return element.astype(self.acc_dtype)
+        return nn.narrowed_bias(element, self.acc_dtype)
 
     def biased(self, score: te.Expr, bias: te.Expr) -> te.Expr:
         """Adds a bias. One of -inf hides any score, even NaN."""
@@ -148,11 +149,6 @@ class Attention:
 remember_sources(Attention.script)  # its scripts are parsed later, when this file may have changed
 
 
-def larger(a: te.Expr, b: te.Expr) -> te.Expr:
-    """Takes one instruction, unlike `te.max`. A NaN that it drops still spoils the row's total."""
-    return te.if_then_else(a < b, b, a)
-
-
 def _compute(
     dtype: str, mask: str, causal: bool, scale: float | None, D: int, Dv: int | None, mask_dims: str
 ) -> Attention:
@@ -188,14 +184,14 @@ def _reference(
 def _array_type(array: object) -> tuple[str, Sequence[int]] | None:
     """Returns the dtype and shape of an array, or of a framework's tensor that has no data."""
     if is_array(array) and hasattr(array, "dtype") and hasattr(array, "shape"):
-        dtype = array.dtype
-        return dtype.name if isinstance(dtype, np.dtype) else _last_word(dtype), array.shape
+        return _dtype_name(array.dtype), array.shape
     described = describe_array(array)
     return described and (described[1].name, described[2])
 
 
-def _last_word(dtype: object) -> str:
-    return str(dtype).rpartition(".")[2]
+@cache  # NumPy takes microseconds over a name, and each new length of a cache asks for four
+def _dtype_name(dtype: object) -> str:
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
 
 
 def _shape_attrs(inputs: Inputs) -> Attrs:
@@ -226,9 +222,16 @@ def _shape_attrs(inputs: Inputs) -> Attrs:
             f"attention: a mask of shape {list(shape)} doesn't broadcast to "
             f"[batch, heads, queries, keys], which is {list(scores)}"
         )
-    # A cache's first key isn't taken for a broadcast, so that its second needs no other kernel.
-    dims = "".join("1" if n == 1 and (dim != "N" or full != 1) else dim for n, full, dim in aligned)
+    # A batch of one, or a cache's first key, isn't taken for a broadcast. So a padding mask is
+    # "B11N" at all sizes, with one kernel and one set of records.
+    dims = "".join(
+        dim if n != 1 or (full == 1 and dim in "BN") else "1" for n, full, dim in aligned
+    )
     return {**attrs, "mask": dtype, "mask_dims": dims}
+
+
+def _is_finite(number: object) -> TypeGuard[Real]:
+    return isinstance(number, Real) and not isinstance(number, bool) and math.isfinite(number)
 
 
 def _prepare(inputs: Inputs, out: object, attrs: Attrs) -> tuple[Inputs, Attrs]:
@@ -244,7 +247,7 @@ def _prepare(inputs: Inputs, out: object, attrs: Attrs) -> tuple[Inputs, Attrs]:
     if not isinstance(causal := given.get("causal", False), bool | np.bool_):
         raise ArgumentError(f"attention: causal is True or False, not {causal!r}")
     if (scale := given.get("scale")) is not None:
-        if isinstance(scale, bool) or not isinstance(scale, Real) or not math.isfinite(scale):
+        if not _is_finite(scale):
             raise ArgumentError(f"attention: scale is a finite number or None, not {scale!r}")
         given["scale"] = float(scale)
     if "D" in given and given.get("Dv") == given["D"]:
@@ -252,14 +255,25 @@ def _prepare(inputs: Inputs, out: object, attrs: Attrs) -> tuple[Inputs, Attrs]:
     return inputs, given
 
 
-def _attrs_valid(mask: object, mask_dims: object, D: object, Dv: object, **_: object) -> bool:
-    are_sizes = all(type(size) is int and size >= 0 for size in (D, D if Dv is None else Dv))
+def _attrs_valid(
+    mask: object,
+    causal: object,
+    scale: object,
+    D: object,
+    Dv: object,
+    mask_dims: object,
+    **_: object,
+) -> bool:
+    if not all(type(size) is int and size >= 0 for size in (D, D if Dv is None else Dv)):
+        return False
+    if not isinstance(causal, bool | np.bool_) or not (scale is None or _is_finite(scale)):
+        return False
     if mask == NO_MASK:
-        return are_sizes and mask_dims == SCORE_DIMS
+        return mask_dims == SCORE_DIMS
     if not isinstance(mask_dims, str) or len(mask_dims) > len(SCORE_DIMS):
         return False
     pairs = zip(mask_dims[::-1], SCORE_DIMS[::-1], strict=False)
-    return are_sizes and mask in MASK_DTYPES and all(dim in ("1", full) for dim, full in pairs)
+    return mask in MASK_DTYPES and all(dim in ("1", full) for dim, full in pairs)
 
 
 ATTENTION = OperatorSpec(
@@ -274,9 +288,13 @@ ATTENTION = OperatorSpec(
         v: The values, as `[B, Hkv, N, Dv]`.
         mask: None, or an array that broadcasts to `[B, H, M, N]`. Bools are true where a query
             sees a key, and floats are added to the scores. Where a workload is given by its sizes,
-            it is the mask's dtype, and `mask_dims` is its shape, such as "B11N".
+            it is the mask's dtype.
         causal: Whether query `i` sees only the keys up to `i + N - M`, so that the last sees all.
-        scale: The factor of the scores. By default it is `1 / sqrt(D)`.
+        scale: The factor of the scores, a finite number. By default it is `1 / sqrt(D)`.
+        D: The size of a query and a key, an integer from 0. A call finds it from its arrays.
+        Dv: The size of a value, or None if that is D. A call finds it too.
+        mask_dims: The shape of the mask, if there is one: the last letters of "BHMN", with "1" for
+            each that is broadcast, as in "MN" or "B11N". A call finds it too.
         out: The `[B, H, M, Dv]` array to write to. By default a new one is returned.
     """,
     _compute,

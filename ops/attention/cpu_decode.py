@@ -11,9 +11,9 @@ from tensorc import te
 from tensorc.frontend import BufferView, PrimFunc
 from tensorc.schedules import vector_lanes
 
-from ..schedules import knob
+from ..schedules import fast_max, knob
 from ..shapes import Index, round_up, unravel
-from .compute import Arrays, Attention, larger
+from .compute import Arrays, Attention
 from .cpu_common import EXP_VECTORS, exponentiate, prefetch, read_biases
 from .decode import Parts, parts_shape, preset_rows
 
@@ -176,10 +176,10 @@ def _softmax(
             j = start + lane
             score = a.biased(scores[i, j], biases[i, j]) if a.has_mask else scores[i, j]
             scores[i, j] = score if T.cast(j, "int32") < limit else a.hidden
-            peaks[lane] = larger(peaks[lane], scores[i, j])
+            peaks[lane] = fast_max(peaks[lane], scores[i, j])
     highest, added = a.lowest, T.cast(0, a.acc_dtype)
     for lane in T.unroll(t.lanes):
-        highest = larger(highest, peaks[lane])
+        highest = fast_max(highest, peaks[lane])
     for start in T.serial(0, at.length, chunk):
         weights = T.alloc_buffer((chunk,), a.acc_dtype)
         for j in T.vectorized(chunk):
@@ -229,7 +229,7 @@ def _combine(a: Attention, x: Arrays, parts: Parts, b: Index, kv: Index, row: In
     for d in T.vectorized(a.Dv):
         sums[d] = 0
     for part in T.serial(parts.length):
-        peak = larger(peak, parts.peaks[b, kv, row, part])
+        peak = fast_max(peak, parts.peaks[b, kv, row, part])
     for part in T.serial(parts.length):
         fade = T.exp(parts.peaks[b, kv, row, part] - peak)
         total += parts.totals[b, kv, row, part] * fade

@@ -12,17 +12,19 @@ from tensorc import script as T
 from tensorc.frontend import BufferView, PrimFunc
 from tensorc.schedules import vector_lanes
 
-from ..schedules import knob
+from ..schedules import fast_max, knob
 from ..shapes import Index, ceildiv, unravel
-from .compute import Arrays, Attention, larger
+from .compute import Arrays, Attention
 from .cpu_common import EXP_VECTORS, exponentiate, prefetch, read_biases
+
+MIN_TASKS = 4  # A small problem gets fewer tiles in each task, so that threads can share it.
 
 
 class _Tiling(NamedTuple):
     lanes: int
     height: int  # a register tile's keys, or elements of a value
     width: int  # its queries
-    tiles: int  # of queries in a task, which share each packed block
+    tiles: int  # of queries in a task, at most, which share each packed block
     keys: int  # in a block: a multiple of `height` and `lanes`
 
     def padded(self, size: int) -> int:
@@ -50,13 +52,15 @@ def schedule_flash(attention: Attention) -> PrimFunc:
 
 @T.macro
 def _flash(a: Attention, x: Arrays, t: _Tiling) -> None:
-    task_rows = t.tiles * t.width
+    all_tiles = a.B * a.Hkv * T.ceildiv(a.group_rows, t.width)
+    share = te.derived_size(te.max(te.min(T.ceildiv(all_tiles, MIN_TASKS), t.tiles), 1), "share")
+    task_rows = share * t.width
     blocks = te.derived_size(ceildiv(a.group_rows, task_rows), "blocks")
     for task in T.parallel(a.B * a.Hkv * blocks):
         T.where(te.all(a.has_rows, blocks > 0))
         _, b, kv_head, block = unravel(task, [1, a.B, a.Hkv, blocks])
         top = (blocks - 1 - block) * task_rows  # the longest causal tasks go first
-        tiles = te.min(ceildiv(a.group_rows - top, t.width), t.tiles)
+        tiles = te.min(te.min(ceildiv(a.group_rows - top, t.width), share), t.tiles)
         queries = T.alloc_buffer((t.tiles, t.padded(a.D), t.width), a.acc_dtype)
         sums = T.alloc_buffer((t.tiles, t.padded(a.Dv), t.width), a.acc_dtype)
         peak = T.alloc_buffer((t.tiles, t.width), a.acc_dtype)
@@ -129,7 +133,7 @@ def _attend_to_block(
     for tile in T.serial(tiles):
         top = task_top + tile * t.width
         count = te.min(a.visible_keys((top + t.width - 1) // a.group) - first, t.keys)
-        steps = T.ceildiv(count, t.height)
+        steps, is_narrow = T.ceildiv(count, t.height), a.group_rows - top <= t.lanes
         # A padding mask is the same for all of a tile's rows.
         mask_rows = t.width if {"H", "M"} & set(a.mask_dims) else 1
         biases = T.alloc_buffer((mask_rows, t.keys), a.acc_dtype)
@@ -146,18 +150,27 @@ def _attend_to_block(
                     for j in T.serial(step * t.height, step * t.height + t.height):
                         prefetch(x.K, (b, kv, first + t.keys + j), 0, a.D)
                         prefetch(x.V, (b, kv, first + t.keys + j), 0, a.Dv)
-                _score(a, t, scores, keys, rows.queries, tile, step * t.height)
+                _at_width(
+                    t, is_narrow, _score, a, scores, keys, rows.queries, tile, step * t.height
+                )
             if a.has_mask:
                 for left in T.serial(0, count, t.lanes):
                     _add_biases(a, t, scores, biases, te.min(left, t.keys - t.lanes))
             _hide_unseen(a, t, scores, top, first, steps * t.height)
             fade = T.alloc_buffer((t.width,), a.acc_dtype)
             _update_softmax(a, t, scores, fade, rows, tile, steps)
-            whole = a.Dv // t.height * t.height
-            for left in T.serial(0, whole, t.height):
-                _weigh(a, t, rows.sums, tile, fade, scores, values, count, left, t.height)
-            if whole < a.Dv:
-                _weigh(a, t, rows.sums, tile, fade, scores, values, count, whole, a.Dv - whole)
+            _at_width(t, is_narrow, _weigh, a, rows.sums, tile, fade, scores, values, count)
+
+
+@T.macro
+def _at_width(
+    t: _Tiling, is_narrow: te.Expr, product: Callable[..., object], *args: object
+) -> None:
+    """Runs a product on all of a tile's queries, or on one vector if the rest are only padding."""
+    if is_narrow:
+        product(t, t.lanes, *args)
+    else:
+        product(t, t.width, *args)
 
 
 @T.macro
@@ -202,19 +215,23 @@ def _multiply(
 
 @T.macro
 def _score(
-    a: Attention,
     t: _Tiling,
+    width: int,
+    a: Attention,
     scores: BufferView,
     keys: BufferView,
     queries: BufferView,
     tile: Index,
     key: Index,
 ) -> None:
-    products = T.alloc_buffer((t.height, t.width), a.acc_dtype)
+    products = T.alloc_buffer((t.height, width), a.acc_dtype)
     _multiply(products, a.D, lambda d, j, i: keys[key + j, d] * queries[tile, d, i], 4)
     for j in T.unroll(t.height):
-        for i in T.vectorized(t.width):
+        for i in T.vectorized(width):
             scores[(key + j) * t.width + i] = products[j, i]
+        if width < t.width:
+            for i in T.vectorized(width, t.width):
+                scores[(key + j) * t.width + i] = 0
 
 
 @T.macro
@@ -261,8 +278,8 @@ def _update_softmax(
         for i in T.vectorized(t.width):
             highest = scores[step * size + i]
             for j in T.unroll(1, t.height):
-                highest = larger(highest, scores[step * size + j * t.width + i])
-            peak[i] = larger(peak[i], highest)
+                highest = fast_max(highest, scores[step * size + j * t.width + i])
+            peak[i] = fast_max(peak[i], highest)
     for j in T.unroll(t.height):
         for i in T.vectorized(t.width):
             peaks[j * t.width + i], totals[j * t.width + i] = peak[i], 0
@@ -286,8 +303,30 @@ def _update_softmax(
 
 @T.macro
 def _weigh(
-    a: Attention,
     t: _Tiling,
+    width: int,
+    a: Attention,
+    sums: BufferView,
+    tile: Index,
+    fade: BufferView,
+    weights: BufferView,
+    values: BufferView,
+    count: Index,
+) -> None:
+    """Adds the weighted values to a tile's faded sums, `t.height` columns at a time."""
+    whole = a.Dv // t.height * t.height
+    for left in T.serial(0, whole, t.height):
+        products = T.alloc_buffer((t.height, width), a.acc_dtype)
+        _weigh_columns(t, products, sums, tile, fade, weights, values, count, left)
+    if whole < a.Dv:
+        rest = T.alloc_buffer((a.Dv - whole, width), a.acc_dtype)
+        _weigh_columns(t, rest, sums, tile, fade, weights, values, count, whole)
+
+
+@T.macro
+def _weigh_columns(
+    t: _Tiling,
+    products: BufferView,
     sums: BufferView,
     tile: Index,
     fade: BufferView,
@@ -295,11 +334,9 @@ def _weigh(
     values: BufferView,
     count: Index,
     left: Index,
-    height: int,
 ) -> None:
-    """Adds `height` columns of the weighted values to a tile's faded sums."""
-    products = T.alloc_buffer((height, t.width), a.acc_dtype)
+    height, width = products.shape
     _multiply(products, count, lambda j, d, i: values[j, left + d] * weights[j * t.width + i], 4)
     for d in T.unroll(height):
-        for i in T.vectorized(t.width):
+        for i in T.vectorized(width):
             sums[tile, left + d, i] = sums[tile, left + d, i] * fade[i] + products[d, i]

@@ -1,7 +1,7 @@
 """This is attention of a few queries over a long cache, on any GPU.
 
 A block reads one part of a KV head, once for several of its group's rows. A second kernel combines
-the parts, so even a single head fills the GPU.
+the parts, so even a single head fills the GPU. Keys and values that the mask hides aren't read.
 """
 
 from typing import NamedTuple
@@ -11,9 +11,9 @@ from tensorc import script as T
 from tensorc.frontend import BufferView, PrimFunc
 from tensorc.target import Gpu
 
-from ..schedules import fitting_knobs
+from ..schedules import fast_max, fitting_knobs
 from ..shapes import Index, ceildiv, unravel
-from .compute import Arrays, Attention, larger
+from .compute import Arrays, Attention
 from .decode import MAX_TILE_ROWS, Parts, parts_shape, preset_rows
 from .gpu_blocks import masked_score
 
@@ -31,7 +31,8 @@ def schedule_decode(attention: Attention) -> PrimFunc:
     rows, itemsize = preset_rows(), dtypes.itemsize(attention.acc_dtype)
 
     def fits(t: _Tiling, gpu: Gpu) -> bool:
-        return MAX_TILE_ROWS * (t.keys * (ACROSS + 2) + ACROSS) * itemsize <= gpu.max_shared_bytes
+        shared = MAX_TILE_ROWS * (t.keys * (ACROSS + 2) + ACROSS) + t.keys
+        return shared * itemsize <= gpu.max_shared_bytes
 
     tiling = fitting_knobs(lambda keys: _Tiling(rows, keys), fits, keys=[128, 64, 32])
     return attention.script(_decode, tiling)
@@ -62,7 +63,14 @@ def _attend_to_part(
     weights = T.alloc_buffer((t.rows, t.keys), a.acc_dtype, "shared")
     partial = T.alloc_buffer((t.rows, ACROSS), a.acc_dtype, "shared")  # of a row's max
     scores = T.alloc_buffer(t.rows, a.acc_dtype, "local")
-    _multiply(a, x, t, products, b, kv, top, first, thread)
+    shown = T.alloc_buffer(t.keys, "int32", "shared")  # whether any of the rows sees a key
+    if a.has_mask and thread < t.keys:
+        shows, key = T.int32(0), te.min(first + thread, a.N - 1)
+        for i in T.unroll(t.rows):
+            head, query = a.head_and_query(kv, top + i)
+            shows |= T.cast(a.bias(x, b, head, query, key) != a.hidden, "int32")
+        shown[thread] = shows
+    _multiply(a, x, t, products, shown, b, kv, top, first, thread)
     if thread < t.keys:
         for i in T.unroll(t.rows):
             head, query = a.head_and_query(kv, top + i)
@@ -74,13 +82,13 @@ def _attend_to_part(
     if thread < t.rows * ACROSS:
         highest = a.lowest
         for j in T.serial(0, t.keys, ACROSS):
-            highest = larger(highest, weights[thread // ACROSS, j + thread % ACROSS])
+            highest = fast_max(highest, weights[thread // ACROSS, j + thread % ACROSS])
         partial[thread // ACROSS, thread % ACROSS] = highest
     if thread < t.keys:
         for i in T.unroll(t.rows):
             peak = a.lowest
             for lane in T.unroll(ACROSS):
-                peak = larger(peak, partial[i, lane])
+                peak = fast_max(peak, partial[i, lane])
             weights[i, thread] = T.exp(scores[i] - peak)
             if thread < 1 and top + i < a.group_rows:
                 parts.peaks[b, kv, top + i, part] = peak
@@ -92,8 +100,11 @@ def _attend_to_part(
             sums[i], totals[i] = 0, 0
         for start in T.serial(0, te.min(a.N - first, t.keys), DOWN):
             for j in T.unroll(start, start + DOWN):
-                is_inside = te.all(first + j < a.N, left + thread < a.Dv)
-                value = x.V[b, kv, first + j, left + thread] if is_inside else 0
+                value = T.cast(0, a.dtype)
+                if not a.has_mask or shown[j] != 0:
+                    is_inside = te.all(first + j < a.N, left + thread < a.Dv)
+                    element = x.V[b, kv, first + j, left + thread] if is_inside else 0
+                    value = T.cast(element, a.dtype)
                 for i in T.unroll(t.rows):
                     sums[i] += weights[i, j] * value
                     totals[i] += weights[i, j]
@@ -110,6 +121,7 @@ def _multiply(
     x: Arrays,
     t: _Tiling,
     products: BufferView,
+    shown: BufferView,
     b: Index,
     kv: Index,
     top: Index,
@@ -130,9 +142,14 @@ def _multiply(
                 queries[i, d] = x.Q[b, head, query, start + d] if start + d < a.D else 0
         for turn in T.unroll(turns):
             elements = T.alloc_buffer(lanes, a.dtype, "local")
-            key = te.min(first + turn * DOWN + thread // ACROSS, a.N - 1)
-            for d in T.vectorized(lanes):
-                elements[d] = x.K[b, kv, key, start + d] if start + d < a.D else 0
+            j = turn * DOWN + thread // ACROSS
+            key = te.min(first + j, a.N - 1)
+            if not a.has_mask or shown[j] != 0:
+                for d in T.vectorized(lanes):
+                    elements[d] = x.K[b, kv, key, start + d] if start + d < a.D else 0
+            else:
+                for d in T.vectorized(lanes):
+                    elements[d] = 0
             for i in T.unroll(t.rows):
                 for d in T.unroll(lanes):
                     sums[i, turn] += T.cast(queries[i, d], a.acc_dtype) * elements[d]
@@ -146,7 +163,7 @@ def _combine(a: Attention, x: Arrays, parts: Parts, b: Index, kv: Index, row: In
     thread, peak = T.launch_thread("threadIdx.x", THREADS), a.lowest
     head, query = a.head_and_query(kv, row)
     for part in T.serial(parts.length):
-        peak = larger(peak, parts.peaks[b, kv, row, part])
+        peak = fast_max(peak, parts.peaks[b, kv, row, part])
     for left in T.serial(0, a.Dv, THREADS):
         if left + thread < a.Dv:
             added, total = T.cast(0, a.acc_dtype), T.cast(0, a.acc_dtype)

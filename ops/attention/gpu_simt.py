@@ -7,9 +7,9 @@ from tensorc import script as T
 from tensorc.frontend import BufferView, PrimFunc
 from tensorc.target import Gpu
 
-from ..schedules import fitting_knobs
+from ..schedules import fast_max, fitting_knobs
 from ..shapes import Index, ceildiv
-from .compute import Arrays, Attention, larger
+from .compute import Arrays, Attention
 from .gpu_blocks import Block, launch_blocks, masked_score
 
 ACROSS, DOWN = 16, 8  # threads along the keys or the value, and along the queries
@@ -81,12 +81,12 @@ def _flash(a: Attention, x: Arrays, block: Block, t: _Tiling) -> None:
                 for j in T.unroll(t.columns):
                     key, score = first + j * ACROSS + lane, scores[i, j] * a.scale
                     scores[i, j] = masked_score(a, x, block.b, block.head, query, key, score)
-                    highest = larger(highest, scores[i, j])
+                    highest = fast_max(highest, scores[i, j])
                 partial[i * DOWN + y, lane] = highest
             for i in T.unroll(t.rows):
                 highest = peak[i]
                 for other in T.unroll(ACROSS):
-                    highest = larger(highest, partial[i * DOWN + y, other])
+                    highest = fast_max(highest, partial[i * DOWN + y, other])
                 fade = T.exp(peak[i] - highest)
                 peak[i], total[i] = highest, total[i] * fade
                 for j in T.unroll(t.columns):

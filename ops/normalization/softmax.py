@@ -14,7 +14,7 @@ from tensorc.frontend import BufferView, PrimFunc, remember_sources
 from tensorc.schedules import vector_lanes
 
 from ..arguments import FLOATS, RANKS, accumulator_dtype, is_axis, negative_axis
-from ..schedules import Scheduled, grain_size, knob
+from ..schedules import Scheduled, fast_max, grain_size, knob
 from ..shapes import Index, Indices, symbolic_shape, unravel
 from ..spec import Array, Attrs, Inputs, OperatorSpec, pairwise_sum
 from .rows import Rows
@@ -33,12 +33,7 @@ def _compute(dtype: str, ndim: int, axis: int) -> _Softmax:
     return _Softmax(X, axis % ndim)
 
 
-def _fast_max(a: te.Expr, b: te.Expr) -> te.Expr:
-    """Takes one instruction, unlike `te.max`. A NaN that it drops still spoils the row's sum."""
-    return te.if_then_else(a < b, b, a)
-
-
-_reduce_max = te.comm_reducer(_fast_max, lambda _: -math.inf, "larger")
+_reduce_max = te.comm_reducer(fast_max, lambda _: -math.inf, "larger")
 
 
 def _schedule_three_pass(softmax: _Softmax) -> Scheduled:
@@ -106,18 +101,18 @@ def _schedule_pipelined(compute: _Softmax) -> PrimFunc:
                 peaks[lane] = lowest
             for step in T.serial(full_steps):  # the prologue finds the first row's max
                 for lane in T.vectorized(lanes):
-                    peaks[lane] = _fast_max(
+                    peaks[lane] = fast_max(
                         peaks[lane],
-                        tree_reduce(_fast_max, X, row_index(first), step * width + lane),
+                        tree_reduce(fast_max, X, row_index(first), step * width + lane),
                     )
             for row in T.serial(first, last + 1):
                 before, here = row_index(max(row - 1, first)), row_index(row)
                 after = row_index(min(row + 1, last))
                 peak, total = lowest, T.cast(0, dtype)
                 for lane in T.unroll(lanes):
-                    peak = _fast_max(peak, peaks[lane])
+                    peak = fast_max(peak, peaks[lane])
                 for j in T.serial(full_steps * width, N):
-                    peak = _fast_max(peak, X[(*here, j)])
+                    peak = fast_max(peak, X[(*here, j)])
                 for lane in T.vectorized(lanes):
                     peaks[lane] = lowest
                     totals[lane] = 0
@@ -134,8 +129,8 @@ def _schedule_pipelined(compute: _Softmax) -> PrimFunc:
                         so_far = totals[lane]
                         totals[lane] = so_far + term
                         excess[lane] = totals[lane] - so_far - term
-                        peaks[lane] = _fast_max(
-                            peaks[lane], tree_reduce(_fast_max, X, after, start + lane)
+                        peaks[lane] = fast_max(
+                            peaks[lane], tree_reduce(fast_max, X, after, start + lane)
                         )
                 for j in T.vectorized(full_steps * width, N):
                     Y[(*before, j)] *= scale

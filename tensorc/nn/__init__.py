@@ -5,12 +5,15 @@ X = te.placeholder((te.size_var("M"), 576), name="X")
 Y = nn.rms_norm(X, te.placeholder((576,), name="gamma"))
 ```
 
-The built-in operators are made of these, and a template may compose them with `tensorc.numpy` and
-`te.compute`. Sizes may be symbolic. Half-precision values are computed in float32.
+A template may compose them with `tensorc.numpy` and `te.compute`. Sizes may be symbolic.
+Half-precision values are computed in float32. Each means what the operator of its name in `ops`
+does. But `ops.attention`, `ops.softmax` and `ops.layer_norm` have algorithms of their own, whose
+stages depend on their knobs, so they round differently.
 """
 
 from .activations import ACTIVATIONS
 from .attention import attention
+from .attention import narrowed_bias as narrowed_bias
 from .conv import Conv2d as Conv2d
 from .conv import Ints as Ints
 from .conv import SpatialDim as SpatialDim

@@ -2,9 +2,11 @@
 
 import math
 
-from tensorc import te
-from tensorc.dtypes import FLOATS, HALVES
+from tensorc import ir, te
+from tensorc.dtypes import FLOATS, HALVES, float_info
 from tensorc.errors import DefinitionError
+from tensorc.numpy import sizes
+from tensorc.numpy.stages import shape_of
 
 
 def attention(
@@ -45,7 +47,7 @@ def attention(
             if mask.dtype == "bool":
                 value = te.if_then_else(element, value, hidden)
             else:
-                bias = element.astype(wide)
+                bias = narrowed_bias(element, wide)
                 value = te.if_then_else(bias == hidden, hidden, value + bias)
         return te.if_then_else(index[3] <= index[2] + N - M, value, hidden) if causal else value
 
@@ -68,22 +70,34 @@ def attention(
     return result
 
 
+def narrowed_bias(element: te.Expr, dtype: str) -> te.Expr:
+    """Converts a mask's float to the scores' dtype. A finite one stays so, and hides no key."""
+    if element.dtype == "float64" and dtype != "float64":
+        limit = float(float_info(dtype).max)
+        clamped = te.max(te.min(element, limit), -limit)
+        element = te.if_then_else(abs(element) == math.inf, element, clamped)
+    return element.astype(dtype)
+
+
 def _is_one(length: int | te.Expr) -> bool:
     return isinstance(length, int) and length == 1
 
 
 def _check(q: te.Tensor, k: te.Tensor, v: te.Tensor, mask: te.Tensor | None) -> None:
-    """Refuses ranks, dtypes and constant sizes that don't go together."""
+    """Refuses ranks, dtypes and sizes that don't go together."""
     given = ", ".join(repr(one) for one in (q, k, v, mask) if one is not None)
     if not q.ndim == k.ndim == v.ndim == 4 or (mask is not None and mask.ndim > 4):
         raise DefinitionError(f"attention takes [batch, heads, length, size], not {given}")
     if q.dtype not in FLOATS or (mask is not None and mask.dtype not in ("bool", *FLOATS)):
         raise DefinitionError(f"attention takes floats, and a mask of bools or floats, not {given}")
-    (B, H, M, D), (_, Hkv, N, _) = q.shape, k.shape
-    pairs = [(B, k.shape[0]), (D, k.shape[3]), *zip(k.shape[:3], v.shape[:3], strict=True)]
-    pairs.append((H, H // Hkv * Hkv if isinstance(Hkv, int) and Hkv else H))
+    (B, H, M, D), keys = shape_of(q), shape_of(k)
+    pairs = [(B, keys[0]), (D, keys[3]), *zip(keys[:3], shape_of(v)[:3], strict=True)]
+    heads, kv_heads = q.shape[1], k.shape[1]
+    are_grouped = True  # With symbolic heads, the kernel checks its reads.
+    if isinstance(heads, int) and isinstance(kv_heads, int):
+        are_grouped = heads // max(kv_heads, 1) * kv_heads == heads
     if mask is not None:
-        aligned = zip(mask.shape[::-1], (N, M, H, B), strict=False)
-        pairs += [(length, full) for length, full in aligned if not _is_one(length)]
-    if any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs):
+        aligned = zip(shape_of(mask)[::-1], (keys[2], M, H, B), strict=False)
+        pairs += [(length, full) for length, full in aligned if length is not ir.ONE]
+    if not are_grouped or not all(sizes.match(a, b) for a, b in pairs):
         raise DefinitionError(f"the shapes of attention's tensors don't go together: {given}")

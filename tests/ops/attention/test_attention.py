@@ -16,7 +16,13 @@ from support.requirements import framework
 
 slow = pytest.mark.slow
 # B, H, Hkv, M and N, for `flash` and for `decode`
-MANY = [(2, 6, 2, 50, 230), (1, 2, 2, 140, 37), (1, 9, 1, 2, 2), (1, 2, 2, 17, 96)]
+MANY = [
+    (2, 6, 2, 50, 230),
+    (1, 2, 2, 140, 37),
+    (1, 9, 1, 2, 2),
+    (1, 2, 2, 17, 96),
+    (1, 1, 1, 25, 9),
+]
 FEW = [(2, 6, 2, 1, 300), (1, 3, 1, 2, 129), (1, 2, 2, 3, 2), (1, 3, 1, 1, 1)]
 EMPTY = [(0, 3, 1, 1, 5), (1, 0, 0, 20, 5), (1, 3, 1, 1, 0), (1, 2, 2, 20, 0), (1, 2, 2, 0, 5)]
 
@@ -78,6 +84,29 @@ def test_a_hidden_block_is_never_multiplied(shape):
     wanted = expected(q, k, v, mask, causal=True)
     v[:, :, 128:] = np.nan  # which a weight of 0 would pass on
     np.testing.assert_allclose(ops.attention(q, k, v, mask, causal=True), wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [MANY[0], FEW[0]], ids=["flash", "decode"])
+def test_a_finite_float64_bias_hides_no_key_from_float32_scores(shape):
+    mask = np.full((2, 1, 1, shape[-1]), np.finfo(np.float64).min)
+    mask[0, ..., :40], mask[1, ..., 7] = 0, -np.inf
+    assert check(*operands(*shape, 8), mask)[1].all()
+
+
+def test_a_padding_mask_has_one_variant_for_every_batch():
+    for B, N in ((1, 1), (1, 5), (3, 5)):
+        arrays = *operands(B, 2, 2, 20, N, 8), np.ones((B, 1, 1, N), bool)
+        assert ops.attention.resolve_call(arrays, None, {})[0].params["mask_dims"] == "B11N"
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("scale", "a finite number"), ("D", "an integer"), ("Dv", "None"), ("mask_dims", '"B11N"')],
+)
+def test_a_bad_attr_of_a_workload_is_told_what_is_valid(name, advice):
+    sizes = {"B": 1, "H": 1, "Hkv": 1, "M": 1, "N": 1, "mask": "bool"}
+    with pytest.raises(ArgumentError, match=f"\n  {name}: .*{advice}"):
+        ops.attention.resolve_sizes(sizes | {name: "bogus"}, Target())
 
 
 def test_the_arguments_may_be_named_or_not():

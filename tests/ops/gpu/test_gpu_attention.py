@@ -62,9 +62,14 @@ def test_a_mask_broadcasts(cuda, dtype, dims):
     check(*operands(2, 2, 1, 70, 200, 16, dtype=dtype), holed_mask(shape), target=cuda)
 
 
-@pytest.mark.parametrize(("dtype", "D", "Dv"), [("float32", 20, 13), ("float16", 24, 40)])
-def test_a_hidden_block_is_never_multiplied(cuda, dtype, D, Dv):
-    (q, k, v), mask = operands(*MANY[0], D, Dv, dtype), holed_mask(MANY[0][3:], "float32")
+@pytest.mark.parametrize(
+    ("shape", "dtype", "D", "Dv"),
+    [(MANY[0], "float32", 20, 13), (MANY[0], "float16", 24, 40), (FEW[0], "float32", 20, 13)],
+    ids=["tiled", "tensor_cores", "split_keys"],
+)
+def test_a_hidden_block_is_never_multiplied(cuda, shape, dtype, D, Dv):
+    q, k, v = operands(*shape, D, Dv, dtype)
+    mask = holed_mask(shape[3:] if shape in MANY else shape[4:], "float32")
     wanted = expected(q, k, v, mask, causal=True)
     v[:, :, 64:192] = np.nan  # which a weight of 0 would pass on
     arrays = [tensorc.array(one, tensorc.cuda()) for one in (q, k, v, mask)]

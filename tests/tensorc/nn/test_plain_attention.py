@@ -9,9 +9,11 @@ from tensorc import DefinitionError, nn, te
 from support.attention import expected, holed_mask, operands
 
 
-@pytest.mark.parametrize("mask_dtype", ["bool", "float32"])
+@pytest.mark.parametrize("mask_dtype", ["bool", "float64"])
 def test_it_agrees_with_the_operators_reference(mask_dtype):
     arrays = *operands(2, 4, 2, 7, 5, 8, 3), holed_mask((2, 1, 7, 5), mask_dtype)
+    if mask_dtype != "bool":
+        arrays[3][0, 0, -1] = np.finfo(mask_dtype).min  # which float32 would round to -inf
     symbols = {5: te.size_var("N"), 7: te.size_var("M"), 8: te.size_var("D")}
     inputs = [te.placeholder([symbols.get(n, n) for n in x.shape], x.dtype) for x in arrays]
     Y, y = nn.attention(*inputs, causal=True), np.empty((2, 4, 7, 3), np.float32)
@@ -26,6 +28,7 @@ def test_it_agrees_with_the_operators_reference(mask_dtype):
         [(1, 3, 7, 8), (1, 2, 5, 8), (1, 2, 5, 8)],
         [(1, 4, 7, 8), (1, 2, 5, 8), (1, 2, 6, 8)],
         [(1, 4, 7, 8), (1, 2, 5, 8), (1, 2, 5, 8), (7, 6)],
+        [(1, 4, 7, 8), (1, 2, te.size_var("N"), 8), (1, 2, te.size_var("L"), 8)],
     ],
 )
 def test_shapes_that_do_not_go_together_are_refused(shapes):
