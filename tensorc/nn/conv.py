@@ -133,6 +133,11 @@ def spatial_dims(
     for i, (step, gap) in enumerate(zip(repeat(stride, 2), repeat(dilation, 2), strict=True)):
         halo, pads = gap * (kernel[i] - 1), (sides[i], sides[i + 2])
         outputs = te.derived_size((image[i] + sum(pads) - halo - 1) // step + 1, "outputs")
+        if isinstance(outputs, int) and outputs < 0:
+            raise DefinitionError(
+                f"a window that spans {halo + 1} pixels doesn't fit {'HW'[i]}={image[i]} "
+                f"with padding {pads}"
+            )
         dims.append(SpatialDim(image[i], kernel[i], step, gap, pads, halo, outputs))
     return dims
 

@@ -68,6 +68,8 @@ def test_ceil_mode_keeps_a_window_that_starts_in_the_image(pool, attrs, expected
 def test_a_plain_pool_says_which_attr_is_wrong():
     with pytest.raises(DefinitionError, match="max_pool2d: window is a number from 1"):
         nn.max_pool2d(te.placeholder((1, 1, 4, 4)), (2, 2, 2))
+    with pytest.raises(DefinitionError, match="spans 7 pixels doesn't fit W=4"):
+        nn.max_pool2d(te.placeholder((1, 1, 4, 4)), (2, 7), 1)
 
 
 def test_the_stride_is_the_window_by_default():
