@@ -76,9 +76,9 @@ def _fits_a_tile(window: Ints, **_: object) -> bool:
 
 
 def _suits_bands(C: int, layout: str, stride: Ints | None, **_: object) -> bool:
-    # In NHWC, windows that lie side by side are read in order by the generated schedule.
+    # In NHWC, the generated schedule reads in order, which wins unless windows share much.
     is_wide = C * (nn.channel_block(layout) or 1) >= MIN_CHANNELS
-    return is_wide and (layout != "NHWC" or stride is not None)
+    return is_wide and (layout != "NHWC" or stride == 1)
 
 
 def _define(kind: str, doc: str, **more: list[bool]) -> Operator:

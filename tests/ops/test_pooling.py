@@ -100,7 +100,7 @@ def test_bad_attrs_are_refused(attrs, message):
     [
         (ops.max_pool2d, {"dtype": "float16", "layout": "NCHW16c"}),
         (ops.avg_pool2d, {"count_include_pad": False, "C": 11, "dilation": 2}),
-        (ops.avg_pool2d, {"ceil_mode": True, "C": 11, "layout": "NHWC"}),
+        (ops.avg_pool2d, {"ceil_mode": True, "C": 11, "layout": "NHWC", "stride": 1}),
     ],
     ids=lambda one: getattr(one, "name", ""),
 )
