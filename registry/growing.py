@@ -13,11 +13,12 @@ from tensorc.support import COMPILE_LOCK
 from . import databases
 from .dispatch import Call
 from .nearest import nearest_first, sources_from
-from .selection import choose_for_call
+from .selection import Choice, choose_for_call
 from .variant import Sizes, Variant
 from .warm_calls import CallKey, Plan, WarmCall
 
 MAX_LENGTHS_AHEAD = 128
+MAX_ALIGNMENT = 16  # elements, that a built-in's template asks of a length
 _FIRST_ARGUMENT = 2  # in a call's key, after its context and `out`
 
 
@@ -56,14 +57,22 @@ def _with_length(key: CallKey, axes: list[tuple[int, int]], length: int) -> Call
 
 def _last_alike(variant: Variant, sizes: Sizes, name: str) -> int:
     """Returns a length up to which selection chooses what it does now, as this size grows."""
-    length, choice = sizes[name], choose_for_call(variant, sizes)
+
+    def choice_at(length: int) -> Choice:
+        return choose_for_call(variant, {**sizes, name: length})
+
+    length, choice = sizes[name], choice_at(sizes[name])
     if name in (choice.fixed or ()):
+        return length
+    # A choice that goes by alignment changes back and forth, which halving would miss.
+    aligned = (length // MAX_ALIGNMENT + 1) * MAX_ALIGNMENT
+    if choice_at(aligned) != choice_at(aligned + 1):
         return length
     ahead, sources = min(length, MAX_LENGTHS_AHEAD), sources_from(databases.stores())
     for _, tuned in nearest_first(variant, sizes, get_num_threads(), sources, lambda _: None):
         first = tuned.ranges[name][0] if name in tuned.ranges else tuned.sizes.get(name, 0)
         if first > length:  # Its record may win there, and nowhere else.
             ahead = min(ahead, first - length - 1)
-    while ahead and choose_for_call(variant, {**sizes, name: length + ahead}) != choice:
+    while ahead and choice_at(length + ahead) != choice:
         ahead //= 2
     return length + ahead

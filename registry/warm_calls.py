@@ -100,12 +100,15 @@ class WarmCall:
 
 
 def warm_call(plan: Plan, call: Call, given: Arguments, out: object) -> WarmCall | None:
-    """Returns what repeats a call, or None if its kernel takes something that wasn't given.
+    """Returns what repeats a call, or None if a call like it must be dispatched too.
 
     `call` is what dispatch read from `given` and `out`, before flattening any leading dimensions.
     """
     variant, last = plan.variant, len(given)
     if out is None and plan.returns_tuple:
+        return None
+    # A user's `prepare` may read an array's values, or supply one that was given too by chance.
+    if variant.default.template.prepare and not variant.is_built_in:
         return None
     values: tuple[Any, ...] = (*given, out)
     ids = list(map(id, values))

@@ -14,6 +14,7 @@ import registry
 import tensorc
 from registry import defop
 from registry.operator import Operator
+from registry.warm_calls import WarmCall
 from tensorc import ArgumentError, te
 from tensorc.runtime import device_for, to_host
 from tensorc.runtime.cpu.kernel import CpuKernel
@@ -249,6 +250,42 @@ def test_a_growing_length_is_seldom_dispatched_and_still_gets_its_own_record(pla
     assert kernels[70] is not kernels[69]
     with pytest.raises(ArgumentError, match="expected shape"):
         ops.gemm(a[:, :50], b[:51])
+
+
+def test_a_growing_length_gets_the_kernel_for_its_alignment(emulator, monkeypatch):
+    used, run = [], WarmCall.run
+    monkeypatch.setattr(WarmCall, "run", lambda *args: used.append(args[0].kernel) or run(*args))
+    device = tensorc.cuda()
+    for K in range(15, 21):
+        x, w = tensorc.array(integers(4, K), device), registry.constant(integers(8, K), device)
+        ops.dense(x, w), ops.dense(x, w)
+        assert used[-1] is ops.dense.kernel(x, w), K
+
+
+def test_what_prepare_supplies_is_not_taken_for_an_argument_that_was_the_same(private_catalog):
+    usual = np.full(3, 10, np.float32)
+    options = {"prepare": lambda inputs, out, attrs: ((*inputs, usual)[:2], attrs)}
+
+    @defop(name="shifted", options=options)
+    def shifted():
+        X, B = te.placeholder((3,), name="X"), te.placeholder((3,), name="B")
+        Y = te.compute((3,), lambda i: X[i] + B[i], name="Y")
+        return te.create_schedule(Y.op), [X, B, Y]
+
+    assert [shifted(x)[0] for x in (usual, np.ones(3, np.float32))] == [20, 11]
+
+
+def test_prepare_may_read_an_arrays_values(private_catalog):
+    options = {"prepare": lambda inputs, out, attrs: (inputs, {"by": int(inputs[0].max())})}
+
+    @defop(name="by_largest", attrs=["by"], by=[1], options=options)
+    def by_largest(by):
+        X = te.placeholder((3,), name="X")
+        Y = te.compute((3,), lambda i: X[i] * by, name="Y")
+        return te.create_schedule(Y.op), [X, Y]
+
+    for out in (None, np.empty(3, np.float32)):
+        assert [by_largest(np.full(3, n, np.float32), out=out)[0] for n in (2, 3)] == [4, 9]
 
 
 def test_a_templates_presets_give_each_shape_its_default(private_catalog):
