@@ -148,10 +148,8 @@ class Bands:
         """Prefetches a slice's share of the next tile's new rows, since NHWC is read in strides."""
         h, w = self.h, self.w
         share = tile.pixels * w.stride * self.slices.lanes
-        lines, x = (
-            panels.cache_lines(share, self.X.dtype),
-            w.padded_index(tile.left + tile.pixels, 0),
-        )
+        lines = panels.cache_lines(share, self.X.dtype)
+        x = w.padded_index(tile.left + tile.pixels, 0)
         for r in T.unroll(h.stride):
             y = h.padded_index(tile.y, h.kernel_size - 1) - h.padding[0] - r
             for line in T.unroll(lines):
@@ -181,13 +179,8 @@ class Bands:
 
     def _run_transposed(self, Y: BufferView, n: Index, at: Index, rows: _Rows, lines: int) -> None:
         """Computes a band in NCHW, through two blocked copies that stay in the cache."""
-        X, h, w, (top, bottom), (*_, channels, vectors, lanes) = (
-            self.X,
-            self.h,
-            self.w,
-            rows,
-            self.slices,
-        )
+        X, h, w, (top, bottom) = self.X, self.h, self.w, rows
+        channels, vectors, lanes = self.slices.channels, self.slices.vectors, self.slices.lanes
         origin = h.padded_index(top, 0) - h.padding[0]  # the image's row that is the copy's first
         first_row = te.max(origin, 0)
         end_row = te.min(

@@ -7,12 +7,13 @@ share that work. `conv/bands.py` has the loops round the tiles.
 from functools import reduce
 
 from registry import get_config
-from tensorc import ir, nn, te
+from tensorc import nn, te
 from tensorc import script as T
-from tensorc.frontend import BufferView, Builder
+from tensorc.frontend import BufferView
 from tensorc.nn import Pool2d
 
 from ..conv.bands import Bands, Read, Slices, Tile, Write, channel_lanes, tile_pixels
+from ..conv.panels import scripted
 from ..schedules import Scheduled
 from ..shapes import Index, Indices
 
@@ -87,11 +88,6 @@ def schedule_bands(pool: Pool2d) -> Scheduled:
     pixels, slices = tile_pixels(w, fitting), Slices.of_vectors(channels, lanes)
     run = Bands(X, pool.layout, h, w, dtype, slices, pixels, taps, run_tile, store).script()
 
-    def statements(_: list[te.Tensor], outputs: list[te.Tensor]) -> ir.Stmt:
-        with Builder().active() as builder:
-            run(BufferView(outputs[0].buffer))
-        return builder.finish()
-
     get_config().checked_as = [X, pool.output()]
-    Y: te.Tensor = te.extern(pool.out_shape, [X], statements, "Y", X.dtype)
+    Y = scripted(pool.out_shape, [X], run, "Y", X.dtype)
     return te.create_schedule(Y.op), [X, Y]

@@ -166,12 +166,8 @@ class Pool2d:
 
     def _reduce(self, name: str) -> te.Tensor:
         """Defines the reduction of each window. In every layout, W is the axis after H."""
-        h, w, at, reducer = (
-            self.h,
-            self.w,
-            self.layout.index("H"),
-            te.max if self.is_max else te.sum,
-        )
+        h, w, at = self.h, self.w, self.layout.index("H")
+        reducer = te.max if self.is_max else te.sum
         r, q = te.reduce_axis((0, h.kernel_size), "r"), te.reduce_axis((0, w.kernel_size), "q")
 
         def padded(index: Sequence[Index], row: Index, column: Index) -> te.Expr:

@@ -49,7 +49,7 @@ class Packer:
         return constants[0].packed(self.key(sizes), constants[1:], pack)
 
     def _pack_constants(self, constants: Sequence[Constant], sizes: Sequence[int]) -> AnyArray:
-        packed, first = self._pack(constants, sizes, True), constants[0]
+        packed, first = self._pack(constants, sizes, is_kept=True), constants[0]
         is_large = MIN_RELEASED_BYTES <= first.nbytes < MAX_RELEASED_ELEMENTS * first.dtype.itemsize
         if self._may_release and first.may_release and is_large and first.dtype != bool:
             what = first.shape, first.dtype, sizes
@@ -67,10 +67,8 @@ class Packer:
                 raise ArgumentError(f"{param.name}: expected an array, got {type(source).__name__}")
             device = device or described[0]
             shapes.append(described[2])
-        known, output = (
-            bind_sizes(self._signature, [*shapes, *sizes, None]),
-            self._signature.params[-1],
-        )
+        known = bind_sizes(self._signature, [*shapes, *sizes, None])
+        output = self._signature.params[-1]
         shape = tuple(max(evaluate_dim(dim, known), 0) for dim in output.shape or ())
         packed = allocate(shape, dtypes.to_numpy(output.dtype), device or cpu(), is_kept)
         inputs = [x.values(keep=False) if isinstance(x, Constant) else x for x in sources]

@@ -23,9 +23,7 @@ from .arguments import check_positive
 from .packing import CACHE_LINE_BYTES, pack_word
 
 FEW_ROWS = 3
-MIN_BLOCK_TILES = (
-    8  # With fewer, reading the panels again costs more than reading the rows from L3.
-)
+MIN_BLOCK_TILES = 8  # With fewer, reading the panels again costs more than the rows from L3.
 MAX_BLOCK_TILES = 32  # Their sums wait on the stack from one chunk to the next.
 CHUNK_BYTES = 32 << 10  # of a panel
 
