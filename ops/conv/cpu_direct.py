@@ -28,6 +28,7 @@ from .microkernels import ChannelsInside, KernelInside, Microkernel
 from .panels import Sizes
 
 MIN_USES_TO_TRANSPOSE = 64  # multiplies of each pixel of an NCHW image
+MIN_TASKS: Index = 16  # They can be short, so that a thread that is late delays little.
 MIN_TILES = 4  # in a chunk
 MAX_TRANSPOSED_PANELS = 8  # in a run, whose sums must stay in the cache until the chunk's end
 
@@ -107,10 +108,10 @@ def _task_sizes(conv: Conv2d, tiles: Index, packs_in_tasks: bool) -> tuple[int, 
     most_tiles = knob("tiles", [72, 24, 144] if packs_in_tasks else [24, 8, 72])
     chunks = ceildiv(tiles, most_tiles)
     if packs_in_tasks:
-        wanted = ceildiv(panels.MIN_TASKS, images * te.max(chunks, 1))
+        wanted = ceildiv(MIN_TASKS, images * te.max(chunks, 1))
         run_length = te.min(run_length, te.max(count // wanted, 2))
     else:
-        wanted = ceildiv(panels.MIN_TASKS, images * ceildiv(count, run_length))
+        wanted = ceildiv(MIN_TASKS, images * ceildiv(count, run_length))
         chunks = te.max(chunks, te.min(wanted, tiles // MIN_TILES))
     return most_tiles, te.derived_size(chunks, "chunks"), te.derived_size(run_length, "run_length")
 
@@ -217,6 +218,7 @@ def _convolve(conv: Conv2d, microkernel: Microkernel, packed: te.Tensor | None) 
             microkernel.multiply(
                 acc,
                 partial(image.pixel, n, g, top + tile * mr),
+                image.kernel_rows(top + tile * mr, mr),
                 partial(weight, own, g, first, at),
                 look_ahead,
             )

@@ -16,6 +16,7 @@ from ..shapes import Index, ceildiv, round_up, unravel
 from . import panels
 from .winograd import Matrix, Winograd, matvec, transform
 
+MIN_TASKS: Index = 8  # for threads to share
 MIN_CHANNELS = 16  # With fewer, the transforms cost more than they save.
 MAX_KERNELS_PER_PIXEL = 64  # for filters that each call transforms
 MAX_EXACT_CHANNELS = 512  # Beyond that, F(4×4)'s sums of small integers may round.
@@ -135,7 +136,7 @@ def _convolve(
     # Too few chunks share out the filters too, but each part transforms the patches again.
     least: Index = knob("part_filters", [128, 32, 512])
     most_parts = ceildiv(conv.filters, least)
-    wanted = ceildiv(panels.MIN_TASKS, te.max(conv.batch * chunks, 1))
+    wanted = ceildiv(MIN_TASKS, te.max(conv.batch * chunks, 1))
     parts = te.derived_size(te.max(te.min(wanted, most_parts), 1), "parts")
     # So many addresses, `pace` elements apart, take a chunk's tiles through the next matrix once.
     lines = ceildiv(panels.cache_lines(lanes * nr, dtype), 2)

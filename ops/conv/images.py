@@ -57,6 +57,15 @@ class PaddedImage:
         row, column = y * self._pitch + r * h.dilation, w.padded_index(x, q)
         return self.tensor[nn.image_index(self.layout, n, g * self.conv.channels + c, row, column)]
 
+    def kernel_rows(self, top: Index, count: int) -> tuple[Index, Index]:
+        """Returns the range of r outside which these outputs read only padding."""
+        h = self.conv.h
+        if not any(h.padding):
+            return 0, h.kernel_size
+        first, last = (at // self._width * h.stride - h.padding[0] for at in (top, top + count - 1))
+        start, stop = (ceildiv(rows, h.dilation) for rows in (-last, h.in_size - first))
+        return te.max(start, 0), te.min(stop, h.kernel_size)
+
     def schedule(self, s: te.Schedule) -> None:
         if isinstance(self.tensor.op, ComputeOp):
             panels.schedule_copy(s[self.tensor])

@@ -14,6 +14,7 @@ from .images import PaddedImage
 UNROLL = 8  # channels, in NHWC
 MAX_UNROLLED_ROWS = 3  # of a kernel
 
+_Range: TypeAlias = tuple[Index, Index]  # a start and a stop
 _Pixel: TypeAlias = Callable[[Index, Index, Index, Index], te.Expr]  # by a tile's row, c, r and q
 _Weight: TypeAlias = Callable[..., te.Expr]  # by an index within `panel_shape`, and a tile's column
 _Prefetch: TypeAlias = Callable[[Index], None]  # It is called at each step, with the step's number.
@@ -44,22 +45,29 @@ class ChannelsInside:
         return c, r, q
 
     def multiply(
-        self, acc: BufferView, pixel: _Pixel, weight: _Weight, prefetch: _Prefetch
+        self,
+        acc: BufferView,
+        pixel: _Pixel,
+        kernel_rows: _Range,
+        weight: _Weight,
+        prefetch: _Prefetch,
     ) -> None:
-        (KH, KW, C), unroll = self.panel_shape, self.unroll
+        (_, KW, C), unroll = self.panel_shape, self.unroll
         whole = C // unroll
 
         @T.macro
         def loops() -> None:
-            for r, q, k in T.grid(KH, KW, whole):
-                for lane in T.unroll(unroll):
-                    c = k * unroll + lane
-                    _add_products(acc, pixel, (c, r, q), weight, r, q, c)
-                prefetch((r * KW + q) * whole + k)
-            if whole * unroll < C:
-                for r, q in T.grid(KH, KW):
-                    for c in T.serial(whole * unroll, C):
+            for r in T.serial(*kernel_rows):
+                for q, k in T.grid(KW, whole):
+                    for lane in T.unroll(unroll):
+                        c = k * unroll + lane
                         _add_products(acc, pixel, (c, r, q), weight, r, q, c)
+                    prefetch((r * KW + q) * whole + k)
+            if whole * unroll < C:
+                for r in T.serial(*kernel_rows):
+                    for q in T.serial(KW):
+                        for c in T.serial(whole * unroll, C):
+                            _add_products(acc, pixel, (c, r, q), weight, r, q, c)
 
         loops()
 
@@ -80,7 +88,12 @@ class KernelInside:
         return unravel(index[0], self.image.conv.kernel_shape)
 
     def multiply(
-        self, acc: BufferView, pixel: _Pixel, weight: _Weight, prefetch: _Prefetch
+        self,
+        acc: BufferView,
+        pixel: _Pixel,
+        kernel_rows: _Range,
+        weight: _Weight,
+        prefetch: _Prefetch,
     ) -> None:
         (C, KH, KW), side, rows = self.image.conv.kernel_shape, self._side, self._rows
         block = nn.channel_block(self.image.layout) or 1
@@ -99,8 +112,10 @@ class KernelInside:
                                 )
                         prefetch(c * (side // rows) + top)
             else:
-                for c, r, q in T.grid(C, KH, KW):
-                    _add_products(acc, pixel, (c, r, q), weight, (c * KH + r) * KW + q)
+                for c in T.serial(C):
+                    for r in T.serial(*kernel_rows):
+                        for q in T.serial(KW):
+                            _add_products(acc, pixel, (c, r, q), weight, (c * KH + r) * KW + q)
 
         loops()
 

@@ -21,7 +21,6 @@ Sizes: TypeAlias = Mapping[str, int]
 _T = TypeVar("_T", int, str)
 
 CACHE_LINE_BYTES = 64
-MIN_TASKS: Index = 8  # for threads to share
 MIN_TILE_ROWS = 4  # with fewer, a multiply waits for the last one into its accumulator
 
 

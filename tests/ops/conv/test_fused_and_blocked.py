@@ -53,6 +53,7 @@ def check_fused(image, weights, template, constant, layout, out_layout=None, **g
 
 
 STRIDED = {"stride": 2, "padding": 1}
+MOSTLY_PADDING = {"stride": 2, "padding": 7, "dilation": 3}  # Tiles skip some rows, or all.
 
 
 @pytest.mark.parametrize(
@@ -73,6 +74,7 @@ STRIDED = {"stride": 2, "padding": 1}
             {"groups": 11, "padding": 1},
         ),
         ((1, 9, 31, 29), (130, 9, 1, 2), "constant_panels", True, ["NCHW"], {"stride": 3}),
+        ((1, 9, 3, 4), (19, 9, 3, 2), "constant_panels", True, ["NCHW8c"], MOSTLY_PADDING),
         ((1, 18, 21, 18), (35, 18, 3, 3), "winograd_strided", True, ["NCHW"], STRIDED),
         ((2, 17, 27, 22), (19, 17, 3, 3), "winograd_4x4", True, ["NCHW8c"], {"padding": 1}),
         ((1, 17, 7, 8), (140, 17, 3, 3), "winograd_2x2", True, ["NCHW"], {}),
