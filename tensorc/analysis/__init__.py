@@ -5,7 +5,8 @@
 
 from typing import TYPE_CHECKING
 
-from tensorc.lowering.arguments import read_arguments
+from tensorc.arith.facts import Facts
+from tensorc.lowering.arguments import read_arguments, to_dim
 from tensorc.support.lazy import lazy_names
 
 from .equivalence import same_compute

@@ -1,0 +1,52 @@
+"""These functions are the layers of `tensorc.nn`. Most have a built-in operator of their name."""
+
+from tensorc import nn, te
+
+from .arrays import mapped
+from .table import FUNCTIONS, Function, Kind, function
+
+FUNCTIONS["softmax"] = Function(nn.softmax, Kind.REDUCTION)  # x; axis
+FUNCTIONS["layer_norm"] = Function(nn.layer_norm, Kind.REDUCTION)  # x, gamma, beta; eps
+FUNCTIONS["rms_norm"] = Function(nn.rms_norm, Kind.REDUCTION)  # x, gamma; eps
+FUNCTIONS["rotary"] = Function(nn.rotary, Kind.GATHER)  # x, cos, sin; interleaved
+FUNCTIONS["attention"] = Function(nn.attention, Kind.CONTRACTION)  # q, k, v, mask; causal, scale
+# These take window, stride, padding and layout.
+FUNCTIONS["max_pool2d"] = Function(nn.max_pool2d, Kind.REDUCTION)
+FUNCTIONS["avg_pool2d"] = Function(nn.avg_pool2d, Kind.REDUCTION)  # and count_include_pad
+
+
+@function(Kind.ELEMENTWISE)
+def activation(x: te.Tensor, *, name: str) -> te.Tensor:
+    """Returns one of `nn.ACTIVATIONS` of each element."""
+    return mapped(x, nn.ACTIVATIONS[name], name)
+
+
+@function(Kind.CONTRACTION)
+def dense(
+    x: te.Tensor,
+    w: te.Tensor,
+    bias: te.Tensor | None,
+    residual: te.Tensor | None,
+    *,
+    activation: str | None,
+) -> te.Tensor:
+    return nn.dense(x, w, bias, activation, residual)
+
+
+@function(Kind.CONTRACTION)
+def conv2d(
+    x: te.Tensor,
+    w: te.Tensor,
+    bias: te.Tensor | None,
+    residual: te.Tensor | None,
+    *,
+    stride: tuple[int, ...],
+    padding: tuple[int, ...],
+    dilation: tuple[int, ...],
+    groups: int,
+    layout: str = "NCHW",
+    activation: str | None = None,
+    out_layout: str | None = None,
+) -> te.Tensor:
+    geometry = stride, padding, dilation, groups
+    return nn.conv2d(x, w, *geometry, layout, bias, activation, residual, out_layout)

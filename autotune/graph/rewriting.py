@@ -1,0 +1,66 @@
+"""A pass is a rule, which `rewrite` offers each node of a graph, from the inputs on."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
+from typing import TypeAlias
+
+from .ir import Graph, Node, walk, with_inputs
+
+MAX_COMPARED_ELEMENTS = 64  # Larger constants are the same only if they are one node.
+
+# How many times each node is read, by nodes and as an output. A node that a rule made counts 0.
+Uses: TypeAlias = Mapping[Node, int]
+# A rule returns a node with the same type and values, or None to leave this one as it is.
+Rule: TypeAlias = Callable[[Node, Uses], Node | None]
+
+
+def count_uses(graph: Graph) -> Counter[Node]:
+    return Counter([*(x for node in graph.nodes for x in node.operands), *graph.outputs.values()])
+
+
+def rewrite(graph: Graph, rule: Rule) -> Graph:
+    """Returns the graph with a rule applied once to each node, whose inputs are already rewritten.
+
+    It also folds what has become constant, and merges equal nodes.
+    """
+    nodes, old_uses = graph.nodes, count_uses(graph)
+    new: dict[Node, Node] = {}
+    uses: Counter[Node] = Counter()
+    equal: dict[Hashable, Node] = {}
+    for node in nodes:
+        inputs = tuple(one and new[one] for one in node.inputs)
+        rebuilt = node if inputs == node.inputs else with_inputs(node, inputs)
+        if (key := _key(rebuilt)) not in equal:
+            equal[key] = rule(rebuilt, uses) or rebuilt
+        new[node] = result = equal[key]
+        assert (result.dtype, result.shape) == (node.dtype, node.shape), (rule, node, result)
+        uses[result] += old_uses[node] - (result in rebuilt.inputs)
+    rewritten = replace(graph, outputs={name: new[node] for name, node in graph.outputs.items()})
+    _pass_on_sources(nodes, new, rewritten)
+    return rewritten
+
+
+def _key(node: Node) -> Hashable:
+    if node.is_constant:
+        assert node.value is not None
+        is_small = node.value.size <= MAX_COMPARED_ELEMENTS
+        return (node.dtype, node.shape, node.value.tobytes()) if is_small else node
+    return node.op, node.inputs, tuple(sorted(node.attrs.items()))
+
+
+def _pass_on_sources(nodes: list[Node], new: Mapping[Node, Node], rewritten: Graph) -> None:
+    """Gives each old node's sources to its replacement, or else to the node that absorbed it."""
+    live = dict.fromkeys(walk(rewritten.outputs.values()))
+    heirs: dict[Node, Node] = {}
+    for node in reversed(nodes):
+        if new[node] in live:
+            heirs[node] = new[node]
+        heirs.update(dict.fromkeys(node.operands, heirs[node]))
+    for node in nodes:
+        if node.inputs and heirs[node].inputs:
+            heirs[node].sources.update(node.sources)
+    for node in reversed(live):
+        for one in node.operands:
+            if one.inputs and not one.sources:
+                one.sources.update(node.sources)

@@ -1,0 +1,157 @@
+"""These functions build the nodes that move elements, from arguments as importers have them.
+
+Axes may be negative, a shape may have a -1, and slices are clamped, as in NumPy.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from . import sizes
+from .errors import ModelError
+from .ir import Node, agreed, assume_shape, broadcast_shape, call, constant
+from .sizes import Size, as_shape, as_size, at_least, product
+
+_ENDLESS = 2**31 - 1  # Exporters spell "to the end" with this number or a larger one.
+
+
+def as_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ModelError(f"the axis {axis} is out of range for {rank} dimensions")
+    return axis % rank
+
+
+def as_axes(axes: Iterable[int] | None, rank: int) -> tuple[int, ...]:
+    """Returns the axes in order, counted from the first. None means all."""
+    return tuple(range(rank) if axes is None else sorted({as_axis(axis, rank) for axis in axes}))
+
+
+def astype(x: Node, dtype: str) -> Node:
+    return x if x.dtype == dtype else call("astype", x, dtype=dtype)
+
+
+def full(shape: Iterable[Size], value: float, dtype: str) -> Node:
+    return broadcast_to(constant(value, dtype), shape)
+
+
+def reshape(x: Node, shape: Iterable[Size]) -> Node:
+    lengths = list(as_shape(shape))
+    if -1 in lengths:
+        others = [length for length in lengths if length != -1]
+        if len(others) < len(lengths) - 1 or 0 in others:
+            raise ModelError(f"the shape {tuple(lengths)} doesn't determine its -1")
+        lengths[lengths.index(-1)] = sizes.exact_quotient(product(x.shape), product(others))
+    if product(lengths) != product(x.shape):
+        x = assume_shape(reshape(x, [product(x.shape)]), [product(lengths)])
+    return x if tuple(lengths) == x.shape else call("reshape", x, shape=lengths)
+
+
+def expand_dims(x: Node, axes: Sequence[int]) -> Node:
+    shape = list(x.shape)
+    for axis in as_axes(axes, x.ndim + len(axes)):
+        shape.insert(axis, 1)
+    return reshape(x, shape)
+
+
+def squeeze(x: Node, axes: Iterable[int]) -> Node:
+    gone = as_axes(axes, x.ndim)
+    x = assume_shape(x, [1 if at in gone else length for at, length in enumerate(x.shape)])
+    return reshape(x, [length for at, length in enumerate(x.shape) if at not in gone])
+
+
+def transpose(x: Node, axes: Iterable[int]) -> Node:
+    order = [as_axis(axis, x.ndim) for axis in axes]
+    return x if order == list(range(x.ndim)) else call("transpose", x, axes=order)
+
+
+def swapaxes(x: Node, first: int, second: int) -> Node:
+    order = list(range(x.ndim))
+    order[first], order[second] = order[second], order[first]
+    return transpose(x, order)
+
+
+def broadcast_to(x: Node, shape: Iterable[Size]) -> Node:
+    """Returns `x` stretched to the shape that its own and this one broadcast to."""
+    whole = broadcast_shape(x.shape, as_shape(shape))
+    pairs = zip(x.shape, whole[len(whole) - x.ndim :], strict=True)
+    x = assume_shape(x, [1 if own == 1 else length for own, length in pairs])
+    return x if whole == x.shape else call("broadcast_to", x, shape=whole)
+
+
+def narrow(x: Node, axis: int, start: Size, length: Size, step: int = 1) -> Node:
+    """Returns `length` slices along an axis, from `start` on. They must all be inside `x`."""
+    starts: list[Size] = [0] * x.ndim
+    steps, shape = [1] * x.ndim, list(x.shape)
+    starts[axis], steps[axis], shape[axis] = as_size(start), step, as_size(length)
+    if (starts[axis], step, tuple(shape)) == (0, 1, x.shape):
+        return x
+    return call("strided_slice", x, starts=starts, steps=steps, shape=shape)
+
+
+def slice_axis(x: Node, axis: int, start: Size, stop: Size, step: int = 1) -> Node:
+    """Returns `start:stop:step` along an axis."""
+    if not step:
+        raise ModelError("a slice's step is 0")
+    length = x.shape[as_axis(axis, x.ndim)]
+    low, high = (0, length) if step > 0 else (-1, as_size(length - 1))
+
+    def clamped(bound: Size) -> Size:
+        if isinstance(bound, int) and abs(bound) >= _ENDLESS:
+            return high if bound > 0 else low
+        if at_least(bound, 0):
+            return sizes.minimum(bound, high)
+        if at_least(-1, bound):
+            return sizes.maximum(as_size(bound + length), low)
+        return sizes.slice_bound(bound, length, low, high)
+
+    first, last = clamped(start), clamped(stop)
+    span = as_size(last - first if step > 0 else first - last)
+    count = sizes.quotient(as_size(sizes.maximum(span, 0) + abs(step) - 1), abs(step))
+    return narrow(x, axis, first, count, step)
+
+
+def concatenate(arrays: Sequence[Node], axis: int) -> Node:
+    axis = as_axis(axis, arrays[0].ndim)
+    if len({one.ndim for one in arrays}) > 1:
+        raise ModelError("the tensors to join differ in their ranks")
+    arrays = [one for one in arrays if one.shape[axis] != 0] or arrays[:1]
+    columns = enumerate(zip(*[one.shape for one in arrays], strict=True))
+    shape = [0 if at == axis else agreed(column) for at, column in columns]
+    parts = [assume_shape(x, [*shape[:axis], x.shape[axis], *shape[axis + 1 :]]) for x in arrays]
+    return parts[0] if len(parts) == 1 else call("concatenate", *parts, axis=axis)
+
+
+def take(x: Node, indices: Node, axis: int) -> Node:
+    """Returns the slices at these indices along an axis. A negative one counts from the end."""
+    axis = as_axis(axis, x.ndim)
+    length = x.shape[axis]
+    if indices.is_constant and isinstance(length, int):
+        assert indices.value is not None
+        if (outside := indices.value[(indices.value < -length) | (indices.value >= length)]).size:  # type: ignore[operator]
+            raise ModelError(f"the index {outside[0]} is out of range for a length of {length}")
+        if not indices.shape:
+            index = int(np.asarray(indices.value)) % length
+            return squeeze(narrow(x, axis, index, 1), [axis])
+    return call("take", x, indices, axis=axis)
+
+
+def reduce(op: str, x: Node, axes: Iterable[int] | None, keepdims: bool, **attrs: object) -> Node:
+    """Returns a reduction, such as "sum", over some axes or with None over all."""
+    reduced = as_axes(axes, x.ndim)
+    result = call(op, x, axis=reduced, **attrs)
+    return result if keepdims else squeeze(result, reduced)
+
+
+def matmul(a: Node, b: Node, **attrs: object) -> Node:
+    """Returns `a @ b`. The node itself always has matrices, with their batches broadcastable."""
+    if b.ndim == 1:
+        return squeeze(matmul(a, expand_dims(b, [1]), **attrs), [-1])
+    if a.ndim == 1:
+        return squeeze(matmul(expand_dims(a, [0]), b, **attrs), [-2])
+    K, batch = agreed([a.shape[-1], b.shape[-2]]), broadcast_shape(a.shape[:-2], b.shape[:-2])
+
+    def with_batch(x: Node, *matrix: Size) -> Node:
+        pairs = zip(x.shape[:-2], batch[len(batch) + 2 - x.ndim :], strict=True)
+        return assume_shape(x, [*(1 if own == 1 else n for own, n in pairs), *matrix])
+
+    return call("matmul", with_batch(a, a.shape[-2], K), with_batch(b, K, b.shape[-1]), **attrs)

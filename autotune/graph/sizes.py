@@ -1,0 +1,85 @@
+"""A size is a number, or a formula of a model's dynamic dimensions, which are never negative."""
+
+from collections.abc import Iterable, Mapping
+from typing import SupportsIndex, TypeAlias
+
+from tensorc import ir
+from tensorc.analysis import Facts, to_dim
+from tensorc.runtime import Dim
+
+# An index is interned and a constant one is always an int, so `==` says if two sizes are the same.
+Size: TypeAlias = int | ir.Index
+Shape: TypeAlias = tuple[Size, ...]
+
+_OPERATORS = {
+    "+": ir.Index.__add__,
+    "*": ir.Index.__mul__,
+    "//": ir.Index.__floordiv__,
+    "%": ir.Index.__mod__,
+    "min": ir.minimum,
+    "max": ir.maximum,
+}
+
+
+def as_size(size: ir.Index | SupportsIndex) -> Size:
+    if not isinstance(size, ir.Index):
+        return size.__index__()
+    return size if size.terms else size.const
+
+
+def as_shape(sizes: Iterable[ir.Index | SupportsIndex]) -> Shape:
+    return tuple(map(as_size, sizes))
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    return as_size(ir.product(map(ir.as_index, sizes)))
+
+
+def quotient(a: Size, b: Size) -> Size:
+    return as_size(ir.as_index(a) // b)
+
+
+def exact_quotient(a: Size, b: Size) -> Size:
+    """Returns `a // b`, with the factors that all their terms share cancelled first."""
+    above, below = ir.as_index(a), ir.as_index(b)
+    for atom in below.terms[0][0] if below.terms else ():
+        (top, top_rest), (bottom, bottom_rest) = above.split(atom), below.split(atom)
+        if top_rest is ir.ZERO and bottom_rest is ir.ZERO:
+            above, below = top, bottom
+    if above.terms and below.terms:
+        ratio = above.terms[0][1] // below.terms[0][1]
+        if below * ratio is above:
+            return ratio
+    return as_size(above // below)
+
+
+def slice_bound(bound: Size, length: Size, low: Size, high: Size) -> Size:
+    """Returns a slice's bound of unknown sign, counted from the start and clamped."""
+    is_negative = ir.minimum(ir.maximum(-ir.as_index(bound), 0), 1)
+    return minimum(maximum(as_size(is_negative * length + bound), low), high)
+
+
+def at_least(a: Size, b: Size) -> bool:
+    """Returns whether `a >= b` can be proved for all values of the dimensions."""
+    margin = ir.as_index(a) - b
+    return Facts.of_sizes(margin.vars).lower_bound(margin) >= 0
+
+
+def minimum(a: Size, b: Size) -> Size:
+    return a if at_least(b, a) else b if at_least(a, b) else as_size(ir.minimum(a, b))
+
+
+def maximum(a: Size, b: Size) -> Size:
+    return a if at_least(a, b) else b if at_least(b, a) else as_size(ir.maximum(a, b))
+
+
+def as_dim(size: Size, names: Mapping[ir.Var, str] | None = None) -> Dim:
+    """Returns a size as plain data. Its dimensions have these names, or else their own."""
+    return to_dim(ir.as_index(size), lambda var, own: own if names is None else names[var])
+
+
+def from_dim(dim: Dim, variables: Mapping[str, ir.Var]) -> Size:
+    if isinstance(dim, tuple):
+        left, right = (ir.as_index(from_dim(side, variables)) for side in dim[1:])
+        return as_size(_OPERATORS[dim[0]](left, right))
+    return variables[dim] if isinstance(dim, str) else dim
