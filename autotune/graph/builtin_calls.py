@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from ops.arguments import shortest_spelling
 from tensorc import Target
 
 from .ir import Node
-from .sizes import Size, product
+from .sizes import Size, product, quotient
 
 
 class BuiltinCall(NamedTuple):
@@ -27,8 +28,38 @@ def _dense(node: Node, target: Target) -> BuiltinCall | None:
     return BuiltinCall("dense", axes, sizes, node.operands, ["W"])
 
 
+def _image_sizes(x: Node, layout: str) -> dict[str, Size]:
+    """Returns N, C, H and W. In a blocked layout, C counts the blocks."""
+    return dict(zip(layout[:4], x.shape, strict=False))
+
+
+def _conv2d(node: Node, target: Target) -> BuiltinCall | None:
+    (x, w, *_), (_, _, bias, residual) = node.operands, node.inputs
+    layout, groups = str(node.attrs.get("layout", "NCHW")), node.attrs["groups"]
+    assert isinstance(groups, int)
+    axes = shortest_spelling(node.attrs, "stride", "padding", "dilation")
+    axes |= {"dtype": x.dtype, "bias": bool(bias), "residual": bool(residual)}
+    names = ("KH", "KW", "C", "F") if layout == "NHWC" else ("F", "C", "KH", "KW")
+    sizes = _image_sizes(x, layout) | dict(zip(names, w.shape, strict=True))
+    sizes["F"] = quotient(sizes["F"], groups)
+    return BuiltinCall("conv2d", axes, sizes, node.operands, ["weights"])
+
+
+def _pool2d(node: Node, target: Target) -> BuiltinCall | None:
+    (x,) = node.operands
+    axes = shortest_spelling(node.attrs, "window", "stride", "padding", "dilation")
+    axes |= {"stride": None} if axes.get("stride") == axes["window"] else {}
+    sizes = _image_sizes(x, str(node.attrs.get("layout", "NCHW")))
+    return BuiltinCall(node.op, {"dtype": x.dtype, **axes}, sizes, [x])
+
+
 # Where one of these gives None, the node gets a generated kernel.
-BUILTIN_CALLS: dict[str, Callable[[Node, Target], BuiltinCall | None]] = {"dense": _dense}
+BUILTIN_CALLS: dict[str, Callable[[Node, Target], BuiltinCall | None]] = {
+    "dense": _dense,
+    "conv2d": _conv2d,
+    "max_pool2d": _pool2d,
+    "avg_pool2d": _pool2d,
+}
 
 
 def builtin_call(node: Node, target: Target) -> BuiltinCall | None:
