@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from . import compat
     from .api import tune, tune_all
     from .errors import TuningError
+    from .model.model import compile as compile
     from .torch.custom_op import torch_op as torch_op
     from .tuner.minimize import minimize
     from .workloads.recording import record
@@ -20,6 +21,7 @@ else:
         "ConfigSpace": "registry.space",
         "TuningError": ".errors",
         "compat": ".compat",
+        "compile": ".model.model",
         "minimize": ".tuner.minimize",
         "record": ".workloads.recording",
         "torch_op": ".torch.custom_op",
@@ -33,5 +35,5 @@ else:
         return lazy_names(__name__, _MODULES)(name)
 
 
-# Not torch_op, so that `import *` works without PyTorch.
+# Not torch_op, so that `import *` works without PyTorch, nor compile, which is a builtin too.
 __all__ = ["ConfigSpace", "TuningError", "compat", "minimize", "record", "tune", "tune_all"]

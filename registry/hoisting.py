@@ -110,11 +110,21 @@ class HoistedCompilation(Compilation):
         options = sizes, broadcast, use_schedule_cache, fast_math
         super().__init__(hoisted.schedule, hoisted.args, target, name, *options)
         self.constants, self.unread = tuple(hoisted.constants), hoisted.unread
-        self.steps = [_step(hoisted, tensor, target, fast_math) for tensor in hoisted.tensors]
+        self._hoisted, self._fast_math = hoisted, fast_math
+        self.steps = self.steps_on(target)
+
+    def steps_on(self, target: Target) -> list[PackingStep]:
+        """Returns steps that run on any target, and pack in the layouts of this one."""
+        hoisted = self._hoisted
+        return [_step(hoisted, tensor, target, self._fast_math) for tensor in hoisted.tensors]
+
+    def main_artifact(self) -> Artifact:
+        """Returns the main kernel alone, which takes the steps' results as ordinary inputs."""
+        return super().artifact()
 
     def artifact(self) -> Artifact:
         packings = tuple(step.packing for step in self.steps)
-        main = super().artifact()
+        main = self.main_artifact()
         return replace(main, constants=self.constants, unread=self.unread, packings=packings)
 
 

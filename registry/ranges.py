@@ -38,6 +38,10 @@ def contains(bounds: Bounds, sizes: Sizes) -> bool:
     return all(low <= sizes[name] <= high for name, (low, high) in bounds.items())
 
 
+def overlaps(a: Bounds, b: Bounds) -> bool:
+    return all(low <= b[name][1] and b[name][0] <= high for name, (low, high) in a.items())
+
+
 def shape_count(bounds: Bounds) -> int:
     return math.prod(high - low + 1 for low, high in bounds.values())
 

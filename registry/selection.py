@@ -30,6 +30,7 @@ from .ranges import (
     describe_sizes,
     fixed_sizes,
     may_serve,
+    overlaps,
     shape_count,
     suited_throughout,
 )
@@ -108,23 +109,30 @@ def _load_range(variant: Variant, sizes: Sizes, piece: Workload) -> None:
             variant.compiled(choice.candidate, choice.fixed).kernel()
 
 
-def dispatch_table(variant: Variant, threads: int, sources: list[Source]) -> list[Piece]:
+def dispatch_table(
+    variant: Variant, threads: int, sources: list[Source], within: Bounds | None = None
+) -> list[Piece]:
     """Returns the pieces of a variant's tuned ranges, in the order that a call tries them.
 
     A shape's own record goes before them all. Each config is right at every shape of its piece, and
-    needs no check at a call.
+    needs no check at a call. With `within`, they are those that have a shape within those bounds.
     """
-    return list(_pieces(variant, threads, stored_pieces(variant, threads, sources)))
+    return list(_pieces(variant, threads, stored_pieces(variant, threads, sources), within))
 
 
 def _pieces(
-    variant: Variant, threads: int, stored: Iterable[tuple[Source, Workload]]
+    variant: Variant,
+    threads: int,
+    stored: Iterable[tuple[Source, Workload]],
+    within: Bounds | None = None,
 ) -> Iterator[Piece]:
     earlier: list[Bounds] = []
     for source, workload in stored:
         try:
             bounds, sizes = all_bounds(variant, workload), variant.complete_sizes(workload.sizes)
         except TensorcError:  # the template has other sizes now
+            continue
+        if within and not overlaps(bounds, within):
             continue
         ends = [{name: pair[end] for name, pair in bounds.items()} for end in (0, 1)]
         if any(all(contains(other, end) for end in ends) for other in earlier):
@@ -157,12 +165,19 @@ def size_classes(sizes: Sizes) -> Sizes:
     }
 
 
-def choose(variant: Variant, sizes: Sizes | None, threads: int, sources: list[Source]) -> Choice:
+def choose(
+    variant: Variant,
+    sizes: Sizes | None,
+    threads: int,
+    sources: list[Source],
+    fixed: Sizes | None = None,
+) -> Choice:
     """Returns the config to run at these sizes, and warns of records that no longer apply.
 
     Without `sizes` the choice is for every shape, and the largest tuned shape counts as nearest.
+    With `fixed`, its kernel is specialised for just those sizes, whatever its record was for.
     """
-    search = _RecordSearch(_checked(variant.for_sizes(sizes), sizes), sizes, threads)
+    search = _RecordSearch(_checked(variant.for_sizes(sizes), sizes), sizes, threads, fixed=fixed)
     choice = search.best_of(sources)
     search.warn()
     return replace(choice, skipped=(*search.skipped, *search.rejections, *search.note))
@@ -224,10 +239,15 @@ class _RecordSearch:
     """A _RecordSearch is one walk through the records, from the nearest shape outwards."""
 
     def __init__(
-        self, variant: Variant, sizes: Sizes | None, threads: int, may_check: bool = True
+        self,
+        variant: Variant,
+        sizes: Sizes | None,
+        threads: int,
+        may_check: bool = True,
+        fixed: Sizes | None = None,
     ) -> None:
         self._variant, self._sizes, self._threads = variant, sizes, threads
-        self._may_check = may_check
+        self._may_check, self._fixed = may_check, fixed
         self._wanted = None if sizes is None else variant.stated_sizes(sizes)
         self.skipped: dict[str, None] = {}  # records that no longer apply, which earn a warning
         self.rejections: list[str] = []  # of configs that are fine at their own shape
@@ -240,6 +260,8 @@ class _RecordSearch:
                 break
             if choice := self.best_at(source, workload):
                 return choice
+        if self._sizes is not None and self._fixed is not None:
+            return Choice(self._variant.default_for(self._sizes), self._fixed)
         return untuned(self._variant, self._sizes)
 
     def best_at(self, source: Source, workload: Workload) -> Choice | None:
@@ -321,6 +343,9 @@ class _RecordSearch:
         candidate = variant.candidate(trial, tuned)
         if sizes is None:
             return candidate, None
+        if self._fixed is not None:
+            is_own = is_exact or (bounds is not None and contains(bounds, sizes))
+            return candidate if is_own else variant.borrowed(candidate, tuned, sizes), self._fixed
         if bounds is not None:
             return candidate, fixed_sizes(bounds)
         if not (is_exact or variant.may_specialise(candidate.template, sizes)):

@@ -1,80 +1,163 @@
-"""`compile` turns a model's file into a `Model`."""
+"""`compile` turns a model's file into a `Model`, which can be run, explained and exported."""
 
-import math
+from __future__ import annotations
+
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-import numpy as np
-import onnx
-
-import registry
 from autotune.graph.folding import Array
 from autotune.graph.ir import Graph
-from autotune.graph.lowering import lower
-from autotune.graph.onnx import import_model
-from autotune.graph.passes import optimize
-from autotune.graph.plan import Buffer
-from registry.selection import kernel_for_call
-from tensorc import ArgumentError, Target, dtypes
-from tensorc.runtime import Param, Signature, bind_sizes, evaluate_dim
+from autotune.graph.plan import Plan
+from autotune.report.model import ModelProfile, model_text
+from autotune.tuner.budget import Budget
+from autotune.tuner.context import open_measure_target
+from autotune.tuner.result import Result
+from registry.store import database_location
+from tensorc import ArgumentError, Target
+
+from .compiled import CompiledGraph, Request, can_run
+from .inputs import InputChecker
+from .profiling import thread_count_of, timed_profile, untimed_profile
+from .program import Program
+
+if TYPE_CHECKING:
+    from distributed import Client
+    from onnx import ModelProto
+
+    from autotune.graph.onnx.reference import Reference
+
+Path = str | os.PathLike[str]
 
 
 def compile(
-    model: str | os.PathLike[str] | onnx.ModelProto, dims: Mapping[str, int | range] | None = None
-) -> "Model":
-    """Returns an ONNX model, compiled."""
-    proto = model if isinstance(model, onnx.ModelProto) else onnx.load(model)
-    fixed = {name: size for name, size in (dims or {}).items() if isinstance(size, int)}
-    return Model(import_model(proto, fixed), Target())
+    model: Path | ModelProto,
+    dims: Mapping[str, int | range] | None = None,
+    *,
+    time: float | None = None,
+    target: str | Target | None = None,
+    threads: int | None = None,
+    db: Path | None = None,
+    remote: str | Client | None = None,
+    key: str | None = None,
+    certs: Path | None = None,
+    insecure: bool = False,
+    progress: bool = True,
+) -> Model:
+    """Compiles a whole ONNX model, and tunes its kernels if it is given time.
+
+    Args:
+        model: The path of an ONNX file, or an `onnx.ModelProto`.
+        dims: For some free dimensions, by name, a length to compile in or a `range` to tune for.
+            One that has a range or is left out stays dynamic, and takes any length. It may also
+            fix the value of an input that has one element.
+        time: The seconds that this call may take, set-up included, all kernels together. With
+            None, nothing is tuned, and stored records are used.
+        target: What to compile for. The default is this CPU.
+        threads: The number of CPU threads to tune and explain for. The default is what a call
+            would use. A run uses the count of `tensorc.set_num_threads`.
+        db: The path or SQLAlchemy URL of the database. The default is the one that calls read.
+        remote: A tracker's address or a Dask client, to measure on its devices.
+        key: Which of the tracker's devices to use. It may be left out if there is only one key.
+        certs: The folder from `autotune certs`, for mutual TLS. The default is `$AUTOTUNE_CERTS`.
+        insecure: Whether to allow a tracker on another machine without TLS.
+        progress: Whether tuning prints its progress and a summary on standard error.
+
+    Returns:
+        The model, with its kernels compiled and its weights packed.
+
+    Raises:
+        ArgumentError: An argument is wrong, the file is damaged, or some nodes aren't supported.
+            Nothing has been tuned.
+    """
+    budget = None if time is None else Budget(None, time)
+    if not isinstance(dims, Mapping | None):
+        raise ArgumentError(f"dims maps names to lengths or ranges, and can't be {dims!r}")
+    if not find_spec("onnx"):
+        raise ArgumentError("to read a model, pip install '.[onnx]' in a clone of op-autotune")
+    from autotune.graph.onnx import import_model
+    from autotune.graph.onnx.reference import Reference
+
+    dims, location = dict(dims or {}), None if db is None else database_location(db)
+    with open_measure_target(target, threads, remote, key, certs, insecure) as where:
+        import onnx
+
+        proto = model if isinstance(model, onnx.ModelProto) else onnx.load(model)
+        graph = import_model(proto, {n: one for n, one in dims.items() if isinstance(one, int)})
+        request = Request(dims, where.threads, location)
+        compiled = Model(graph, where.target or Target(), request, Reference(model, dims))
+        if budget:
+            from .tuning import tune
+
+            tuned = tune(compiled._main, budget, where.remote, progress)
+            compiled._main, compiled._results, compiled._notes = tuned
+    return compiled
 
 
 class Model:
-    """A Model runs a graph's plan."""
+    """A Model is a compiled model, as `autotune.compile` returns it."""
 
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self.graph = optimize(graph, target)
-        self.plan = lower(self.graph, target)
-        self._constants: dict[Buffer, object] = {}
+    def __init__(
+        self,
+        graph: Graph,
+        target: Target,
+        request: Request | None = None,
+        reference: Reference | None = None,
+    ) -> None:
+        self._imported, self._reference = graph, reference
+        self._main = CompiledGraph(graph, target, request or Request())
+        self._results: Sequence[Result] = ()  # of tuning
+        self._notes: Sequence[str] = ()
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """Returns the outputs, by name."""
-        plan = self.plan
-        signature = Signature(
-            tuple(Param(b.name, b.dtype, b.shape) for b in plan.inputs), plan.dims
-        )
-        dims = bind_sizes(signature, [inputs[one.name].shape for one in plan.inputs])
-        for a, b in plan.requirements:
-            if evaluate_dim(a, dims) != evaluate_dim(b, dims):
-                raise ArgumentError(f"{a} must equal {b}")
-        arrays = {one: np.ascontiguousarray(inputs[one.name]) for one in plan.inputs}
+    @property
+    def graph(self) -> Graph:
+        return self._main.graph
 
-        def array_of(buffer: Buffer) -> Array:
-            if buffer not in arrays:
-                shape = [evaluate_dim(length, dims) for length in buffer.shape]
-                value = buffer.value
-                arrays[buffer] = (
-                    np.empty(shape, dtypes.to_numpy(buffer.dtype)) if value is None else value
-                )
-            return arrays[buffer]
+    @property
+    def plan(self) -> Plan:
+        return self._main.plan
 
-        for call in plan.calls:
-            sizes = {name: evaluate_dim(dim, dims) for name, dim in call.sizes.items()}
-            args: list[object] = []
-            for param, operand in zip(call.variant.signature.params, call.operands, strict=True):
-                shape = [evaluate_dim(length, sizes) for length in param.shape or ()]
-                if param.name in call.variant.constants:
-                    if operand.buffer not in self._constants:
-                        value = array_of(operand.buffer).reshape(shape)
-                        self._constants[operand.buffer] = registry.constant(value)
-                    args.append(self._constants[operand.buffer])
-                    continue
-                flat = array_of(operand.buffer).reshape(-1)[evaluate_dim(operand.offset, dims) :]
-                if operand.strides is None:
-                    args.append(flat[: math.prod(shape)].reshape(shape))
-                else:
-                    steps = [
-                        evaluate_dim(one, dims) * flat.itemsize for one in (*operand.strides, 1)
-                    ]
-                    args.append(np.lib.stride_tricks.as_strided(flat, shape, steps))
-            kernel_for_call(call.variant.for_sizes(sizes), sizes)(*args)
-        return {one.name: array_of(one) for one in plan.outputs}
+    @property
+    def program(self) -> Program:
+        return self._main.program
+
+    def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
+        """Runs the model. Any number of threads may do so at once.
+
+        Args:
+            inputs: A NumPy array or a DLPack tensor on the CPU for each input, by name.
+
+        Returns:
+            A new NumPy array for each output, by name.
+
+        Raises:
+            ArgumentError: An input's name, dtype or shape is wrong, or an index is out of range.
+            TargetError: The model was compiled for another machine.
+        """
+        return self._main.executor.run(inputs)
+
+    def explain(self, inputs: Mapping[str, object] | None = None) -> str:
+        """Times the model, and returns a table of its kernels with their nodes and their shares.
+
+        It also gives the time from end to end, beside ONNX Runtime's if that is installed, and
+        says what isn't tuned.
+
+        Args:
+            inputs: What to time it on. By default they are made up, at usual dimensions.
+        """
+        return model_text(self._profile(inputs))
+
+    def _profile(self, inputs: Mapping[str, object] | None = None) -> ModelProfile:
+        main, target, threads = self._main, self.plan.target, self._main.request.threads
+        checker = InputChecker(self.program.plan)
+        dims = main.dimensions.usual if inputs is None else checker.checked(inputs)[1]
+        with thread_count_of(threads):
+            if not can_run(target):
+                notes = [f"This machine can't run code for '{target}'.", *self._notes]
+                return untimed_profile(self.program, dims, notes)
+            arrays, _ = checker.checked(main.samples.at(dims) if inputs is None else inputs)
+            feed = {one.name: array for one, array in zip(self.plan.inputs, arrays, strict=True)}
+            peer = self._reference.peer(threads) if self._reference and not target.gpu else None
+            emulated = ["The times are the emulator's."] if target.emulated else []
+            return timed_profile(main.executor, feed, dims, peer, [*emulated, *self._notes])

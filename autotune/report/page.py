@@ -13,6 +13,7 @@ from registry.ranges import describe_lengths, describe_sizes, may_serve
 from registry.store import Trial, Workload
 
 from .markup import Content, bar, clipped, note, table, tag
+from .model import ModelProfile, model_section
 from .summary import MIN_KERNELS, AlgorithmImportance, KnobImportance, LoweredIR, Summary
 
 MAX_LOOPS = 50  # for each device and thread count, as lowering is slow
@@ -20,6 +21,10 @@ MAX_ALGORITHMS, MAX_KNOBS, MAX_CAUSES = 8, 24, 8
 MAX_TEXT, MAX_CODE = 1000, 20_000  # characters
 OPEN_LINES = 40  # longer loops are folded
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_ON_MODELS = (
+    "Times and shares are those of the tuned workloads alone, and leave out the rest of any model. "
+    "For a whole model's, run autotune compile with --report."
+)
 _ON_KNOBS = (
     "A knob's variance explained is the share of the variance in log time that its values account "
     "for, adjusted for their number, and shown only if it is well above chance. A guided search "
@@ -28,7 +33,11 @@ _ON_KNOBS = (
 )
 
 
-def page(summaries: Sequence[Summary], lower: Callable[[Workload, Trial], LoweredIR]) -> str:
+def page(
+    summaries: Sequence[Summary],
+    lower: Callable[[Workload, Trial], LoweredIR],
+    model: ModelProfile | None = None,
+) -> str:
     """Returns the report as HTML. `lower` gives the loops of a workload's winner."""
     groups = _by_device(summaries)
     ordered = [one for group in groups for one in group]
@@ -53,6 +62,7 @@ def page(summaries: Sequence[Summary], lower: Callable[[Workload, Trial], Lowere
         "main",
         tag("h1", "Tuning report", id="top"),
         note(f"{counted(len(summaries), 'workload')}, {counted(trials, 'trial')}"),
+        model_section(model) if model else note(_ON_MODELS),
         *(_overview(group, anchors) for group in groups),
         *sections,
         tag("footer", note(_ON_KNOBS)),

@@ -39,7 +39,11 @@ class Budget:
     """A Budget allows `trials` for each workload and `seconds` for all, from when it is made."""
 
     def __init__(
-        self, trials: int | None, seconds: float | None, patience: int | None = None
+        self,
+        trials: int | None,
+        seconds: float | None,
+        patience: int | None = None,
+        is_strict: bool = False,
     ) -> None:
         if patience is not None and not (_is_a(patience, Integral) and patience >= 0):
             raise ArgumentError(f"patience must be a whole number of trials, not {patience!r}")
@@ -51,6 +55,7 @@ class Budget:
         self.seconds = seconds or math.inf
         # How many trials in a row may bring no gain.
         self.patience = DEFAULT_PATIENCE if patience is None else patience or math.inf
+        self.is_strict = is_strict  # It allows no overtime.
         self._start = time.monotonic()
 
     @property

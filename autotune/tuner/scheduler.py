@@ -79,6 +79,7 @@ class TaskScheduler:
     ) -> None:
         self._store, self._budget, self._progress = store, budget, progress
         self._new_strategy, self._start_context = new_strategy, start_context
+        self._overtime = 0.0 if budget.is_strict else OVERTIME_SECONDS
         self.histories: dict[Task, History] = {}  # of those that were loaded
         self.tuners: dict[Task, TaskTuner] = {}  # of those among them that had something to do
         self.errors: dict[Task, TuningError] = {}
@@ -117,7 +118,7 @@ class TaskScheduler:
         until = self._budget.elapsed + REOPENING_SHARE * self._seconds_to_search()
         count = 0
         while backlog.finished and (count < at_least or self._budget.elapsed < until):
-            if self._seconds_to_search() < -OVERTIME_SECONDS / 2:
+            if self._seconds_to_search() < -self._overtime / 2:
                 return
             self._open(backlog.finished.popleft())
             count += 1
@@ -127,7 +128,7 @@ class TaskScheduler:
 
         A short list is worth some overtime, but a long one is cut.
         """
-        if self._current and self._seconds_to_search() < -OVERTIME_SECONDS:
+        if self._current and self._seconds_to_search() < -self._overtime:
             self.errors[task] = OutOfTime(f"the time ran out before {task}")
             return
         try:

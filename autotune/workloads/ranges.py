@@ -7,7 +7,7 @@ templates start to suit.
 import itertools
 import math
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import TypeAlias
 
@@ -31,6 +31,7 @@ _Ends: TypeAlias = tuple[int, int]
 # A length for each range. A size's range is known by its name, and one in a shape by its ends, so
 # that `x=1..64x8 y=1..64x8` has one.
 _Lengths: TypeAlias = Mapping[Hashable, int]
+_Ranges: TypeAlias = Mapping[Hashable, _Ends]
 _Resolve: TypeAlias = Callable[[_Lengths], tuple[Variant, Sizes]]
 
 
@@ -47,17 +48,29 @@ def tasks_of(
         return op.resolve_sizes(_substituted(op, values, lambda key, _: lengths[key]), target)
 
     _substituted(op, values, note)
+    pieces = cut_ranges(resolve, ranges)
+    if len(pieces) > MAX_PIECES:
+        raise ArgumentError(
+            f"{op.name}: these ranges would take {len(pieces)} kernels, and the limit is "
+            f"{MAX_PIECES}; narrow them, or give one size a single value"
+        )
+    return tasks_of_pieces(resolve, ranges, pieces, threads, weight)
+
+
+def cut_ranges(resolve: _Resolve, ranges: _Ranges) -> list[_Ranges]:
+    """Returns the pieces of some ranges. `resolve` gives the workload at a length of each."""
+    cuts = [_cut(resolve, ranges, key) for key in ranges]
+    return [dict(zip(ranges, ends, strict=True)) for ends in itertools.product(*cuts)]
+
+
+def tasks_of_pieces(
+    resolve: _Resolve, ranges: _Ranges, pieces: Sequence[_Ranges], threads: int, weight: float
+) -> list[Task]:
+    """Returns a task for each piece of the ranges. They share the weight."""
     lows = {key: low for key, (low, _) in ranges.items()}
     if all(low == high for low, high in ranges.values()):
         return [Task(*resolve(lows), threads, weight=weight)]
     varying = _varying(resolve, lows, {key: high for key, (_, high) in ranges.items()})
-    cuts = [_cut(resolve, ranges, key) for key in ranges]
-    if (count := math.prod(map(len, cuts))) > MAX_PIECES:
-        raise ArgumentError(
-            f"{op.name}: these ranges would take {count} kernels, and the limit is {MAX_PIECES}; "
-            "narrow them, or give one size a single value"
-        )
-    pieces = [dict(zip(ranges, ends, strict=True)) for ends in itertools.product(*cuts)]
     # Short lengths count as the commoner, or the longest piece would get all of the time.
     shares = [math.prod(map(_awkward_length, piece.values())) ** -0.5 for piece in pieces]
     weights = [float(f"{weight * share / sum(shares):.3g}") for share in shares]
@@ -151,7 +164,7 @@ def _changes(variant_at: Callable[[int], Variant], low: int, high: int) -> Itera
 def _awkward_length(ends: _Ends) -> int:
     """Returns a length near the geometric mean of the ends, which no small tile divides."""
     low, high = ends
-    middle = math.isqrt(low * high)
+    middle = math.isqrt(max(low, 1) * high)
     lengths = range(middle, high + 1)
     return next((n for n in lengths if n > 2 and all(n % p for p in (2, 3, 5, 7) if p < n)), middle)
 

@@ -13,7 +13,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, product
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from registry.errors import OperatorError
 from registry.nearest import Source, sources_from
@@ -37,6 +37,9 @@ from .verify import sample_call
 
 MAX_WORKERS = 128  # Each takes five file descriptors, and the usual limit is 1,024.
 MAX_PRESETS = 4  # of one template, each of which costs a kernel
+
+_Result = TypeVar("_Result")
+_Result_co = TypeVar("_Result_co", covariant=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -304,14 +307,18 @@ def _suited_jobs(generic: KernelJob, tuned: Sequence[Sizes]) -> Iterator[KernelJ
             yield replace(generic, when=when, suited=(template, largest))
 
 
-def run_jobs(
-    jobs: Sequence[KernelJob], on_done: Callable[[int], object]
-) -> list[BuiltKernel | None]:
+class Job(Protocol[_Result_co]):
+    """A Job has a result that can be pickled, and its `str` says what it does."""
+
+    def run(self) -> _Result_co: ...
+
+
+def run_jobs(jobs: Sequence[Job[_Result]], on_done: Callable[[int], object]) -> list[_Result]:
     """Returns the jobs' results in order, and passes on their warnings and exceptions."""
     if not jobs:
         return []
     start = partial(Worker, lambda: jobs, fork=True, start_context=threads.unbound)
-    results: dict[int, BuiltKernel | None] = {}
+    results: dict[int, _Result] = {}
     with closing(WorkerPool(start, min(len(jobs), threads.usable_cores(), MAX_WORKERS))) as pool:
         running = {pool.submit(Worker.call, _run_in_fork, at): at for at in range(len(jobs))}
         for future in as_completed(running):
@@ -321,20 +328,20 @@ def run_jobs(
     return [results[at] for at in range(len(jobs))]
 
 
-def _run_in_fork(jobs: Sequence[KernelJob], at: int) -> bytes:
+def _run_in_fork(jobs: Sequence[Job[object]], at: int) -> bytes:
     with warnings.catch_warnings(record=True) as warned:
         kernel = jobs[at].run()
     # The caller's thread must unpickle this, as a category may be in a module that it is importing.
     return pickle.dumps((kernel, [(str(one.message), one.category) for one in warned]))
 
 
-def _job_result(job: KernelJob, reply: Future[bytes]) -> BuiltKernel | None:
+def _job_result(job: Job[_Result], reply: Future[bytes]) -> _Result:
     error = reply.exception()
     if isinstance(error, WorkerCrashed):
         raise ExportError(f"{job} ended its process: {error.summary()}")
     if isinstance(error, WorkerRaised):
         return job.run()  # Here it raises the same exception, with its type and traceback.
-    pair: tuple[BuiltKernel | None, list[tuple[str, type[Warning]]]] = pickle.loads(reply.result())
+    pair: tuple[_Result, list[tuple[str, type[Warning]]]] = pickle.loads(reply.result())
     kernel, warned = pair
     for message, category in warned:
         warnings.warn(message, category, stacklevel=2)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from tensorc import dtypes
-from tensorc.runtime import Artifact, Dim, Packing, Signature
+from tensorc.runtime import Artifact, Dim, Packing, Signature, substitute_dim
 
 from .conditions import NEVER, any_of, relaxed, sizes_in
 from .library import BuiltKernel, TypedEntry
@@ -54,7 +54,7 @@ class Layout:
         else:
             param = source.artifact.signature.params[-1]
             sizes = packing_sizes(source, self._signature)
-        lengths = [_substituted(length, sizes) for length in param.shape or ()]
+        lengths = [substitute_dim(length, sizes) for length in param.shape or ()]
         nbytes: Dim = dtypes.itemsize(param.dtype)
         return reduce(lambda a, b: ("*", a, b), lengths, nbytes)
 
@@ -78,9 +78,3 @@ def _sources(artifact: Artifact) -> dict[int, Packing | int]:
 
 def _key(source: Packing | int) -> object:
     return source if isinstance(source, int) else (source.key, source.inputs, source.sizes)
-
-
-def _substituted(length: Dim, sizes: dict[str, Dim]) -> Dim:
-    if isinstance(length, tuple):
-        return length[0], _substituted(length[1], sizes), _substituted(length[2], sizes)
-    return sizes.get(length, length) if isinstance(length, str) else length

@@ -4,6 +4,7 @@ A call goes from `Kernel` to `cpu.kernel` or `gpu.kernel`. `abi` describes what 
 """
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from .abi import (
     POINTER,
@@ -18,18 +19,20 @@ from .abi import (
     TensorMap,
 )
 from .arguments import scalar_word
-from .arrays import Array, as_array, is_array
+from .arrays import Array, address, as_array, is_array
 from .constant import Constant, retire_packed_copies
 from .constant_kernel import ConstantKernel
 from .cpu import threads
 from .cpu.inline_cache import CachedCall, InlineCache
 from .cpu.kernel import CpuKernel
 from .cpu.library import check_fits, runtime_object, total_memory
+from .cpu.sequence import CallSequence, SequencedCall
 from .devices import describe_array, device_for, to_host, zeros
 from .dlpack import from_torch, open_capsule
 from .gpu.cuda_driver import describe_cuda_driver, required_cuda_version
 from .host_calls import find_function
 from .kernel import Kernel, Timings
+from .packer import Packer
 from .rotation import RotatingKernel, Rotation
 from .sizes import (
     BroadcastSize,
@@ -37,25 +40,31 @@ from .sizes import (
     SolveSize,
     bind_sizes,
     evaluate_dim,
+    format_dim,
     format_shape,
     names_in,
     plan_sizes,
+    substitute_dim,
 )
 from .torch_tensors import check_shareable, has_tangent, is_torch_tensor, mark_written
 from .views import BuildTwin
+
+if TYPE_CHECKING:
+    from .gpu.kernel import GpuKernel
 
 __all__ = [  # noqa: RUF022 (grouped by subject)
     # Kernels and their ABI
     "Kernel", "load", "Timings", "InlineCache", "CachedCall", "Artifact", "Signature", "Param",
     "LaunchPlan", "KernelLaunch", "TensorMap", "HostStep", "POINTER", "scalar_word",
-    "find_function",
+    "find_function", "CallSequence", "SequencedCall", "load_gpu",
     # Symbolic sizes
     "Dim", "Shape", "bind_sizes", "evaluate_dim", "format_shape", "plan_sizes", "SolveSize",
-    "BroadcastSize", "names_in",
+    "BroadcastSize", "names_in", "format_dim", "substitute_dim",
     # Arrays
-    "Array", "as_array", "is_array", "describe_array", "device_for", "to_host", "zeros",
+    "Array", "as_array", "is_array", "describe_array", "device_for", "to_host", "zeros", "address",
     # Constants
     "Constant", "ConstantKernel", "Packing", "Rotation", "RotatingKernel", "retire_packed_copies",
+    "Packer",
     # PyTorch and DLPack
     "is_torch_tensor", "from_torch", "check_shareable", "has_tangent", "mark_written",
     "open_capsule",
@@ -79,6 +88,13 @@ def load(
         return _load_code(artifact, source, build_twin)
     packers = [_load_code(packing.artifact, None, None) for packing in artifact.packings]
     return ConstantKernel(artifact, _load_code(artifact, source, build_twin), packers)
+
+
+def load_gpu(artifact: Artifact) -> "GpuKernel":
+    """Returns a GPU's kernel, whose `launch` takes all that its code does."""
+    from .gpu.kernel import GpuKernel
+
+    return GpuKernel(artifact)
 
 
 def _load_code(

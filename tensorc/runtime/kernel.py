@@ -167,15 +167,20 @@ class Kernel(ABC):
     def _time(self, plan: TimingPlan, device: object, /, *args: object) -> Timings: ...
 
     def _failure(self, status: int, sizes: Mapping[str, int]) -> BaseException:
-        if status == HOST_CALL_FAILED and self.artifact.calls_host:
-            return take_failure()
-        context = sizes_suffix(sizes)
-        if status == OUT_OF_MEMORY:
-            return MemoryError(f"{self.entry_name}: out of memory for scratch buffers{context}")
-        if 0 <= status - FIRST_ERROR < len(self.artifact.errors):
-            reason = self.artifact.errors[status - FIRST_ERROR]
-            return ArgumentError(f"{self.entry_name}: {reason}{context}")
-        return RuntimeError(f"{self.entry_name}: the kernel returned the unknown status {status}")
+        return failure(self.artifact, self.entry_name, status, sizes)
+
+
+def failure(artifact: Artifact, name: str, status: int, sizes: Mapping[str, int]) -> BaseException:
+    """Returns the exception for the status of a failed call, whose message starts with `name`."""
+    if status == HOST_CALL_FAILED and artifact.calls_host:
+        return take_failure()
+    context = sizes_suffix(sizes)
+    if status == OUT_OF_MEMORY:
+        return MemoryError(f"{name}: out of memory for scratch buffers{context}")
+    if 0 <= status - FIRST_ERROR < len(artifact.errors):
+        reason = artifact.errors[status - FIRST_ERROR]
+        return ArgumentError(f"{name}: {reason}{context}")
+    return RuntimeError(f"{name}: the kernel returned the unknown status {status}")
 
 
 def sizes_suffix(sizes: Mapping[str, int]) -> str:

@@ -44,12 +44,12 @@ class Packer:
         """Returns the packed copy. It is made only once if all the sources are `Constant`s."""
         constants = [source for source in sources if isinstance(source, Constant)]
         if len(constants) < len(sources):
-            return self._pack(sources, sizes)
+            return self.pack(sources, sizes)
         pack = partial(self._pack_constants, constants, sizes)
         return constants[0].packed(self.key(sizes), constants[1:], pack)
 
     def _pack_constants(self, constants: Sequence[Constant], sizes: Sequence[int]) -> AnyArray:
-        packed, first = self._pack(constants, sizes, is_kept=True), constants[0]
+        packed, first = self.pack(constants, sizes, is_kept=True), constants[0]
         is_large = MIN_RELEASED_BYTES <= first.nbytes < MAX_RELEASED_ELEMENTS * first.dtype.itemsize
         if self._may_release and first.may_release and is_large and first.dtype != bool:
             what = first.shape, first.dtype, sizes
@@ -57,9 +57,10 @@ class Packer:
                 first.release(packed, partial(self._unpack, packed, *what))
         return packed
 
-    def _pack(
+    def pack(
         self, sources: Sequence[object], sizes: Sequence[int], is_kept: bool = False
     ) -> AnyArray:
+        """Returns a new packed copy. One that `is_kept` may be put in huge pages."""
         device: Device | None = None
         shapes: list[Shape] = []
         for param, source in zip(self._signature.params, sources, strict=False):
@@ -112,7 +113,7 @@ class Packer:
             digits = np.arange(first, first + min(base, -(-count // place)), dtype=bits)
             if digits.size < count:
                 digits = np.resize(digits.repeat(place), count)
-            moved = _bits(self._pack([digits.view(dtype).reshape(shape)], sizes), dtype)
+            moved = _bits(self.pack([digits.view(dtype).reshape(shape)], sizes), dtype)
             padding = moved == 0
             moved -= first  # in place, as a large array's temporaries would double the memory
             part = moved.astype(np.uint32, copy=False)

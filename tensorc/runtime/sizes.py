@@ -179,6 +179,16 @@ def evaluate_dim(dim: Dim, sizes: Mapping[str, int]) -> int:
     return sizes[dim] if isinstance(dim, str) else dim
 
 
+def substitute_dim(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
+    """Returns `dim` with these values for some of its sizes, and with its numbers folded."""
+    if not isinstance(dim, tuple):
+        return sizes.get(dim, dim) if isinstance(dim, str) else dim
+    left, right = substitute_dim(dim[1], sizes), substitute_dim(dim[2], sizes)
+    if isinstance(left, int) and isinstance(right, int):
+        return _OPERATORS[dim[0]](left, right)
+    return dim[0], left, right
+
+
 def bind_sizes(
     signature: Signature, shapes: Sequence[Shape], known: Mapping[str, int] = {}
 ) -> dict[str, int]:

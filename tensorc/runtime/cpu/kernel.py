@@ -105,7 +105,7 @@ class CpuKernel(Kernel):
 
     def _load(self) -> Any:
         with COMPILE_LOCK:
-            self._entry = self._entry or _link(self.artifact)
+            self._entry = self._entry or link(self.artifact)
         return self._entry
 
     def _pack(self, args: tuple[object, ...]) -> Packed:
@@ -206,7 +206,7 @@ def _view_strides(array: Array, dtype: np.dtype[np.generic]) -> list[int] | None
     return outer_strides(array.shape, array.strides, array.itemsize)
 
 
-def _link(artifact: Artifact) -> Any:
+def link(artifact: Artifact) -> Any:
     """Loads the code, and returns its entry as a ctypes function."""
     Target(artifact.target).check_runs_here()
     imports = runtime_addresses()

@@ -34,6 +34,7 @@ _MEMORY = "tensorc_scratch_acquire", "tensorc_scratch_release", "tensorc_stack_r
 SYMBOLS = "tensorc_parallel_for", *_MEMORY, *_PROTOTYPES
 _PYTHON_CALL = "tensorc_run_known"
 _ROTATE = "tensorc_rotate"
+_SEQUENCE = "tensorc_run_sequence"
 
 _PORTABLE_FILES = ("timer", "thread_count", "job", "worker", "pool", "scratch", "stack")
 _SYSTEMS = {"linux": ("linux", "affinity", "cgroups"), "darwin": ("darwin",), "macos": ("darwin",)}
@@ -96,6 +97,11 @@ def rotate_address() -> int:
     return _load_once(_load_rotation).addresses[_ROTATE]
 
 
+def sequence_address() -> int:
+    """Returns the address of the function in native/sequence.ll."""
+    return _load_once(_load_sequence).addresses[_SEQUENCE]
+
+
 @cache
 def total_memory() -> int:
     """Returns the bytes that the machine has, or the tightest limit of the process's cgroups."""
@@ -135,6 +141,11 @@ def _load_python_call() -> LoadedObject:
 
 def _load_rotation() -> LoadedObject:
     return LoadedObject(_compile(_read("rotation"), Target().cpu, level=1), [_ROTATE], {})
+
+
+def _load_sequence() -> LoadedObject:
+    code = _compile(_read("sequence"), Target().cpu, level=1)
+    return LoadedObject(code, [_SEQUENCE], runtime_addresses())
 
 
 def _source(cpu: Cpu) -> str:

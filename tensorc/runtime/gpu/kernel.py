@@ -14,7 +14,7 @@ from tensorc.runtime.arguments import all_sizes
 from tensorc.runtime.arrays import Array
 from tensorc.runtime.constant import AnyArray
 from tensorc.runtime.host_calls import find_function
-from tensorc.runtime.kernel import Kernel, TimingPlan, Timings, sizes_suffix
+from tensorc.runtime.kernel import Kernel, TimingPlan, Timings, failure, sizes_suffix
 from tensorc.runtime.rotation import Rotation
 from tensorc.runtime.sizes import Shape, evaluate_dim
 from tensorc.runtime.views import BuildTwin, Twins, outer_strides
@@ -142,12 +142,7 @@ class GpuKernel(Kernel):
                     for view in views.values():
                         itemsize = view.dtype.itemsize
                         slots += outer_strides(view.shape, view.strides or (), itemsize) or ()
-                    slots += map(staging.scratch, geometry.temporaries)
-                    status_memory = None
-                    if kernel._plan.has_status:
-                        status_memory = staging.scratch(_STATUS_BYTES)
-                        queue.zero(status_memory, _STATUS_BYTES)
-                        slots.append(status_memory)
+                    status_memory = kernel._add_scratch(slots, geometry, staging, queue)
                     bind = partial(_steps, kernel._plan, functions, geometry, device, queue, slots)
                     result = work(queue, bind)
                     status = _read_status(queue, status_memory) if status_memory else 0
@@ -162,6 +157,48 @@ class GpuKernel(Kernel):
         if status:
             raise kernel._failure(status, geometry.sizes)
         return result
+
+    def launch(self, tensors: Sequence[DeviceArray], sizes: Sequence[int], name: str) -> None:
+        """Queues the kernel, or a twin, on memory of any shape and dtype. It checks neither.
+
+        `sizes` are the signature's and then any strides. Its errors start with `name`.
+        """
+        device, backend = self._device, self._device.backend()
+        functions = self._functions.get(backend) or self._load(backend)
+        named = dict(zip(self.artifact.signature.sizes, sizes, strict=False))
+        max_grid = tuple(map(min, self._spec.gpu.max_grid, backend.gpu.max_grid))
+        views = {at: tensor.view for at, tensor in enumerate(tensors)}
+        slots: list[Slot] = [*[0] * len(tensors), *sizes]
+        try:
+            geometry = _sized_geometry(self.artifact, max_grid, named, named)
+            with backend:
+                queue = backend.queue()
+                staging = Staging(queue)
+                try:
+                    staging.place(views, self._reader.inputs, self._reader.outputs, slots, {})
+                    status_memory = self._add_scratch(slots, geometry, staging, queue)
+                    for step in _steps(self._plan, functions, geometry, device, queue, slots, {}):
+                        step()
+                    status = _read_status(queue, status_memory) if status_memory else 0
+                    staging.copy_out()
+                finally:
+                    staging.release()
+        except (ArgumentError, DeviceError) as error:
+            raise type(error)(f"{name}: {error}") from error.__cause__
+        if status:
+            raise failure(self.artifact, name, status, {})
+
+    def _add_scratch(
+        self, slots: list[Slot], geometry: _Geometry, staging: Staging, queue: Queue
+    ) -> Memory | None:
+        """Adds the slots of the temporaries and of any status, and returns the status's memory."""
+        slots += map(staging.scratch, geometry.temporaries)
+        if not self._plan.has_status:
+            return None
+        status = staging.scratch(_STATUS_BYTES)
+        queue.zero(status, _STATUS_BYTES)
+        slots.append(status)
+        return status
 
     def _twin_for(
         self, staging: Staging, tensors: Mapping[int, View | Array]
@@ -202,8 +239,7 @@ def _geometry(
     artifact: Artifact, target_grid: Grid, device_grid: Grid, *shapes: Shape
 ) -> _Geometry:
     max_grid = tuple(map(min, target_grid, device_grid))
-    signature, plan = artifact.signature, artifact.plan
-    assert plan
+    signature = artifact.signature
     named = list(zip(signature.params, shapes, strict=True))
     # A scalar says nothing about the sizes, unless it is one.
     given = [
@@ -212,6 +248,14 @@ def _geometry(
     ]
     sizes = dict(zip(signature.sizes, all_sizes(signature, *given), strict=True))
     known = {param.name: value for param, value in named if isinstance(value, int)} | sizes
+    return _sized_geometry(artifact, max_grid, sizes, known)
+
+
+def _sized_geometry(
+    artifact: Artifact, max_grid: Grid, sizes: dict[str, int], known: dict[str, int]
+) -> _Geometry:
+    plan = artifact.plan
+    assert plan
     for margin, error in plan.requirements:
         if evaluate_dim(margin, known) < 0:
             raise ArgumentError(artifact.errors[error] + sizes_suffix(sizes))

@@ -1,0 +1,52 @@
+"""A whole model's outputs are compared with a reference's, allowing for rounding alone."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from autotune.graph.folding import Array
+from autotune.support.text import printable
+from tensorc import dtypes
+
+# Of the greatest error, beside an output's greatest value, by the narrowest float in the model.
+TOLERANCES = {"bfloat16": 1e-1, "float16": 2e-2, "float32": 1e-3, "float64": 1e-8}
+# Of the RMS error in a model that rounds its activations, where a near tie moves by a whole step.
+QUANTIZED_TOLERANCE = 0.15
+MAX_TIES = 0.01  # the share of a float model's integer results, such as argmax's, that may differ
+
+
+def mismatch(
+    actual: Mapping[str, Array],
+    expected: Mapping[str, Array],
+    used_dtypes: Collection[str],
+    is_quantized: bool = False,
+) -> str | None:
+    """Returns how some outputs differ from those expected, or None if they agree."""
+    tolerance = next((one for name, one in TOLERANCES.items() if name in used_dtypes), 0.0)
+    for name, wanted in expected.items():
+        if name not in actual:
+            return printable(f"the output {name} is missing")
+        if reason := _difference(actual[name], wanted, tolerance, is_quantized):
+            return printable(f"the output {name} {reason}")
+    return None
+
+
+def _difference(actual: Array, wanted: Array, tolerance: float, is_quantized: bool) -> str | None:
+    if (actual.dtype, actual.shape) != (wanted.dtype, wanted.shape):
+        return f"is {actual.dtype} {actual.shape}, not {wanted.dtype} {wanted.shape}"
+    if wanted.dtype.name not in dtypes.FLOATS and not (is_quantized and wanted.itemsize == 1):
+        count = np.count_nonzero(actual != wanted)
+        allowed = (QUANTIZED_TOLERANCE if is_quantized else MAX_TIES) if tolerance else 0
+        return f"differs in {count} of {wanted.size}" if count > allowed * wanted.size else None
+    got, want = actual.astype(np.float64), wanted.astype(np.float64)
+    is_finite = np.isfinite(want) & np.isfinite(got)
+    if not np.array_equal(got[~is_finite], want[~is_finite], equal_nan=True):
+        return "has other NaNs or infinities"
+    norm = 2 if is_quantized else np.inf
+    # The 0 gives an empty output a norm.
+    error = np.linalg.norm(np.append(got[is_finite] - want[is_finite], 0), norm)
+    scale = np.linalg.norm(np.append(want[is_finite], 0), norm)
+    allowed = QUANTIZED_TOLERANCE if is_quantized else tolerance
+    if error <= allowed * scale:
+        return None
+    return f"is off by {error:.3g} beside a magnitude of {scale:.3g}; {allowed:g} of it is allowed"

@@ -1,0 +1,152 @@
+"""A call with dynamic sizes has several kernels, and a run takes the first that serves its sizes.
+
+They are those of its tuned shapes and ranges, then those that suit its other likely sizes, and last
+one for any size. All have the call's fixed sizes compiled in.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from autotune.graph.plan import Call
+from autotune.graph.sizes import at_least, from_dim
+from autotune.workloads.dimensions import Dimensions, sizes_at
+from registry.exporting.conditions import ALWAYS, all_of, exactly, holds, traced, within
+from registry.exporting.records import RecordFinder, tuned_shapes
+from registry.params import params_key
+from registry.ranges import contains
+from registry.selection import Choice, choose, dispatch_table
+from registry.store.records import LARGEST_SIZE
+from registry.template import Template
+from registry.variant import Sizes, Variant
+from tensorc import ir
+from tensorc.runtime import Dim, substitute_dim
+
+MAX_TUNED_SHAPES = 8  # of one call, besides the pieces of its ranges
+MAX_PRESETS = 3  # of one template
+OTHER_BATCH = 16  # what a generated kernel for any size expects of a size that is likely to be 1
+
+
+class Option(NamedTuple):
+    """An Option is a config, with the condition on its call's sizes under which it runs."""
+
+    when: Dim
+    choice: Choice
+
+
+class Chooser:
+    """A Chooser lists the options of one call."""
+
+    def __init__(
+        self, call: Call, dimensions: Dimensions, threads: int, records: RecordFinder
+    ) -> None:
+        self._variant, self._threads = call.variant.for_sizes(None), threads
+        self._found = records.sources_for(self._variant)
+        self._sources = [source for source, _ in self._found]
+        self._fixed = {name: size for name, size in call.sizes.items() if isinstance(size, int)}
+        self._free = [name for name in call.sizes if name not in self._fixed]
+        self._likely = dimensions.bounds(call)
+        self._usual = sizes_at(call, dimensions.usual)
+        shapes = (sizes_at(call, dims) for dims in dimensions.samples)
+        self._samples = list({tuple(shape.values()): shape for shape in shapes}.values())
+
+    def options(self) -> list[Option]:
+        """Returns the options in the order that a run tries them. The last always holds."""
+        if not self._free:
+            return [Option(ALWAYS, self._choice_at(self._fixed))]
+        options = [*self._tuned_shapes(), *self._tuned_pieces()]
+        rest = [s for s in self._samples if not any(holds(one.when, s) for one in options)]
+        for template in _by_preference(self._variant):
+            when = self._suits(template)
+            is_last = self._always_holds(when)
+            own = [s for s in rest if self._variant.for_sizes(s).default.template is template]
+            if own or is_last:
+                options += self._of_template(template, ALWAYS if is_last else when, own)
+            if is_last:
+                return options
+        return [*options, Option(ALWAYS, Choice(self._variant.default, self._fixed))]
+
+    def _choice_at(self, sizes: Sizes, fixed: Sizes | None = None) -> Choice:
+        fixed = self._fixed if fixed is None else fixed
+        return choose(self._variant, sizes, self._threads, self._sources, fixed)
+
+    def _tuned_shapes(self) -> Iterator[Option]:
+        shapes = [s for s in tuned_shapes(self._variant, self._found) if contains(self._likely, s)]
+        for sizes in shapes[:MAX_TUNED_SHAPES]:
+            if (choice := self._choice_at(sizes, sizes)).is_exact:
+                yield Option(exactly({name: sizes[name] for name in self._free}), choice)
+
+    def _tuned_pieces(self) -> Iterator[Option]:
+        possible = dict.fromkeys(self._free, (0, LARGEST_SIZE))
+        possible |= {name: (size, size) for name, size in self._fixed.items()}
+        for bounds, choice in dispatch_table(self._variant, self._threads, self._sources, possible):
+            when = within({name: bounds[name] for name in self._free})
+            yield Option(when, replace(choice, fixed={**(choice.fixed or {}), **self._fixed}))
+
+    def _suits(self, template: Template) -> Dim:
+        if template.suits is None:
+            return ALWAYS
+        params = self._variant.params
+        axes = {**params, **template.with_defaults(params), **self._fixed}
+        return traced(template.suits, axes, self._free)
+
+    def _always_holds(self, condition: Dim) -> bool:
+        """Says whether a condition can be proved wherever some output has elements."""
+        shapes = [param.shape or () for param in self._variant.outputs]
+        positive = {name: ("+", name, 1) for name in self._free if all(name in s for s in shapes)}
+        variables = {name: ir.Var.new(name) for name in self._free}
+        return at_least(from_dim(substitute_dim(condition, positive), variables), 0)
+
+    def _of_template(
+        self, template: Template, when: Dim, samples: Sequence[Sizes]
+    ) -> Iterator[Option]:
+        """Yields a template's options for some samples, the last of which serves all it suits."""
+        usual = self._usual if self._usual in samples or not samples else samples[-1]
+        if self._variant.is_generated(template):
+            ones = {name: 1 for name in self._free if self._likely[name] == (1, 1)}
+            if ones and samples:  # A generated schedule gains much from having one loop fewer.
+                choice = self._general_choice(template, when, usual, self._fixed | ones)
+                yield Option(all_of([when, exactly(ones)]), choice)
+            usual = {**usual, **dict.fromkeys(ones, OTHER_BATCH)}
+        else:
+            by_preset: dict[str, list[Sizes]] = {}
+            for sizes in samples:
+                preset = self._variant.presets(template, sizes)[0]
+                by_preset.setdefault(params_key(preset), []).append(sizes)
+            groups = [group for group in by_preset.values() if usual not in group]
+            for group in groups[: MAX_PRESETS - 1]:
+                if not holds(limits := self._limits(group), usual):
+                    choice = self._general_choice(template, when, group[-1], self._fixed)
+                    yield Option(all_of([when, limits]), choice)
+        yield Option(when, self._general_choice(template, when, usual, self._fixed))
+
+    def _limits(self, samples: Sequence[Sizes]) -> Dim:
+        """Returns the condition that no size is greater than in the samples, if any is likely."""
+        highs = {name: max(sizes[name] for sizes in samples) for name in self._free}
+        return within({n: (0, high) for n, high in highs.items() if high < self._likely[n][1]})
+
+    def _general_choice(self, template: Template, when: Dim, sizes: Sizes, fixed: Sizes) -> Choice:
+        """Returns the best config near these sizes that is right wherever `template` suits."""
+        view = self._variant.for_sizes(sizes)
+        if template.name not in view.templates:
+            view = _view_with(self._variant, template)
+        elif self._sources and holds(when, sizes):
+            choice = self._choice_at(sizes, fixed)
+            found = choice.candidate.template
+            is_safe = found is template or self._always_holds(self._suits(found))
+            if is_safe and not view.is_tuned_only(choice.candidate):
+                return replace(choice, is_exact=False)
+        return Choice(view.default_for(sizes, template), fixed)
+
+
+def _by_preference(variant: Variant) -> list[Template]:
+    """Returns the templates in the order in which `Variant.for_sizes` prefers those that suit."""
+    picky = [template for template in variant.all_templates.values() if template.suits]
+    general = [template for template in variant.templates.values() if not template.suits]
+    return sorted(picky + general, key=lambda template: -len(template.constant))
+
+
+def _view_with(variant: Variant, template: Template) -> Variant:
+    if template.name in variant.templates:
+        return variant
+    return Variant(variant.namespace, [template], variant.params, variant.target)

@@ -1,0 +1,81 @@
+"""A graph is compiled for each target apart, since the passes choose layouts that suit it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+from autotune.graph.ir import Graph
+from autotune.graph.lowering import lower
+from autotune.graph.passes import optimize
+from autotune.workloads.dimensions import Dimensions
+from registry import databases
+from registry.nearest import Source, sources_from
+from registry.store import Store
+from tensorc import DeviceError, Target, TargetError, get_num_threads
+
+from .building import Options, build_program, choose_options
+from .executor import Executor, executor_for
+from .samples import SampleInputs
+
+
+@dataclass(frozen=True)
+class Request:
+    """A Request holds what `compile` was asked for, on every target."""
+
+    dims: Mapping[str, object] = field(default_factory=dict)
+    threads: int = field(default_factory=get_num_threads)
+    database: str | None = None  # None for those that calls read
+
+
+class CompiledGraph:
+    """A CompiledGraph is a graph's program for one target, with all that it was made from."""
+
+    def __init__(self, graph: Graph, target: Target, request: Request) -> None:
+        self.request = request
+        self.graph = optimize(graph, target)
+        self.plan = lower(self.graph, target)
+        self.dimensions = Dimensions(self.plan, request.dims)
+        self.options = self.stored_options()
+        self.program = build_program(self.plan, self.dimensions, self.options)
+
+    def stored_options(self) -> Options:
+        """Returns the configs that the records now give."""
+        with _sources(self.request.database) as sources:
+            return choose_options(self.plan, self.dimensions, self.request.threads, sources)
+
+    def with_options(self, options: Options) -> Self:
+        """Returns the same plan with other configs."""
+        other = copy(self)
+        vars(other).pop("executor", None)
+        other.options, other.program = options, build_program(self.plan, self.dimensions, options)
+        return other
+
+    @cached_property
+    def executor(self) -> Executor:
+        return executor_for(self.program)
+
+    @cached_property
+    def samples(self) -> SampleInputs:
+        return SampleInputs(self.executor, self.dimensions)
+
+
+def can_run(target: Target) -> bool:
+    """Says whether this machine has the target's CPU or GPU."""
+    try:
+        target.check_runs_here()
+    except (TargetError, DeviceError):
+        return False
+    return True
+
+
+@contextmanager
+def _sources(database: str | None) -> Iterator[list[Source]]:
+    if database is None:
+        yield sources_from(databases.stores())
+        return
+    with Store(database) as store:
+        store.workloads()  # A call passes over a broken database, but a named one is an error.
+        yield sources_from([store])

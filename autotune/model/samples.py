@@ -1,0 +1,76 @@
+"""A model is checked and timed on made-up inputs, whose indices stay within its tables."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from autotune.graph.folding import Array
+from autotune.graph.plan import Buffer
+from autotune.workloads.dimensions import BATCH, Dimensions, Dims
+from tensorc import ArgumentError, dtypes
+from tensorc.runtime import evaluate_dim
+
+from .executor import Executor, kernel_at
+
+# What an input of integers may hold, the most telling first. It may be a divisor or an index.
+_INTEGERS = (range(1, 100), range(1, 4), range(2), range(1))
+
+
+class SampleInputs:
+    """SampleInputs makes inputs for a program, after trying which integers it takes."""
+
+    def __init__(self, executor: Executor, dimensions: Dimensions) -> None:
+        self._program, self._dimensions = executor.program, dimensions
+        self._inputs = executor.program.plan.inputs
+        dims = next((one for one in dimensions.samples if all(one.values())), dimensions.usual)
+        names = [one.name for one in self._inputs if "int" in one.dtype and not _is_mask(one)]
+        self._integers = dict.fromkeys(names, _INTEGERS[-1])
+        for name in names:
+            for values in _INTEGERS[:-1]:
+                # An index fails at its greatest value, which a few random ones might miss.
+                tried = self._made(dims, {**self._integers, name: values[-1:]})
+                try:
+                    executor.run(tried)
+                except ArgumentError:
+                    continue
+                self._integers[name] = values
+                break
+
+    def at(self, dims: Dims) -> dict[str, Array]:
+        return self._made(dims, self._integers)
+
+    def covering(self) -> list[dict[str, Array]]:
+        """Returns a few inputs, which between them run every kernel that is likely to run."""
+        dimensions, usual = self._dimensions, self._dimensions.usual
+        ranges = dimensions.ranges.items()
+        batch = dimensions.completed({n: 2 if e == BATCH else usual[n] for n, e in ranges})
+        found: list[Dims] = []
+        seen: set[int] = set()
+        for dims in filter(dimensions.is_valid, [usual, *dimensions.samples, batch]):
+            kernels = {id(kernel_at(step, dims)) for step in self._program.steps}
+            if not (found and kernels <= seen):
+                found.append(dims)
+                seen |= kernels
+        return list(map(self.at, found))
+
+    def _made(self, dims: Dims, integers: Mapping[str, range]) -> dict[str, Array]:
+        random = np.random.default_rng(0)
+        made = {}
+        for one in self._inputs:
+            shape = [evaluate_dim(length, dims) for length in one.shape]
+            values: Array
+            if _is_mask(one):
+                values = np.ones(shape)
+                if shape and shape[-1] > 2:
+                    values[..., -1] = 0
+            elif one.name in integers:
+                values = random.integers(integers[one.name].start, integers[one.name].stop, shape)
+            else:
+                values = random.standard_normal(shape, np.float32)
+                values = values > 0 if one.dtype == "bool" else values
+            made[one.name] = np.asarray(values).astype(dtypes.to_numpy(one.dtype))
+        return made
+
+
+def _is_mask(buffer: Buffer) -> bool:
+    return "mask" in buffer.name.lower()

@@ -1,0 +1,137 @@
+"""A model's dynamic dimensions have likely values, which its kernels are chosen and tuned for."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+from autotune.graph.plan import Call, Plan
+from registry.ranges import Bounds
+from registry.variant import Sizes
+from tensorc import ArgumentError
+from tensorc.runtime import Dim, evaluate_dim, names_in
+
+# What is assumed of a dimension that is given no range: a batch, an image's side, or any other.
+BATCH, IMAGE_SIDE, LENGTHS = (1, 1), (224, 224), (1, 256)
+USUAL_LENGTH = 64  # or the nearest to it in a range
+SAMPLE_RATIO = 4  # of each length in a sample to the one before
+MAX_SAMPLES = 64
+MAX_SEARCHED_LENGTH = 1024
+
+Dims: TypeAlias = Mapping[str, int]  # a value for each of a plan's dimensions
+
+
+class Dimensions:
+    """Dimensions holds the likely values of a plan's dimensions.
+
+    Attributes:
+        ranges: The bounds of each dimension that no requirement gives a formula for.
+        assumed: The names of those that the user gave no range.
+        samples: Values throughout the ranges that the model takes, the least first.
+        usual: The one of those that stands for them all.
+    """
+
+    def __init__(self, plan: Plan, given: Mapping[str, object]) -> None:
+        self._plan = plan
+        stated = {n: _ends(n, one) for n, one in given.items() if isinstance(one, range)}
+        self._formulas = _formulas(plan, stated)
+        free = [name for name in plan.dims if name not in self._formulas]
+        self.assumed = [name for name in free if name not in stated]
+        self.ranges = {name: stated.get(name) or _assumed(plan, name) for name in free}
+        operands = (operand for call in plan.calls for operand in call.operands)
+        self._lengths = {length for one in operands for length in one.buffer.shape}
+        points = list(map(self.completed, self._points()))
+        self.samples = list(filter(self.is_valid, points))
+        if not self.samples:
+            found = next(filter(self.is_valid, self._searched()), None)
+            self.samples = [found] if found else points[-1:]
+            self.ranges = {name: (self.samples[0][name],) * 2 for name in free}
+        self.samples.sort(key=lambda dims: math.prod(length + 1 for length in dims.values()))
+        self.usual = min(self.samples, key=_distance_from_usual)
+
+    def completed(self, free: Dims) -> Dims:
+        """Returns every dimension, from those that have ranges."""
+        dims = dict(free)
+        for name, formula in reversed(self._formulas.items()):
+            dims[name] = evaluate_dim(formula, dims)
+        return dims
+
+    def is_valid(self, dims: Dims) -> bool:
+        """Says whether the model takes these values."""
+        pairs = self._plan.requirements
+        agree = all(evaluate_dim(a, dims) == evaluate_dim(b, dims) for a, b in pairs)
+        return agree and all(evaluate_dim(length, dims) >= 0 for length in self._lengths)
+
+    def bounds(self, call: Call) -> Bounds:
+        """Returns the least and the greatest of each of a call's sizes in the samples."""
+        shapes = [sizes_at(call, dims) for dims in self.samples]
+        return {n: (min(s[n] for s in shapes), max(s[n] for s in shapes)) for n in call.sizes}
+
+    def free_in(self, dim: Dim) -> set[str]:
+        """Returns the dimensions with ranges that a length depends on."""
+        found = (
+            self.free_in(self._formulas[name]) if name in self._formulas else {name}
+            for name in names_in(dim)
+        )
+        return set().union(*found)
+
+    def _points(self) -> Iterator[Dims]:
+        marks = [_marks(*ends) for ends in self.ranges.values()]
+        points = list(itertools.islice(itertools.product(*marks), MAX_SAMPLES + 1))
+        if len(points) > MAX_SAMPLES:  # They grow together instead.
+            steps = range(max(map(len, marks)))
+            points = [tuple(one[min(at, len(one) - 1)] for one in marks) for at in steps]
+        return (dict(zip(self.ranges, point, strict=True)) for point in points)
+
+    def _searched(self) -> Iterator[Dims]:
+        """Yields one length for all that may vary, as some models take only certain multiples."""
+        for length in sorted(
+            range(1, MAX_SEARCHED_LENGTH + 1), key=lambda n: abs(n - USUAL_LENGTH)
+        ):
+            ranges = self.ranges.items()
+            yield self.completed({n: 1 if ends == BATCH else length for n, ends in ranges})
+            yield self.completed(dict.fromkeys(self.ranges, length))
+
+
+def sizes_at(call: Call, dims: Dims) -> Sizes:
+    return {name: max(evaluate_dim(dim, dims), 0) for name, dim in call.sizes.items()}
+
+
+def _ends(name: str, lengths: range) -> tuple[int, int]:
+    if not lengths or lengths.step != 1 or lengths.start < 0:
+        raise ArgumentError(
+            f"{name}: a range must hold some lengths of 0 or more in steps of 1, not {lengths}"
+        )
+    return lengths.start, lengths.stop - 1
+
+
+def _assumed(plan: Plan, name: str) -> tuple[int, int]:
+    if name in ("height", "width"):
+        return IMAGE_SIDE
+    shapes = [one.shape for one in plan.inputs if name in one.shape]
+    leads = all(len(shape) > 1 and name not in shape[1:] for shape in shapes)
+    return BATCH if leads or "batch" in name.lower() else LENGTHS
+
+
+def _formulas(plan: Plan, stated: Bounds) -> dict[str, Dim]:
+    """Returns the dimensions that must equal a formula, which reads only later ones of them."""
+    sides = [pair for a, b in plan.requirements for pair in ((a, b), (b, a))]
+    formulas: dict[str, Dim] = {}
+    for name, formula in sorted(sides, key=lambda pair: pair[0] in stated):
+        read = set(names_in(formula))
+        if not isinstance(name, str) or name in formulas or name in read:
+            continue
+        if read.isdisjoint(formulas):
+            formulas[name] = formula
+        elif not any(name in names_in(other) for other in formulas.values()):
+            formulas = {name: formula, **formulas}
+    return formulas
+
+
+def _marks(low: int, high: int) -> list[int]:
+    powers = itertools.takewhile(high.__gt__, (SAMPLE_RATIO**n for n in itertools.count()))
+    return sorted({low, high, *(power for power in powers if power > low)})
+
+
+def _distance_from_usual(dims: Dims) -> float:
+    return sum(abs(math.log((length + 1) / (USUAL_LENGTH + 1))) for length in dims.values())
