@@ -1,6 +1,7 @@
 """These functions say which built-in operator computes a node, if one does."""
 
 from collections.abc import Callable, Mapping, Sequence
+from math import isclose
 from typing import NamedTuple
 
 from ops.arguments import shortest_spelling
@@ -26,6 +27,51 @@ def _dense(node: Node, target: Target) -> BuiltinCall | None:
     axes |= {"weight_dtype": w.dtype} if w.dtype != x.dtype else {}
     sizes = {"M": product(x.shape[:-1]), "K": w.shape[1], "N": w.shape[0]}
     return BuiltinCall("dense", axes, sizes, node.operands, ["W"])
+
+
+def _matmul(node: Node, target: Target) -> BuiltinCall | None:
+    """Returns `gemm`, or `batch_matmul` for a batch on each side. They read transposes in place."""
+    a, b = node.operands
+    if b.dtype != ("int8" if a.dtype == "uint8" else a.dtype):
+        return None
+    is_widened = a.dtype in ("int8", "uint8")
+    if node.dtype != ("int32" if is_widened else a.dtype):
+        return None
+    sizes = {"M": a.shape[-2], "K": a.shape[-1], "N": b.shape[-1]}
+    is_gemm = product(b.shape[:-2]) == 1
+    if is_gemm:
+        sizes["M"] = product(a.shape[:-1])
+    elif product(a.shape[:-2]) == product(b.shape[:-2]) == product(node.shape[:-2]):
+        sizes["B"] = product(node.shape[:-2])
+    else:
+        return None
+    trans_a, trans_b = _swaps_last(a) and (a.ndim == 2 or not is_gemm), _swaps_last(b)
+    axes = {"dtype": a.dtype, "trans_a": trans_a, "trans_b": trans_b}
+    inputs = [a.operands[0] if trans_a else a, b.operands[0] if trans_b else b]
+    if is_gemm:
+        return BuiltinCall("gemm", axes, sizes, inputs, ["B"])
+    return BuiltinCall("batch_matmul", axes, sizes, inputs)
+
+
+def _swaps_last(x: Node) -> bool:
+    return x.op == "transpose" and x.attrs["axes"] == (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
+
+
+def _attention(node: Node, target: Target) -> BuiltinCall | None:
+    (q, k, v, *_), mask = node.operands, node.inputs[3]
+    (B, H, M, D), (_, Hkv, N, Dv) = q.shape, v.shape
+    if not (isinstance(D, int) and isinstance(Dv, int) and q.dtype == k.dtype == v.dtype):
+        return None
+    axes = {"dtype": q.dtype, "mask": "none", "D": D, "Dv": None if Dv == D else Dv, **node.attrs}
+    if isinstance(scale := axes.get("scale"), float) and isclose(scale**2 * D, 1, rel_tol=1e-6):
+        axes["scale"] = None if scale > 0 and q.dtype != "float64" else scale  # the usual records
+    if mask:
+        lengths = zip("BHMN", (1, 1, 1, 1, *mask.shape)[-4:], (B, H, M, N), strict=True)
+        # As in a call from Python, a batch of one or a single key isn't taken for a broadcast.
+        dims = [dim if n != 1 or (full == 1 and dim in "BN") else "1" for dim, n, full in lengths]
+        axes |= {"mask": mask.dtype, "mask_dims": "".join(dims)}
+    sizes = {"B": B, "H": H, "Hkv": Hkv, "M": M, "N": N}
+    return BuiltinCall("attention", axes, sizes, node.operands)
 
 
 def _image_sizes(x: Node, layout: str) -> dict[str, Size]:
@@ -56,6 +102,8 @@ def _pool2d(node: Node, target: Target) -> BuiltinCall | None:
 # Where one of these gives None, the node gets a generated kernel.
 BUILTIN_CALLS: dict[str, Callable[[Node, Target], BuiltinCall | None]] = {
     "dense": _dense,
+    "matmul": _matmul,
+    "attention": _attention,
     "conv2d": _conv2d,
     "max_pool2d": _pool2d,
     "avg_pool2d": _pool2d,

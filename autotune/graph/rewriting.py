@@ -24,20 +24,46 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
 
     It also folds what has become constant, and merges equal nodes.
     """
-    nodes, old_uses = graph.nodes, count_uses(graph)
+    old_uses = count_uses(graph)
     new: dict[Node, Node] = {}
     uses: Counter[Node] = Counter()
     equal: dict[Hashable, Node] = {}
-    for node in nodes:
-        inputs = tuple(one and new[one] for one in node.inputs)
-        rebuilt = node if inputs == node.inputs else with_inputs(node, inputs)
+    for node in graph.nodes:
+        rebuilt = _rebuilt(node, new)
         if (key := _key(rebuilt)) not in equal:
             equal[key] = rule(rebuilt, uses) or rebuilt
         new[node] = result = equal[key]
         assert (result.dtype, result.shape) == (node.dtype, node.shape), (rule, node, result)
         uses[result] += old_uses[node] - (result in rebuilt.inputs)
+    return _with_nodes(graph, new)
+
+
+def substitute(graph: Graph, replacements: Mapping[Node, Node]) -> Graph:
+    """Returns the graph with some nodes replaced, for a pass that looks at all of it at once.
+
+    Args:
+        graph: The graph.
+        replacements: For some of its nodes, one with the same type and values. That may read any of
+            the graph's nodes that don't depend on the one that it replaces.
+    """
+    new: dict[Node, Node] = {}
+    for node in graph.nodes:
+        result = replacements.get(node, node)
+        for one in [node] if result is node else walk([result]):
+            if one not in new:
+                new[one] = _rebuilt(one, new)
+        new[node] = new[result]
+    return _with_nodes(graph, new)
+
+
+def _rebuilt(node: Node, new: Mapping[Node, Node]) -> Node:
+    inputs = tuple(one and new[one] for one in node.inputs)
+    return node if inputs == node.inputs else with_inputs(node, inputs)
+
+
+def _with_nodes(graph: Graph, new: Mapping[Node, Node]) -> Graph:
     rewritten = replace(graph, outputs={name: new[node] for name, node in graph.outputs.items()})
-    _pass_on_sources(nodes, new, rewritten)
+    _pass_on_sources(graph.nodes, new, rewritten)
     return rewritten
 
 

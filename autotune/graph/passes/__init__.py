@@ -1,20 +1,44 @@
 """The passes rewrite an imported graph into one whose nodes suit the built-in operators."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from autotune.graph.ir import Graph
-from autotune.graph.rewriting import rewrite
+from autotune.graph.rewriting import Rule, rewrite
 from tensorc import Target
 
-from .products import find_dense
+from .activations import find_activation
+from .attention import find_attention
+from .norms import find_norm
+from .products import find_dense, merge_dense, narrow_weights
+from .rotary import find_rotary
+from .simplification import simplify
 
-# These run in order. Each takes the graph and the target that it will run on.
-PASSES: dict[str, Callable[[Graph, Target], Graph]] = {
-    "find_dense": lambda graph, _: rewrite(graph, find_dense),
+# A pass takes the graph and the target that it will run on.
+Pass: TypeAlias = Callable[[Graph, Target], Graph]
+
+
+def _everywhere(rule: Rule) -> Pass:
+    return lambda graph, _: rewrite(graph, rule)
+
+
+# These run in order.
+PASSES: dict[str, Pass] = {
+    "simplify": _everywhere(simplify),
+    "find_activations": _everywhere(find_activation),
+    "find_norms": _everywhere(find_norm),
+    "find_rotary": _everywhere(find_rotary),
+    "find_attention": _everywhere(find_attention),
+    "find_dense": _everywhere(find_dense),
+    "simplify_layers": _everywhere(simplify),
+    "merge_dense": lambda graph, _: merge_dense(graph),
+    "narrow_weights": _everywhere(narrow_weights),
+    "simplify_last": _everywhere(simplify),
 }
 
 
 def optimize(graph: Graph, target: Target) -> Graph:
+    """Returns the graph after all the passes."""
     for run in PASSES.values():
         graph = run(graph, target)
     return graph

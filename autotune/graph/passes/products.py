@@ -1,14 +1,141 @@
-"""A product with constant weights becomes `dense`."""
+"""A product with a matrix of weights becomes `dense`, which takes in the layer's epilogue."""
 
-from autotune.graph.ir import Node, call
-from autotune.graph.rewriting import Uses
-from autotune.graph.shapes import transpose
+from collections import defaultdict
+from collections.abc import Hashable
+
+import numpy as np
+
+from autotune.graph.folding import Array
+from autotune.graph.ir import Graph, Node, call, constant, with_inputs
+from autotune.graph.rewriting import Uses, substitute
+from autotune.graph.shapes import concatenate, narrow, reshape, transpose
+from autotune.graph.sizes import Size
 from tensorc import dtypes
 
+from .matching import RESHAPES, as_vector, either_order, is_like, is_private, scaled
+from .simplification import simplified
 
-def find_dense(node: Node, _: Uses) -> Node | None:
+# These take x, weights, a bias and a residual. Any further input has a value for each column.
+LAYERS = ("dense", "dense_integer")
+_BIAS, _RESIDUAL = 2, 3
+MIN_NARROWED_WEIGHTS = 1 << 16  # Fewer stay in the cache anyway.
+
+
+def find_dense(node: Node, uses: Uses) -> Node | None:
     match node:
-        case Node("matmul", [Node() as x, Node("constant", ndim=2) as w]):
-            if x.dtype == w.dtype == node.dtype and x.dtype in dtypes.FLOATS:
-                return call("dense", x, transpose(w, [1, 0]), None, None, activation=None)
+        case Node("matmul", [Node() as x, Node() as w]):
+            is_matrix = all(length == 1 for length in w.shape[:-2]) and w.ndim <= x.ndim
+            is_layer = w.is_constant or (w.ndim == 2 and w.op == "transpose")
+            if is_matrix and is_layer and x.dtype == w.dtype == node.dtype in dtypes.FLOATS:
+                rows = simplified(transpose(reshape(w, w.shape[-2:]), [1, 0]))
+                return call("dense", x, rows, None, None, activation=None)
+        case Node(op, [Node() as dense]) if op in RESHAPES and _is_open(dense, uses):
+            if node.shape[-1:] == dense.shape[-1:] != (0,):
+                x = dense.operands[0]
+                rows = simplified(call(op, x, shape=[*node.shape[:-1], x.shape[-1]]))
+                return _with_input(dense, 0, rows)
+        case Node("activation", [Node() as dense]) if _is_open(dense, uses):
+            if not dense.attrs["activation"]:
+                return with_inputs(dense, dense.inputs, activation=node.attrs["name"])
+        case Node("add"):
+            return _with_term(node, uses)
+        case Node("multiply" | "divide"):
+            return _with_factor(node, uses)
     return None
+
+
+def _is_open(node: Node, uses: Uses) -> bool:
+    """Returns whether a node is a layer whose epilogue could still do the work of its reader."""
+    return node.op in LAYERS and node.inputs[_RESIDUAL] is None and is_private(node, uses)
+
+
+def _with_input(node: Node, at: int, operand: Node) -> Node:
+    return with_inputs(node, [*node.inputs[:at], operand, *node.inputs[at + 1 :]])
+
+
+def _with_term(node: Node, uses: Uses) -> Node | None:
+    for dense, term in either_order(node, "add"):
+        if not (_is_open(dense, uses) and is_like(dense, node)):
+            continue
+        bias, vector = dense.inputs[_BIAS], as_vector(term, dense, -1)
+        if vector and not dense.attrs["activation"]:
+            if not bias and (vector.is_constant or not is_like(term, dense)):
+                return _with_input(dense, _BIAS, vector)
+            if bias and bias.is_constant and vector.is_constant:
+                return _with_input(dense, _BIAS, bias + vector)
+        if is_like(term, dense):
+            return _with_input(dense, _RESIDUAL, term)
+    return None
+
+
+def _with_factor(node: Node, uses: Uses) -> Node | None:
+    """Folds a constant scale of each column, such as a batch norm's, into the weights."""
+    pairs = list(either_order(node, "multiply"))
+    if not pairs and (quotient := scaled(node)):
+        pairs = [(quotient[0], constant(quotient[1], node.dtype))]
+    for dense, factor in pairs:
+        is_linear = dense.op == "dense" and not dense.attrs["activation"]
+        if not (is_linear and _is_open(dense, uses) and is_like(dense, node)):
+            continue
+        x, w, bias, _ = dense.inputs
+        vector = as_vector(factor, dense, -1)
+        if not (w and w.is_constant and vector and vector.is_constant and vector.value is not None):
+            continue
+        # Halves would lose their small weights, and 0 or infinity would change what is NaN.
+        if w.dtype not in dtypes.HALVES and np.all(np.isfinite(vector.value) & (vector.value != 0)):
+            columns = w * reshape(vector, [w.shape[0], 1])
+            return with_inputs(dense, [x, columns, bias and bias * vector, None])
+    return None
+
+
+def merge_dense(graph: Graph) -> Graph:
+    """Makes one product of the layers that read the same input, as Q, K and V do."""
+    siblings: dict[Hashable, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        match node:
+            case Node(op, [x, Node("constant") as w, None | Node("constant"), None, *_]):
+                if op in LAYERS and node not in graph.outputs.values():
+                    attrs = frozenset({**node.attrs, "activation": None}.items())
+                    siblings[op, x, w.dtype, attrs].append(node)
+    slices: dict[Node, Node] = {}
+    for layers in (one for one in siblings.values() if len(one) > 1):
+        x, *others = layers[0].inputs
+        inputs = [_joined(layers, at) for at in range(1, 1 + len(others))]
+        merged = with_inputs(layers[0], [x, *inputs], activation=None)
+        start: Size = 0
+        for layer in layers:
+            part, name = narrow(merged, -1, start, layer.shape[-1]), layer.attrs["activation"]
+            slices[layer] = call("activation", part, name=name) if name else part
+            start += layer.shape[-1]
+    return substitute(graph, slices)
+
+
+def _joined(layers: list[Node], at: int) -> Node | None:
+    """Concatenates one input of several layers. An absent bias is zeros."""
+    if not any(one.inputs[at] for one in layers):
+        return None
+    return concatenate([one.inputs[at] or _zeros(one) for one in layers], 0)
+
+
+def _zeros(layer: Node) -> Node:
+    vector = as_vector(constant(0, layer.dtype), layer, -1)
+    assert vector
+    return vector
+
+
+def narrow_weights(node: Node, _: Uses) -> Node | None:
+    """Keeps float32 weights in half precision where that loses nothing, as behind a cast."""
+    match node:
+        case Node("dense", [x, Node(dtype="float32") as w, *rest]):
+            if w.op == "astype" and w.operands[0].dtype in dtypes.HALVES:
+                return with_inputs(node, [x, w.operands[0], *rest])
+            if w.is_constant and w.value is not None and w.value.size >= MIN_NARROWED_WEIGHTS:
+                for dtype in dtypes.HALVES:
+                    if _fits(w.value[0], dtype) and _fits(w.value, dtype):
+                        return with_inputs(node, [x, constant(w.value, dtype), *rest])
+    return None
+
+
+def _fits(value: Array, dtype: str) -> bool:
+    with np.errstate(all="ignore"):
+        return np.array_equal(value.astype(dtypes.to_numpy(dtype)).astype(value.dtype), value)

@@ -1,0 +1,198 @@
+"""`softmax(q @ k.T * scale + mask) @ v` becomes `attention`, with its scale and masks anywhere.
+
+A row with no visible key keeps its meaning. It is NaN if its mask is all -inf, zeros behind
+PyTorch's guard against that NaN, and the mean of the values if its mask is a huge finite number.
+
+Two things may change, and only if `q`, `k` or `v` isn't finite. A hidden key may not be read, so
+its NaN may not spread. And a NaN score that is seen gives NaN, which neither the guard nor a huge
+number in its place turns into something else.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from autotune.graph.ir import Node, assume_shape, call, constant, with_inputs
+from autotune.graph.rewriting import Uses
+from autotune.graph.shapes import astype, broadcast_to, reshape, swapaxes
+from autotune.graph.sizes import Shape
+from tensorc import dtypes
+
+from .matching import RESHAPES, beside_scalar, either_order, is_like, scalar, scaled
+from .simplification import simplified
+
+_HUGE = 1e30  # Adding a score to this changes nothing.
+_MAX_STEPS = 8  # between the first product and the softmax
+
+
+class _Scores(NamedTuple):
+    """These scores are `product * scale + bias`, in the shape `frame`."""
+
+    product: Node
+    frame: Shape
+    scale: float = 1
+    bias: Node | None = None
+
+
+def find_attention(node: Node, uses: Uses) -> Node | None:
+    if node.op != "matmul" or node.dtype not in dtypes.FLOATS:
+        return None
+    weights, v = node.operands
+    if weights.shape[:-2] != node.shape[:-2]:
+        return None
+    softmax, is_guarded = _softmax_of(weights)
+    if softmax.op != "softmax" or softmax.attrs["axis"] not in (-1, softmax.ndim - 1):
+        return None
+    scores = _scores_of(softmax.operands[0])
+    if not scores or len(scores.frame) > 4 or uses[softmax] > 1 + is_guarded:
+        return None
+    (q, q_scale), (k, k_scale) = map(_unscaled, scores.product.operands)
+    scale = scores.scale * q_scale * k_scale
+    if not (isinstance(q.shape[-1], int) and isinstance(v.shape[-1], int) and math.isfinite(scale)):
+        return None
+    if not q.dtype == k.dtype == v.dtype == node.dtype:
+        return None
+
+    B, H, M, N = (1, 1, *scores.frame)[-4:]
+    q = _as_heads(q, scores.product.shape, (B, H, M, q.shape[-1]))
+    k = _as_heads(simplified(swapaxes(k, -1, -2)), scores.product.shape, (B, H, N, q.shape[-1]))
+    v = _as_heads(v, node.shape, (B, H, N, v.shape[-1]))
+    if (keys := _ungrouped(k)) and (values := _ungrouped(v)) and keys.shape[1] == values.shape[1]:
+        k, v = keys, values
+    mask = scores.bias and _as_mask(scores.bias, is_guarded)
+    return _regrouped(call("attention", q, k, v, mask, causal=False, scale=scale), node.shape)
+
+
+def _keeps_matrices(node: Node) -> bool:
+    """Returns whether a node is a reshape of only the axes before the last two."""
+    if node.op not in RESHAPES:
+        return False
+    return node.op == "assume_shape" or node.shape[-2:] == node.operands[0].shape[-2:]
+
+
+def _softmax_of(weights: Node) -> tuple[Node, bool]:
+    """Returns what may be the weights' softmax, and whether its NaNs are replaced by zeros."""
+    match weights:
+        case Node("where", [Node("isnan", [tested]), zero, Node() as x]) if tested is x:
+            if scalar(zero) == 0 and is_like(x, weights):
+                return _softmax_of(x)[0], True
+        case Node("astype", [Node() as x]) if weights.dtype in dtypes.FLOATS:
+            return _softmax_of(x)
+        case Node(_, [Node() as x]) if _keeps_matrices(weights):
+            return _softmax_of(x)
+    return weights, False
+
+
+def _scores_of(node: Node, steps: int = _MAX_STEPS) -> _Scores | None:
+    if node.op == "matmul":
+        return _Scores(node, node.shape)
+    if not steps or node.dtype not in dtypes.FLOATS:
+        return None
+
+    def before(x: Node) -> _Scores | None:
+        """Returns the scores of an operand that isn't broadcast, for a mask of the node's shape."""
+        found = _scores_of(x, steps - 1) if is_like(x, node) else None
+        if not found or not found.bias:
+            return found and found._replace(frame=node.shape)
+        return found if found.frame == node.shape else None
+
+    wide = "float64" if node.dtype == "float64" else "float32"
+    if _keeps_matrices(node) or (node.op == "astype" and node.dtype == wide):
+        found = _scores_of(node.operands[0], steps - 1)
+        if found and node.op == "assume_shape" and found.frame == node.operands[0].shape:
+            return found._replace(frame=node.shape, bias=found.bias and _like(found.bias, node))
+        return found
+    if (product := scaled(node)) and (found := before(product[0])):
+        factor = product[1]
+        return found._replace(scale=found.scale * factor, bias=found.bias and found.bias * factor)
+    for x, term in either_order(node, "add"):
+        if found := before(x):
+            term = simplified(astype(term, wide))
+            return found._replace(bias=simplified(found.bias + term) if found.bias else term)
+    floor = beside_scalar(node, "maximum")
+    if floor and floor[1] <= -_HUGE and (found := before(floor[0])):
+        return found._replace(bias=found.bias and call("maximum", found.bias, floor[1]))
+    if node.op == "where":
+        condition, a, b = node.operands
+        for x, fill in ((a, b), (b, a)):
+            if (scalar(fill) or 0) <= -_HUGE and (found := before(x)):
+                kept, fill = found.bias or constant(0, wide), constant(scalar(fill) or 0, wide)
+                branches = (kept, fill) if x is a else (fill, kept)
+                return found._replace(bias=simplified(call("where", condition, *branches)))
+    return None
+
+
+def _like(bias: Node, scores: Node) -> Node:
+    """Returns a bias with its lengths spelled as those of the scores are."""
+    pairs = zip(bias.shape, scores.shape[scores.ndim - bias.ndim :], strict=True)
+    return simplified(assume_shape(bias, [1 if own == 1 else length for own, length in pairs]))
+
+
+def _unscaled(x: Node) -> tuple[Node, float]:
+    """Returns the queries or the keys without their factor, which may be behind views."""
+    if product := scaled(x):
+        inner, factor = _unscaled(product[0])
+        return inner, factor * product[1]
+    if x.op in (*RESHAPES, "transpose"):
+        inner, factor = _unscaled(x.operands[0])
+        if inner is not x.operands[0]:
+            return simplified(with_inputs(x, [inner])), factor
+    return x, 1
+
+
+def _regrouped(x: Node, shape: Shape) -> Node:
+    """Returns the same matrices in another shape, whose last two lengths may be spelled apart."""
+    x = simplified(reshape(x, [*shape[:-2], *x.shape[-2:]]))
+    return simplified(assume_shape(x, shape))
+
+
+def _as_heads(x: Node, product: Shape, shape: Shape) -> Node:
+    """Returns an operand of a product as `[B, H, length, size]`."""
+    return _regrouped(simplified(broadcast_to(x, (*product[:-2], *x.shape[-2:]))), shape)
+
+
+def _ungrouped(x: Node) -> Node | None:
+    """Returns the heads that `x` repeats, if it has each several times in a row."""
+    (B, H, *matrix), repeated = x.shape, x
+    while _keeps_matrices(repeated):
+        repeated = repeated.operands[0]
+    if repeated.op != "broadcast_to" or repeated.ndim < 3:
+        return None
+    heads, (*leading, group, _, _) = repeated.operands[0], repeated.shape
+    if (1,) * (repeated.ndim - heads.ndim) + heads.shape != (*leading, 1, *repeated.shape[-2:]):
+        return None
+    if not (isinstance(H, int) and isinstance(group, int)) or not group or H % group:
+        return None
+    return _regrouped(heads, (B, H // group, *matrix))
+
+
+def _as_mask(bias: Node, is_guarded: bool) -> Node | None:
+    """Returns the mask with which `attention` means what adding this bias does."""
+    if bias.op == "broadcast_to":
+        bias = bias.operands[0]
+    if scalar(bias) == 0:
+        return None
+    if not is_guarded:
+        if _is_finite(bias):
+            return bias
+        # `attention` gives zeros for a row of -inf, and NaN for a row of NaN.
+        rows = bias if bias.shape else reshape(bias, [1])
+        is_empty = call("all", call("equal", rows, -math.inf), axis=(rows.ndim - 1,))
+        return call("where", is_empty, math.nan, rows)
+    match bias:
+        case Node("where", [Node(dtype="bool") as condition, a, b]):
+            if (scalar(a), scalar(b)) == (0, -math.inf):
+                return condition
+            if (scalar(a), scalar(b)) == (-math.inf, 0):
+                return simplified(call("logical_not", condition))
+    return bias
+
+
+def _is_finite(bias: Node) -> bool:
+    """Returns whether a bias is plainly finite, as a choice between two numbers is."""
+    if bias.is_constant and bias.value is not None:
+        return bool(np.isfinite(bias.value).all())
+    if bias.op == "where":
+        return all(map(_is_finite, bias.operands[1:]))
+    return bias.op in (*RESHAPES, "broadcast_to") and _is_finite(bias.operands[0])

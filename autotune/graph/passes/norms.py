@@ -1,0 +1,86 @@
+"""The formulas of `rms_norm` and `layer_norm` become those nodes.
+
+The division by the root is found first, with a scale of ones. The node then takes in the scale and
+the offset that follow it.
+"""
+
+import math
+
+import numpy as np
+
+from autotune.graph.ir import Node, call, constant, with_inputs
+from autotune.graph.rewriting import Uses
+from tensorc import dtypes
+
+from .matching import as_vector, beside_scalar, either_order, is_like, is_private, scalar, scaled
+
+
+def find_norm(node: Node, uses: Uses) -> Node | None:
+    if node.dtype not in dtypes.FLOATS or not node.shape:
+        return None
+    return _normalized(node) or _with_affine(node, uses)
+
+
+def _normalized(node: Node) -> Node | None:
+    length = node.shape[-1]
+    if not isinstance(length, int) or not (quotient := _over_root(node)):
+        return None
+    x, radicand = quotient
+    mean_square, eps = beside_scalar(radicand, "add") or (radicand, 0.0)
+    square = _averaged(mean_square)
+    if not (square and square.op == "multiply" and square.inputs == (x, x) and is_like(x, node)):
+        return None
+    if not 0 < eps < math.inf:
+        return None
+    ones, zeros = (constant(np.full(length, value), node.dtype) for value in (1, 0))
+    match x:
+        case Node("subtract", [Node() as whole, Node() as mean]) if _averaged(mean) is whole:
+            return call("layer_norm", whole, ones, zeros, eps=eps)
+    return call("rms_norm", x, ones, eps=eps)
+
+
+def _over_root(node: Node) -> tuple[Node, Node] | None:
+    """Returns `x` and `y`, if the node is `x / sqrt(y)`."""
+    if node.op == "divide" and (y := _raised(node.operands[1], 0.5)):
+        return node.operands[0], y
+    for x, factor in either_order(node, "multiply"):
+        if y := _raised(factor, -0.5):
+            return x, y
+    return None
+
+
+def _raised(node: Node, exponent: float) -> Node | None:
+    """Returns `y`, if the node is `y ** exponent`."""
+    match node:
+        case Node("sqrt", [y]) if exponent == 0.5:
+            return y
+        case Node("power", [y, power]) if scalar(power) == exponent:
+            return y
+        case Node("divide", [one, Node() as y]) if scalar(one) == 1 and is_like(y, node):
+            return _raised(y, -exponent)
+    return None
+
+
+def _averaged(node: Node) -> Node | None:
+    """Returns `x`, if the node is its mean along the last axis."""
+    total, factor = scaled(node) or (node, 1)
+    if total.op not in ("mean", "sum") or total.attrs["axis"] != (total.ndim - 1,):
+        return None
+    x = total.operands[0]
+    count = 1 if total.op == "mean" else x.shape[-1]
+    is_mean = isinstance(count, int) and math.isclose(factor * count, 1, rel_tol=1e-7)
+    return x if is_mean and x.dtype == node.dtype and not total.attrs.get("initial") else None
+
+
+def _with_affine(node: Node, uses: Uses) -> Node | None:
+    for norm, other in either_order(node, node.op) if node.op in ("multiply", "add") else ():
+        if norm.op not in ("layer_norm", "rms_norm") or not is_private(norm, uses):
+            continue
+        x, gamma, *beta = norm.operands
+        if not (vector := as_vector(other, norm, -1)) or any(scalar(one) != 0 for one in beta):
+            continue
+        if node.op == "multiply" and scalar(gamma) == 1:
+            return with_inputs(norm, [x, vector, *beta])
+        if node.op == "add" and beta:
+            return with_inputs(norm, [x, gamma, vector])
+    return None

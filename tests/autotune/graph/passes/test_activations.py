@@ -1,0 +1,65 @@
+"""Activations are found in any spelling, and formulas that are only like them are not."""
+
+import math
+
+import pytest
+
+from autotune.graph.ir import call, placeholder
+
+from support.graph_passes import optimized, the, weights, work
+
+X, OTHER = placeholder("x", "float32", (4, 8)), placeholder("other", "float32", (4, 8))
+HALF = placeholder("x", "float16", (4, 8))
+C = math.sqrt(2 / math.pi)
+
+
+def erf(x):
+    return call("erf", x)
+
+
+def tanh(x):
+    return call("tanh", x)
+
+
+@pytest.mark.parametrize(
+    ("name", "y"),
+    [
+        ("relu", call("maximum", 0, X)),
+        ("relu6", call("minimum", call("maximum", X, 0), 6)),
+        ("relu6", call("maximum", call("minimum", X, 6), 0)),
+        ("gelu", X * (erf(X / math.sqrt(2)) + 1) * 0.5),
+        ("gelu", 0.5 * X * (1 + erf(X * 0.70710678))),
+        ("gelu", X * (0.5 + erf(X / 1.4142135) / 2)),
+        ("gelu", HALF * (erf(HALF / math.sqrt(2)) + 1) * 0.5),
+        ("gelu_tanh", 0.5 * X * (1 + tanh(C * (X + 0.044715 * call("power", X, 3))))),
+        ("gelu_tanh", 0.5 * X * (1 + tanh(X * C * (1 + 0.044715 * X * X)))),
+        ("gelu_tanh", X * (0.5 * (tanh((X * (X * X) * 0.044715 + X) * C) + 1))),
+        ("silu", call("sigmoid", X) * X),
+    ],
+)
+def test_an_activation_is_found(name, y):
+    graph = optimized(y)
+    assert work(graph) == {"activation": 1}
+    assert the(graph, "activation").attrs["name"] == name
+
+
+def test_its_input_may_be_arithmetic_too():
+    x = X * 3 + weights(8)
+    graph = optimized(x * (erf(x / math.sqrt(2)) + 1) * 0.5)
+    assert work(graph) == {"multiply": 1, "add": 1, "activation": 1}
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        call("maximum", X, 1),
+        call("maximum", placeholder("x", "int32", (4,)), 0),
+        X * (erf(X / 1.414) + 1) * 0.5,
+        X * (erf(X / math.sqrt(2)) + 1),
+        OTHER * (erf(X / math.sqrt(2)) + 1) * 0.5,
+        0.5 * X * (1 + tanh(C * (X + 0.044715 * X * X))),
+        X * call("sigmoid", X * 1.702),
+    ],
+)
+def test_a_near_miss_is_left(y):
+    assert "activation" not in work(optimized(y))
