@@ -2,7 +2,8 @@
 
 `pipeline` lists the steps. `plan` decides the entries of a `library`, and `build` compiles their
 kernels. `header`, `c_source`, `manifest` and `package` write the texts, `linking` runs the C
-compiler, and `verify` tries the result.
+compiler, `verify` tries the result, and `staging` installs it. A model's export shares `c_tables`,
+`linking`, `package`, `staging` and the C runtime in `native`.
 """
 
 from .errors import ExportError

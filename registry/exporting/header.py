@@ -24,9 +24,9 @@ _C_TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
 _C_TYPES |= dict.fromkeys(dtypes.HALVES, "uint16_t")
 
 
-def native_files() -> dict[str, str]:
-    """Returns the text of each C file in `native`, in the order of their names."""
-    files = {file.name: file for file in (resources.files(__package__) / "native").iterdir()}
+def native_files(package: str = __package__) -> dict[str, str]:
+    """Returns the text of each C file in a package's `native`, in the order of their names."""
+    files = {file.name: file for file in (resources.files(package) / "native").iterdir()}
     return {name: files[name].read_text("utf-8") for name in sorted(files) if files[name].is_file()}
 
 
@@ -35,7 +35,7 @@ def header_text(library: Library, kernels: Kernels) -> str:
     for entries in library.operators:
         for dlpack in entries.dlpack:
             title = f"{entries.operator.name} {describe(dlpack.choices[0].attrs)}".strip()
-            lines += [_comment(title), f"{dlpack_prototype(dlpack)};"]
+            lines += [c_comment(title), f"{dlpack_prototype(dlpack)};"]
             for typed in dlpack.choices:
                 lines += _declaration(typed)
             lines.append("")
@@ -43,7 +43,7 @@ def header_text(library: Library, kernels: Kernels) -> str:
             note = "; needs a status" if needs_status(kernels[typed.symbol]) else ""
             lines += [*_declaration(typed, note), ""]
     if library.tvmop:
-        lines.append(_comment("tvmop's names"))
+        lines.append(c_comment("tvmop's names"))
         lines += [f"{dlpack_prototype(entry.as_dlpack)};" for entry in library.tvmop]
     native = native_files()
     return Template(native["library.h"]).substitute(
@@ -95,7 +95,7 @@ def dlpack_prototype(entry: DLPackEntry, names: Sequence[str] | None = None) -> 
 def _declaration(entry: TypedEntry, note: str = "") -> list[str]:
     shapes = ", ".join(map(_describe, entry.variant.signature.params))
     prototypes = [f"{typed_prototype(entry, form)};" for form in entry.functions]
-    return [_comment(shapes + note), *prototypes]
+    return [c_comment(shapes + note), *prototypes]
 
 
 def _prototype(symbol: str, types: Sequence[str], names: Sequence[str]) -> str:
@@ -110,7 +110,7 @@ def _declared_type(param: Param) -> str:
     return f"{c_type} *" if param.is_output else f"const {c_type} *"
 
 
-def _comment(text: str) -> str:
+def c_comment(text: str) -> str:
     """Returns a comment that holds a user's text, which must never become code."""
     line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     # A space splits whatever could close the comment, open another, or be a trigraph.

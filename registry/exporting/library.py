@@ -125,13 +125,11 @@ class OperatorEntries:
 
 
 @dataclass(frozen=True)
-class Library:
-    """A Library is the plan of an export. Its targets are CPUs and then GPUs, the best first."""
+class Binary:
+    """A Binary names a shared library and its archive, whether of operators or of a model."""
 
     name: str
-    targets: Sequence[Target]
-    operators: Sequence[OperatorEntries]
-    tvmop: Sequence[TvmopEntry] = ()
+    targets: Sequence[Target]  # in the order that it tries them
 
     @property
     def file_name(self) -> str:
@@ -144,11 +142,31 @@ class Library:
     @property
     def host(self) -> Target:
         """Returns a target for the CPU that loads it."""
-        return Target() if self.targets[0].gpu else self.targets[0]
+        return next((target for target in self.targets if not target.gpu), Target())
+
+    @property
+    def has_cuda(self) -> bool:
+        return any(target.gpu for target in self.targets)
 
     @property
     def system_libraries(self) -> list[str]:
-        return ["-lm", "-lpthread", "-ldl"] if self.cuda else ["-lm", "-lpthread"]
+        return ["-lm", "-lpthread", "-ldl"] if self.has_cuda else ["-lm", "-lpthread"]
+
+    @property
+    def symbols(self) -> list[str]:
+        return [f"{self.name}_last_error", f"{self.name}_set_num_threads"]
+
+
+@dataclass(frozen=True)
+class Library(Binary):
+    """A Library is the plan of an export. Its targets are CPUs and then GPUs, the best first."""
+
+    operators: Sequence[OperatorEntries]
+    tvmop: Sequence[TvmopEntry] = ()
+
+    @property
+    def has_cuda(self) -> bool:
+        return bool(self.cuda)
 
     @property
     def typed(self) -> list[TypedEntry]:
@@ -167,7 +185,7 @@ class Library:
         entries = [symbol for entry in self.typed for symbol in entry.functions.values()]
         entries += [entry.symbol for entry in self.dlpack] + [entry.symbol for entry in self.tvmop]
         entries += [symbol for entry in self.cuda for symbol in entry.functions.values()]
-        return [*entries, f"{self.name}_last_error", f"{self.name}_set_num_threads"]
+        return [*entries, *super().symbols]
 
 
 class SampleCall(NamedTuple):

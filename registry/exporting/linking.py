@@ -4,16 +4,17 @@ import os
 import shlex
 import shutil
 import subprocess
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tensorc import Target, TargetError
-from tensorc.runtime import runtime_object
+from tensorc.runtime import Artifact, runtime_object
 from tensorc.support import cached_bytes
 
-from .c_source import entries_text, image_name
+from .c_tables import image_name
 from .errors import ExportError
 from .header import native_files
-from .library import Kernels, Library, artifacts_in
+from .library import Binary
 
 _MACHINES = {"x86_64": 62, "aarch64": 183}  # in an ELF header
 
@@ -33,11 +34,30 @@ def find_compiler(target: Target) -> list[str]:
     return [os.path.abspath(path), *options]
 
 
-def link(library: Library, kernels: Kernels, compiler: list[str], folder: Path) -> None:
-    """Writes the shared library and the archive into `folder`, which already holds the header."""
+def link(
+    library: Binary,
+    entries: str,
+    artifacts: Iterable[Artifact],
+    compiler: list[str],
+    folder: Path,
+    more_native: Mapping[str, str] = {},
+    runtime_unit: str = "runtime.c",
+) -> None:
+    """Writes the shared library and the archive into `folder`, which already holds the header.
+
+    Args:
+        library: What to link.
+        entries: The C source of its functions and tables.
+        artifacts: The kernels that those name.
+        compiler: What `find_compiler` gave.
+        folder: A staging folder.
+        more_native: The texts of C files to put beside those of `native`, by name.
+        runtime_unit: The file that includes all the runtime's others.
+    """
+    native = native_files() | dict(more_native)
     sources = folder / "sources"
     sources.mkdir()
-    for name, content in _sources(library, kernels).items():
+    for name, content in _sources(library, native | {"entries.c": entries}, artifacts).items():
         (sources / name).write_bytes(content)
 
     # Paths are relative, so that the bytes don't depend on the folder.
@@ -58,17 +78,17 @@ def link(library: Library, kernels: Kernels, compiler: list[str], folder: Path) 
 
     arch, prefix_map = library.host.cpu.arch, f"-ffile-prefix-map={sources}=."
     flags = ["-c", "-std=gnu11", "-fPIC", "-pthread"]
-    if library.cuda:
+    if library.has_cuda:
         flags.append("-DTENSORC_CUDA")
     if arch == "x86_64":  # This code runs before the CPU is known, whatever the compiler's default.
         flags.append("-march=x86-64")
 
     def compile_runtime() -> bytes:
-        run(*compiler, *flags, prefix_map, "-O2", "runtime.c")
+        run(*compiler, *flags, prefix_map, "-O2", runtime_unit, "-o", "runtime.o")
         return (sources / "runtime.o").read_bytes()
 
     version = run(*compiler, "--version")
-    key = ["exported runtime", *compiler, version, *flags, *native_files().values()]
+    key = ["exported runtime", *compiler, version, *flags, *native.values()]
     (sources / "runtime.o").write_bytes(runtime := cached_bytes(key, compile_runtime))
     if runtime[18:19] != bytes([_MACHINES[arch]]):
         raise ExportError(f"{compiler[0]} doesn't compile for {arch}; set CC to one that does")
@@ -89,14 +109,15 @@ def link(library: Library, kernels: Kernels, compiler: list[str], folder: Path) 
     )
 
 
-def _sources(library: Library, kernels: Kernels) -> dict[str, bytes]:
-    files = {name: text.encode() for name, text in native_files().items()}
-    files["entries.c"] = entries_text(library, kernels).encode()
+def _sources(
+    library: Binary, texts: Mapping[str, str], artifacts: Iterable[Artifact]
+) -> dict[str, bytes]:
+    files = {name: text.encode() for name, text in texts.items()}
     visible = "".join(f"    {symbol};\n" for symbol in library.symbols)
     files["symbols.map"] = f"{{\n  global:\n{visible}  local: *;\n}};\n".encode()
     files["symbols.txt"] = "".join(f"{symbol}\n" for symbol in library.symbols).encode()
     files["support.o"] = runtime_object(library.host)
-    for artifact in artifacts_in(kernels):  # Equal names are equal code.
+    for artifact in artifacts:  # Equal names are equal code.
         name = f"{image_name(artifact)}.cubin" if artifact.plan else f"{artifact.symbol}.o"
         files[name] = artifact.code
     objects = ["entries.o", "runtime.o", *(name for name in files if name.endswith(".o"))]

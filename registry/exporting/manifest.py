@@ -35,7 +35,7 @@ def manifest_text(library: Library, kernels: Kernels) -> str:
         "format": FORMAT,
         "name": library.name,
         "library": library.file_name,
-        "targets": [_target(target) for target in library.targets],
+        "targets": [describe_target(target) for target in library.targets],
         "operators": [
             {
                 "name": entries.operator.name,
@@ -50,10 +50,10 @@ def manifest_text(library: Library, kernels: Kernels) -> str:
     }
     if library.tvmop:
         manifest["tvmop"] = [_tvmop(entry) for entry in library.tvmop]
-    return json.dumps(_finite(manifest), indent=1) + "\n"
+    return json.dumps(finite(manifest), indent=1) + "\n"
 
 
-def _target(target: Target) -> dict[str, object]:
+def describe_target(target: Target) -> dict[str, object]:
     named: dict[str, object] = {"kind": target.kind, "device": target.device_name}
     if target.gpu:
         return named | {"arch": target.gpu.arch}
@@ -125,10 +125,10 @@ def _kernel(kernel: BuiltKernel) -> dict[str, object]:
     }
 
 
-def _finite(value: object) -> object:
+def finite(value: object) -> object:
     """Turns infinities and NaN into strings, since an axis may have them and JSON may not."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [finite(item) for item in value]
     return repr(value) if isinstance(value, float) and not math.isfinite(value) else value

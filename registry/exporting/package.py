@@ -12,6 +12,7 @@ import re
 import stat
 import sys
 import zipfile
+from collections.abc import Iterable
 from dataclasses import asdict
 from importlib import resources
 from pathlib import Path
@@ -20,18 +21,21 @@ from registry.operator import Operator
 from tensorc import ArgumentError
 from tensorc.runtime import BroadcastSize, SolveSize
 
-from .library import Kernels, Library, OperatorEntries, TypedEntry, solving_steps
+from .library import Binary, Kernels, Library, OperatorEntries, TypedEntry, solving_steps
 
 VERSION = "1.0"
 
 
+def loader_code(package: str) -> str:
+    """Returns a package's loader.py, with loader_arrays.py in place of the line that imports it."""
+    main = (resources.files(package) / "loader.py").read_text(encoding="utf-8")
+    arrays = (resources.files(__package__) / "loader_arrays.py").read_text(encoding="utf-8")
+    return re.sub(r"from \S*\.loader_arrays import .*", lambda _: arrays.partition("\n\n")[2], main)
+
+
 def loader_text(library: Library, kernels: Kernels) -> str:
     """Returns NAME.py: the loader's code in one file, and then a table of the library's entries."""
-    main, arrays = (
-        (resources.files(__package__) / name).read_text(encoding="utf-8")
-        for name in ("loader.py", "loader_arrays.py")
-    )
-    code = re.sub(r"from \.loader_arrays import .*", lambda _: arrays.partition("\n\n")[2], main)
+    code = loader_code(__package__)
     rows = [_row(entries, one, kernels) for entries in library.operators for one in entries.typed]
     table = "".join(f"        {json.dumps(row)!r},\n" for row in rows)
     return f"{code}\n\n_load(\n    {library.name!r},\n    [\n{table}    ],\n)\n"
@@ -96,7 +100,7 @@ def _step(step: SolveSize | BroadcastSize) -> list[object]:
     return [step.size, step.length.param, step.length.axis, step.scale, step.offset]
 
 
-def cmake_text(library: Library) -> str:
+def cmake_text(library: Binary) -> str:
     name = library.name
     system = ";".join(option.removeprefix("-l") for option in library.system_libraries)
     return f"""\
@@ -118,10 +122,10 @@ endif()
 """
 
 
-def pkg_config_text(library: Library) -> str:
+def pkg_config_text(library: Binary, summary: str) -> str:
     return f"""\
 Name: {library.name}
-Description: Operators exported by op-autotune
+Description: {summary}
 Version: {VERSION}
 Cflags: -I${{pcfiledir}}
 Libs: -L${{pcfiledir}} -l{library.name}
@@ -138,31 +142,36 @@ def check_package_name(name: str) -> None:
         )
 
 
-def write_wheel(library: Library, folder: Path) -> Path:
-    """Writes a wheel of the files that are already in `folder`, and returns its path."""
+def write_wheel(library: Binary, summary: str, folder: Path, data: Iterable[str] = ()) -> Path:
+    """Writes a wheel of the files that are already in `folder`, and returns its path.
+
+    `data` names more files, which may be large and aren't compressed.
+    """
     name, tag = library.name, f"py3-none-linux_{library.host.cpu.arch}"
     stem = f"{re.sub('_+', '_', name).lower()}-{VERSION}"
-    info = f"{stem}.dist-info"
-    files = {f"{name}/__init__.py": (folder / f"{name}.py").read_bytes()}
-    for file in (library.file_name, f"{name}.h", f"{name}.json"):
-        files[f"{name}/{file}"] = (folder / file).read_bytes()
-    files[f"{info}/METADATA"] = (
-        f"Metadata-Version: 2.1\nName: {name}\nVersion: {VERSION}\n"
-        "Summary: Operators exported by op-autotune\n"
+    info, path = f"{stem}.dist-info", folder / f"{stem}-{tag}.whl"
+    metadata = (
+        f"Metadata-Version: 2.1\nName: {name}\nVersion: {VERSION}\nSummary: {summary}\n"
         "Requires-Python: >=3.10\nRequires-Dist: numpy\n"
-    ).encode()
-    files[f"{info}/WHEEL"] = (
-        f"Wheel-Version: 1.0\nGenerator: op-autotune\nRoot-Is-Purelib: false\nTag: {tag}\n"
-    ).encode()
-    rows = [f"{file},sha256={_digest(data)},{len(data)}\n" for file, data in files.items()]
-    files[f"{info}/RECORD"] = "".join([*rows, f"{info}/RECORD,,\n"]).encode()
-
-    path = folder / f"{stem}-{tag}.whl"
+    )
+    about = f"Wheel-Version: 1.0\nGenerator: op-autotune\nRoot-Is-Purelib: false\nTag: {tag}\n"
+    rows = []
     with zipfile.ZipFile(path, "w") as archive:
-        for file, data in files.items():
+
+        def add(file: str, content: bytes, compression: int = zipfile.ZIP_DEFLATED) -> None:
             member = zipfile.ZipInfo(file)  # dated 1980, so that the bytes don't depend on the time
             member.external_attr = (stat.S_IFREG | 0o644) << 16
-            archive.writestr(member, data, zipfile.ZIP_DEFLATED)
+            archive.writestr(member, content, compression)
+            rows.append(f"{file},sha256={_digest(content)},{len(content)}\n")
+
+        add(f"{name}/__init__.py", (folder / f"{name}.py").read_bytes())
+        for file in (library.file_name, f"{name}.h", f"{name}.json"):
+            add(f"{name}/{file}", (folder / file).read_bytes())
+        for file in data:
+            add(f"{name}/{file}", (folder / file).read_bytes(), zipfile.ZIP_STORED)
+        add(f"{info}/METADATA", metadata.encode())
+        add(f"{info}/WHEEL", about.encode())
+        add(f"{info}/RECORD", "".join([*rows, f"{info}/RECORD,,\n"]).encode())
     return path
 
 

@@ -1,10 +1,7 @@
 """An export plans, builds, links and checks a library in a staging folder, and then installs it."""
 
 import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeGuard
@@ -13,18 +10,22 @@ from registry import databases
 from registry.operator import Operator
 from registry.store import CachedStore
 from tensorc import ArgumentError
-from tensorc.support.worker import WorkerStartError, interrupts_deferred
+from tensorc.support.worker import WorkerStartError
 
 from .build import Build
+from .c_source import entries_text
 from .errors import ExportError
 from .header import header_text
-from .library import Kernels, Library
+from .library import Kernels, Library, artifacts_in
 from .linking import find_compiler, link
 from .manifest import manifest_text
 from .package import check_package_name, cmake_text, loader_text, pkg_config_text, write_wheel
 from .plan import Targets, Wanted, library_targets, plan_library
+from .staging import install, staging_folder
 from .tvmop import KNOB_FILE, knob_file_text, with_tvmop_entries
 from .verify import check_library
+
+SUMMARY = "Operators exported by op-autotune"
 
 
 @dataclass(frozen=True)
@@ -93,13 +94,13 @@ def export(
 
     destination = Path(directory)
     try:
-        with _staging_folder(destination) as folder:
+        with staging_folder(destination) as folder:
             report(0, total)
             kernels = build.run(lambda done: report(done, total))
             written = _write(library, kernels, compiler, folder)
             if wheel:
-                written.append(write_wheel(library, folder))
-            files = _install(written, destination, folder / "earlier")
+                written.append(write_wheel(library, SUMMARY, folder))
+            files = install(written, destination, folder / "earlier")
     except (OSError, WorkerStartError) as error:
         raise ExportError(f"can't export to {destination}: {error}") from error
     report(total, total)
@@ -138,51 +139,12 @@ def _write(library: Library, kernels: Kernels, compiler: list[str], folder: Path
         folder / f"{library.name}.json": manifest_text(library, kernels),
         folder / f"{library.name}.py": loader_text(library, kernels),
         folder / f"{library.name}Config.cmake": cmake_text(library),
-        folder / f"{library.name}.pc": pkg_config_text(library),
+        folder / f"{library.name}.pc": pkg_config_text(library, SUMMARY),
     }
     if library.tvmop:
         texts[folder / KNOB_FILE] = knob_file_text(library)
     for path, text in texts.items():
         path.write_text(text, encoding="utf-8")
-    link(library, kernels, compiler, folder)
+    link(library, entries_text(library, kernels), artifacts_in(kernels), compiler, folder)
     check_library(library, kernels, folder)
     return [folder / library.file_name, *texts, folder / library.archive_name]
-
-
-@contextmanager
-def _staging_folder(destination: Path) -> Iterator[Path]:
-    """Makes a temporary folder inside the destination, so that installing a file is one rename."""
-    destination.mkdir(parents=True, exist_ok=True)
-    folder = None
-    try:
-        with interrupts_deferred():
-            folder = Path(tempfile.mkdtemp(prefix=".export-", dir=destination)).absolute()
-        yield folder
-    finally:
-        if folder:
-            with interrupts_deferred():
-                shutil.rmtree(folder, ignore_errors=True)
-
-
-def _install(files: list[Path], destination: Path, backups: Path) -> list[Path]:
-    """Moves all the files into the destination, or else none."""
-    places = [destination / file.name for file in files]
-    for place in places:
-        if place.is_dir():  # Better now than after half of the files have been replaced.
-            raise ExportError(f"can't write {place}: it is a directory")
-    backups.mkdir()
-    for place in filter(os.path.lexists, places):
-        shutil.copy2(place, backups, follow_symlinks=False)
-    moved = []
-    with interrupts_deferred():
-        try:
-            for file, place in zip(files, places, strict=True):
-                moved.append(file.replace(place))
-        except BaseException:
-            for place in moved:
-                if os.path.lexists(backup := backups / place.name):
-                    backup.replace(place)
-                else:
-                    place.unlink()
-            raise
-    return moved

@@ -49,6 +49,7 @@ struct __attribute__((aligned(128))) encoded_map {
   X(cuMemFree_v2, uint64_t)                                                                    \
   X(cuMemsetD8Async, uint64_t, unsigned char, size_t, void *)                                  \
   X(cuMemcpyDtoDAsync_v2, uint64_t, uint64_t, size_t, void *)                                  \
+  X(cuMemcpyHtoDAsync_v2, uint64_t, const void *, size_t, void *)                              \
   X(cuMemcpyDtoHAsync_v2, void *, uint64_t, size_t, void *)                                    \
   X(cuStreamIsCapturing, void *, int *)                                                        \
   X(cuStreamSynchronize, void *)

@@ -10,7 +10,7 @@ import pytest
 
 import registry
 from registry.errors import RecordWarning
-from registry.exporting import ExportError, linking, pipeline
+from registry.exporting import ExportError, pipeline
 from registry.store import Status, Store, StoreError, Trial, Workload
 from registry.variant import Candidate
 from tensorc import Target, get_num_threads
@@ -177,9 +177,9 @@ def test_a_failed_export_leaves_the_earlier_one_whole(tmp_path, monkeypatch):
 
     def break_entries(new):
         old = "return tensorc_call_typed"
-        monkeypatch.setattr(linking, "entries_text", lambda *a: real(*a).replace(old, new + old))
+        monkeypatch.setattr(pipeline, "entries_text", lambda *a: real(*a).replace(old, new + old))
 
-    real = linking.entries_text
+    real = pipeline.entries_text
     break_entries("return 0; ")
     fails(ExportError, "lib_shift_m1 gave a wrong answer")
     break_entries("__builtin_trap(); ")
