@@ -85,6 +85,7 @@ nav:
       - reference/gpu_backends.md
       - reference/cli.md
       - reference/exported_library.md
+      - reference/model_library.md
       - reference/formats.md
       - reference/limits.md
       - reference/hardware.md

@@ -78,12 +78,12 @@ class Executor(ABC):
 
 def kernel_at(step: Step, dims: _Dims) -> Kernel | None:
     """Returns the kernel that a step runs at these dimensions, if any."""
-    if not holds(_has_work(step.call), dims):
+    if not holds(has_work(step.call), dims):
         return None
     return next(kernel for kernel in step.kernels if holds(kernel.when, dims))
 
 
-def _has_work(call: Call) -> Dim:
+def has_work(call: Call) -> Dim:
     """Returns the condition that some output of a call has elements."""
     each = []
     for param in call.variant.outputs:
@@ -92,7 +92,7 @@ def _has_work(call: Call) -> Dim:
     return reduce(lambda a, b: ("max", a, b), dict.fromkeys(each))
 
 
-def _name(call: Call) -> str:
+def label_of(call: Call) -> str:
     """Returns how an error names a call: by the model's own nodes."""
     names = ", ".join(map(repr, call.sources[:MAX_NAMED_NODES]))
     if len(call.sources) > MAX_NAMED_NODES:
@@ -118,11 +118,11 @@ class _CpuExecutor(Executor):
         self._arenas: list[Array] = []  # those that no run is using
 
     def _calls(self, step: Step) -> Iterator[SequencedCall]:
-        undecided = _has_work(step.call)
+        undecided = has_work(step.call)
         for kernel in step.kernels:
             words = [*map(self._word, kernel.tensors), *kernel.sizes]
             when = all_of([undecided, kernel.when])
-            yield SequencedCall(kernel.artifact, words, when, _name(step.call))
+            yield SequencedCall(kernel.artifact, words, when, label_of(step.call))
             undecided = all_of([undecided, ("+", -1, ("*", -1, kernel.when))])
 
     def _word(self, tensor: Address | None) -> Dim:
@@ -202,7 +202,7 @@ class _GpuExecutor(Executor):
             operands = [*step.call.operands, *[None] * len(kernel.tensors)]
             tensors = list(map(tensor, signature.params, kernel.tensors, operands))
             started = time.perf_counter()
-            self._kernels[id(kernel.artifact)].launch(tensors, words, _name(step.call))
+            self._kernels[id(kernel.artifact)].launch(tensors, words, label_of(step.call))
             if seconds is not None:
                 self._device.sync()
                 seconds[at] = time.perf_counter() - started

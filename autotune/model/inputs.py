@@ -54,12 +54,16 @@ class InputChecker:
             return f"{name} is {dims[name]} (axis {one.shape.index(name)} of {one.name})"
 
         values = " and ".join(map(origin, dict.fromkeys([*names_in(a), *names_in(b)])))
-        match a, b:
-            case ("min", length, 0), 0:
-                needed = f"the inputs are too small: {format_dim(length)} can't be negative"
-            case _:
-                needed = f"the model needs {format_dim(a)} to equal {format_dim(b)}"
+        needed = describe_requirement(a, b)
         return f"{needed}, but {values}" if values else needed
+
+
+def describe_requirement(a: Dim, b: Dim) -> str:
+    """Returns what to say when two lengths that a plan needs to be equal aren't."""
+    match a, b:
+        case ("min", length, 0), 0:
+            return f"the inputs are too small: {format_dim(length)} can't be negative"
+    return f"the model needs {format_dim(a)} to equal {format_dim(b)}"
 
 
 def _dense(name: str, value: object, dtype: np.dtype[np.generic]) -> Array:
