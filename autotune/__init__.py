@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from registry.space import ConfigSpace
 
     from . import compat
+    from . import onnx_backend as onnx_backend
     from .api import tune, tune_all
     from .errors import TuningError
     from .model.model import compile as compile
@@ -23,6 +24,7 @@ else:
         "compat": ".compat",
         "compile": ".model.model",
         "minimize": ".tuner.minimize",
+        "onnx_backend": ".onnx_backend",
         "record": ".workloads.recording",
         "torch_op": ".torch.custom_op",
         "tune": ".api",
@@ -35,5 +37,5 @@ else:
         return lazy_names(__name__, _MODULES)(name)
 
 
-# Not torch_op, so that `import *` works without PyTorch, nor compile, which is a builtin too.
+# Not the names that need PyTorch or ONNX, so that `import *` works without them.
 __all__ = ["ConfigSpace", "TuningError", "compat", "minimize", "record", "tune", "tune_all"]

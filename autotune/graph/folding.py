@@ -4,7 +4,9 @@ A known value is an array. In shape arithmetic it is an array of objects, which 
 """
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -14,51 +16,54 @@ from tensorc import dtypes, ir
 
 from . import sizes
 from .functions import FUNCTIONS, Kind
-from .sizes import Shape, Size, at_least
+from .sizes import Shape, Size, as_size
 
 Array: TypeAlias = NDArray[np.generic]
 
 # A result is stored only if it has at most this many elements more than its inputs together.
 MAX_GROWTH = 4096
 MAX_SIZES = 64  # in one array; a longer one is no shape
+_MAX_POWER = 4
 
 
-class _Undecided(Exception):
-    """This means that a comparison depends on the values of the dimensions."""
+def _differ(a: Size, b: Size) -> Size:
+    return as_size(sizes.less(a, b) + sizes.less(b, a))
 
 
-def _less(a: Size, b: Size) -> bool:
-    if at_least(b, a + 1) or at_least(a, b):
-        return not at_least(a, b)
-    raise _Undecided
+def _power(base: Size, exponent: Size) -> Size | None:
+    if isinstance(exponent, int) and 0 <= exponent <= _MAX_POWER:
+        return sizes.product([base] * exponent)
+    return None
 
 
-def _equal(a: Size, b: Size) -> bool:
-    return a == b or not (at_least(b, a + 1) or _less(b, a))
-
-
-def _remainder(a: Size, b: Size) -> Size:
-    return ir.as_index(a) % b
-
-
-_ON_SIZES: dict[str, Callable[..., object]] = {
-    "add": lambda a, b: a + b,
-    "subtract": lambda a, b: a - b,
-    "multiply": lambda a, b: a * b,
-    "negative": lambda a: -a,
+# A bool is a size too, which is 0 or 1. None means that the result is no size.
+_ON_SIZES: dict[str, Callable[..., Size | None]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "power": _power,
     "floor_divide": sizes.quotient,
-    "remainder": _remainder,
+    "truncate_divide": sizes.truncated_quotient,
+    "remainder": lambda a, b: ir.as_index(a) % b,
+    "fmod": lambda a, b: a - sizes.truncated_quotient(a, b) * b,
     "minimum": sizes.minimum,
     "maximum": sizes.maximum,
     "absolute": lambda a: sizes.maximum(a, -a),
-    "equal": _equal,
-    "not_equal": lambda a, b: not _equal(a, b),
-    "less": _less,
-    "greater": lambda a, b: _less(b, a),
-    "less_equal": lambda a, b: not _less(b, a),
-    "greater_equal": lambda a, b: not _less(a, b),
-    "where": lambda condition, a, b: a if condition else b,
+    "sign": lambda a: sizes.less(0, a) - sizes.less(a, 0),
+    "equal": lambda a, b: 1 - _differ(a, b),
+    "not_equal": _differ,
+    "less": sizes.less,
+    "greater": lambda a, b: sizes.less(b, a),
+    "less_equal": lambda a, b: 1 - sizes.less(b, a),
+    "greater_equal": lambda a, b: 1 - sizes.less(a, b),
+    "logical_and": sizes.minimum,
+    "logical_or": sizes.maximum,
+    "logical_xor": _differ,
+    "logical_not": lambda a: 1 - a,
+    "where": lambda condition, a, b: b + condition * (a - b),
 }
+_REDUCED_BY = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
 def fold(
@@ -88,15 +93,14 @@ def _fold_sizes(
 ) -> Array | None:
     function = FUNCTIONS[op]
     assert function.numpy
-    if op == "astype":
-        return None if dtype == "bool" else values[0]
-    if op in _ON_SIZES:
-        try:
-            result = np.frompyfunc(_ON_SIZES[op], len(values), 1)(*values)
-        except _Undecided:
+    if op in _ON_SIZES or op == "astype":
+        to_dtype = (lambda a: _differ(a, 0)) if dtype == "bool" else as_size
+        formula = _ON_SIZES.get(op, to_dtype)
+        result = np.frompyfunc(lambda *x: formula(*map(as_size, x)), len(values), 1)(*values)
+        if any(item is None for item in np.asarray(result, object).flat):
             return None
-    elif op in ("prod", "sum"):
-        result = function.numpy(*values, axis=attrs["axis"])
+    elif op in _REDUCED_BY and values[0].ndim == 1 and attrs["axis"] == (0,):
+        result = [reduce(_ON_SIZES[_REDUCED_BY[op]], values[0].tolist())]
     elif function.kind is Kind.VIEW or op == "concatenate" or _takes_at_numbers(op, values):
         result = function.numpy(*values, **attrs)
     else:

@@ -143,7 +143,7 @@ def constant(value: ArrayLike | Size | Sequence[Size], dtype: str | None = None)
     """Returns a node with a known value. Its elements may be sizes, which are int64 by default."""
     array = np.asarray(value)
     if array.dtype == object:
-        items = [item if isinstance(item, bool) else as_size(item) for item in array.flat]
+        items = [as_size(item) for item in array.flat]
         if any(isinstance(item, ir.Index) for item in items):
             attrs = {"sizes": tuple(items), "shape": array.shape, "dtype": dtype or "int64"}
             sizes = np.array(items, object).reshape(array.shape)

@@ -7,8 +7,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from tensorc import dtypes
+
 from . import sizes
 from .errors import ModelError
+from .float_sizes import truncated
 from .ir import Node, agreed, assume_shape, broadcast_shape, call, constant
 from .sizes import Size, as_shape, as_size, at_least, product
 
@@ -27,7 +30,14 @@ def as_axes(axes: Iterable[int] | None, rank: int) -> tuple[int, ...]:
 
 
 def astype(x: Node, dtype: str) -> Node:
-    return x if x.dtype == dtype else call("astype", x, dtype=dtype)
+    if x.dtype == dtype:
+        return x
+    may_be_lengths = x.dtype in dtypes.FLOATS and dtype in ("int32", "int64") and not x.is_constant
+    return (may_be_lengths and truncated(x, dtype)) or call("astype", x, dtype=dtype)
+
+
+def arange(length: Size) -> Node:
+    return call("arange", length=length)
 
 
 def full(shape: Iterable[Size], value: float, dtype: str) -> Node:
@@ -41,15 +51,23 @@ def reshape(x: Node, shape: Iterable[Size]) -> Node:
         if len(others) < len(lengths) - 1 or 0 in others:
             raise ModelError(f"the shape {tuple(lengths)} doesn't determine its -1")
         lengths[lengths.index(-1)] = sizes.exact_quotient(product(x.shape), product(others))
+    _check_lengths(lengths)
     if product(lengths) != product(x.shape):
         x = assume_shape(reshape(x, [product(x.shape)]), [product(lengths)])
     return x if tuple(lengths) == x.shape else call("reshape", x, shape=lengths)
+
+
+def _check_lengths(shape: Sequence[Size]) -> None:
+    if any(isinstance(length, int) and length < 0 for length in shape):
+        raise ModelError(f"the shape {tuple(shape)} has a negative length")
 
 
 def expand_dims(x: Node, axes: Sequence[int]) -> Node:
     shape = list(x.shape)
     for axis in as_axes(axes, x.ndim + len(axes)):
         shape.insert(axis, 1)
+    if len(shape) < x.ndim + len(axes):
+        raise ModelError(f"the axes {tuple(axes)} name one twice")
     return reshape(x, shape)
 
 
@@ -73,6 +91,7 @@ def swapaxes(x: Node, first: int, second: int) -> Node:
 def broadcast_to(x: Node, shape: Iterable[Size]) -> Node:
     """Returns `x` stretched to the shape that its own and this one broadcast to."""
     whole = broadcast_shape(x.shape, as_shape(shape))
+    _check_lengths(whole)
     pairs = zip(x.shape, whole[len(whole) - x.ndim :], strict=True)
     x = assume_shape(x, [1 if own == 1 else length for own, length in pairs])
     return x if whole == x.shape else call("broadcast_to", x, shape=whole)
@@ -86,6 +105,10 @@ def narrow(x: Node, axis: int, start: Size, length: Size, step: int = 1) -> Node
     if (starts[axis], step, tuple(shape)) == (0, 1, x.shape):
         return x
     return call("strided_slice", x, starts=starts, steps=steps, shape=shape)
+
+
+def flip(x: Node, axis: int) -> Node:
+    return narrow(x, axis, as_size(x.shape[axis] - 1), x.shape[axis], -1)
 
 
 def slice_axis(x: Node, axis: int, start: Size, stop: Size, step: int = 1) -> Node:
@@ -126,12 +149,11 @@ def take(x: Node, indices: Node, axis: int) -> Node:
     axis = as_axis(axis, x.ndim)
     length = x.shape[axis]
     if indices.is_constant and isinstance(length, int):
-        assert indices.value is not None
-        if (outside := indices.value[(indices.value < -length) | (indices.value >= length)]).size:  # type: ignore[operator]
+        places = np.asarray(indices.value, np.int64)
+        if (outside := places[(places < -length) | (places >= length)]).size:
             raise ModelError(f"the index {outside[0]} is out of range for a length of {length}")
         if not indices.shape:
-            index = int(np.asarray(indices.value)) % length
-            return squeeze(narrow(x, axis, index, 1), [axis])
+            return squeeze(narrow(x, axis, int(places) % length, 1), [axis])
     return call("take", x, indices, axis=axis)
 
 
@@ -155,3 +177,27 @@ def matmul(a: Node, b: Node, **attrs: object) -> Node:
         return assume_shape(x, [*(1 if own == 1 else n for own, n in pairs), *matrix])
 
     return call("matmul", with_batch(a, a.shape[-2], K), with_batch(b, K, b.shape[-1]), **attrs)
+
+
+def widened(x: Node) -> Node:
+    """Returns half-precision floats as float32, and any other tensor as it is."""
+    return astype(x, "float32") if x.dtype in ("float16", "bfloat16") else x
+
+
+def indices_along(axis: int, rank: int, length: Size) -> Node:
+    """Returns the indices of an axis, in a tensor whose other lengths are 1."""
+    return reshape(arange(length), [length if at == axis else 1 for at in range(rank)])
+
+
+def equal_parts(x: Node, count: int, axis: int = -1) -> list[Node]:
+    length = sizes.quotient(x.shape[axis], count)
+    shape = list(x.shape)
+    shape[axis] = length * count
+    return [narrow(assume_shape(x, shape), axis, at * length, length) for at in range(count)]
+
+
+def pad_axis(x: Node, axis: int, before: Size, after: Size, value: float = 0) -> Node:
+    if (before, after) == (0, 0):
+        return x
+    widths = [(before, after) if at == as_axis(axis, x.ndim) else (0, 0) for at in range(x.ndim)]
+    return call("pad", x, value, widths=widths, mode="constant")

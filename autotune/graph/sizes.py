@@ -53,14 +53,29 @@ def exact_quotient(a: Size, b: Size) -> Size:
     return as_size(above // below)
 
 
+def truncated_quotient(a: Size, b: Size) -> Size:
+    """Returns `a / b` rounded toward zero."""
+    if at_least(a, 0) and at_least(b, 0):
+        return exact_quotient(a, b)
+    sign, below = minimum(maximum(b, -1), 1), maximum(b, as_size(-b))
+    up, down = (quotient(maximum(as_size(side), 0), below) for side in (a, -a))
+    return as_size((up - down) * sign)
+
+
+def less(a: Size, b: Size) -> Size:
+    """Returns a size that is 1 where `a < b`, and 0 elsewhere."""
+    return minimum(maximum(as_size(b - a), 0), 1)
+
+
 def slice_bound(bound: Size, length: Size, low: Size, high: Size) -> Size:
     """Returns a slice's bound of unknown sign, counted from the start and clamped."""
-    is_negative = ir.minimum(ir.maximum(-ir.as_index(bound), 0), 1)
-    return minimum(maximum(as_size(is_negative * length + bound), low), high)
+    return minimum(maximum(as_size(less(bound, 0) * length + bound), low), high)
 
 
 def at_least(a: Size, b: Size) -> bool:
     """Returns whether `a >= b` can be proved for all values of the dimensions."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a >= b
     margin = ir.as_index(a) - b
     return Facts.of_sizes(margin.vars).lower_bound(margin) >= 0
 

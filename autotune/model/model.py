@@ -81,10 +81,7 @@ def compile(
 
     dims, location = dict(dims or {}), None if db is None else database_location(db)
     with open_measure_target(target, threads, remote, key, certs, insecure) as where:
-        import onnx
-
-        proto = model if isinstance(model, onnx.ModelProto) else onnx.load(model)
-        graph = import_model(proto, {n: one for n, one in dims.items() if isinstance(one, int)})
+        graph = import_model(model, dims)
         request = Request(dims, where.threads, location)
         compiled = Model(graph, where.target or Target(), request, Reference(model, dims))
         if budget:

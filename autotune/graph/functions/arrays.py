@@ -38,6 +38,7 @@ FUNCTIONS["broadcast_to"] = Function(tnp.broadcast_to, Kind.VIEW, np.broadcast_t
 FUNCTIONS["take"] = Function(tnp.take, Kind.GATHER, np.take)  # axis
 FUNCTIONS["take_along_axis"] = Function(tnp.take_along_axis, Kind.GATHER, np.take_along_axis)
 FUNCTIONS["cumsum"] = Function(tnp.cumsum, Kind.REDUCTION, np.cumsum)  # axis, dtype
+FUNCTIONS["cumprod"] = Function(tnp.cumprod, Kind.REDUCTION, np.cumprod)
 FUNCTIONS["matmul"] = Function(tnp.matmul, Kind.CONTRACTION, np.matmul)  # dtype
 
 
@@ -58,6 +59,12 @@ def mapped(x: te.Tensor, formula: Callable[[te.Expr], te.Expr], name: str) -> te
 @function(Kind.ELEMENTWISE, lambda x, dtype: x.astype(dtype))
 def astype(x: te.Tensor, *, dtype: str) -> te.Tensor:
     return tnp.astype(x, dtype)
+
+
+@function(Kind.ELEMENTWISE, lambda a, b: (a - np.fmod(a, b)) // b)
+def truncate_divide(a: te.Tensor, b: te.Tensor) -> te.Tensor:
+    """Returns a quotient of integers, rounded toward zero."""
+    return tnp.floor_divide(tnp.subtract(a, tnp.fmod(a, b)), b)
 
 
 @function(Kind.ELEMENTWISE, np.vectorize(math.erf, "d"))
@@ -104,7 +111,12 @@ def concatenate(*arrays: te.Tensor, axis: int) -> te.Tensor:
     return tnp.concatenate(arrays, axis)
 
 
-@function(Kind.GATHER)
+def _pad(x: _Array, value: _Array | None, widths: tuple[tuple[int, int], ...], mode: str) -> _Array:
+    fill = {} if value is None else {"constant_values": value}
+    return np.pad(x, widths, mode, **fill)  # type: ignore[call-overload,no-any-return]
+
+
+@function(Kind.GATHER, _pad)
 def pad(
     x: te.Tensor, value: te.Tensor | None, *, widths: tuple[Shape, ...], mode: str
 ) -> te.Tensor:
@@ -126,3 +138,41 @@ def from_sizes(*, sizes: Shape, shape: tuple[int, ...], dtype: str) -> te.Tensor
 @function(Kind.CONTRACTION, lambda *operands, subscripts: np.einsum(subscripts, *operands))
 def einsum(*operands: te.Tensor, subscripts: str) -> te.Tensor:
     return tnp.einsum(subscripts, *operands)
+
+
+def _last_position(places: NDArray[np.int64], axis: int, length: int) -> _Array:
+    # A spare place at the end takes each -1.
+    found = np.full((*places.shape[:axis], length + 1, *places.shape[axis + 1 :]), -1)
+    own = np.indices(places.shape, sparse=True)
+    np.maximum.at(found, (*own[:axis], np.minimum(places, length), *own[axis + 1 :]), own[axis])
+    return found.take(range(length), axis)
+
+
+@function(Kind.CONTRACTION, _last_position)
+def last_position(places: te.Tensor, *, axis: int, length: Size) -> te.Tensor:
+    """Returns where along an axis each index below `length` last occurs, or -1 if it never does."""
+    k = te.reduce_axis((0, places.shape[axis]), "k")
+
+    def latest(*i: te.Expr) -> te.Expr:
+        is_hit = places(*i[:axis], k, *i[axis + 1 :]) == i[axis].astype("int64")
+        return te.max(te.if_then_else(is_hit, k.astype("int64"), -1), axis=k)
+
+    shape = (*places.shape[:axis], as_expr(length), *places.shape[axis + 1 :])
+    return tnp.maximum(te.compute(shape, latest, "last_position"), -1)
+
+
+@function(Kind.CONTRACTION)
+def sorted_position(x: te.Tensor, *, axis: int, descending: bool) -> te.Tensor:
+    """Returns where a stable sort along an axis would put each element. NaN is the greatest."""
+    k = te.reduce_axis((0, x.shape[axis]), "k")
+
+    def precedes(a: te.Expr, b: te.Expr) -> te.Expr:
+        low, high = (b, a) if descending else (a, b)
+        return (low < high) | ((high != high) & (low == low))
+
+    def count_before(*i: te.Expr) -> te.Expr:
+        own, other = x(*i), x(*i[:axis], k, *i[axis + 1 :])
+        is_before = te.if_then_else(k < i[axis], ~precedes(own, other), precedes(other, own))
+        return te.sum(is_before.astype("int64"), axis=k)
+
+    return te.compute(x.shape, count_before, "sorted_position")

@@ -1,6 +1,16 @@
 """The ONNX importer reads a model, and converts each of its nodes to the graph layer's."""
 
-from . import elementwise, layers, tensors
-from .importer import import_model
+from . import elementwise, indexing, layers, reductions, tensors
+from .importer import Skipped, Survey, import_model, survey_model
 
-__all__ = ["elementwise", "import_model", "layers", "tensors"]
+__all__ = [
+    "Skipped",
+    "Survey",
+    "elementwise",
+    "import_model",
+    "indexing",
+    "layers",
+    "reductions",
+    "survey_model",
+    "tensors",
+]

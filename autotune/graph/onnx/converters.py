@@ -9,9 +9,11 @@ a node or a sequence of them, and raises ModelError for a case that it doesn't s
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
+import numpy as np
 import onnx
 
-from autotune.graph.errors import ModelError
+from autotune.graph.errors import ModelError, UnknownValueError
+from autotune.graph.folding import Array
 from autotune.graph.ir import Node, known
 from autotune.graph.sizes import Size, as_size
 from tensorc import dtypes
@@ -21,23 +23,39 @@ _Converter = TypeVar("_Converter", bound=Converter)
 
 # By op type, which has its domain in front unless that is ONNX's own: "com.microsoft.FastGelu".
 CONVERTERS: dict[str, Converter] = {}
+# These are also given constants of dtypes that no kernel has, such as int4.
+TAKE_ANY_DTYPE: set[str] = set()
 
 
-def converts(*op_types: str) -> Callable[[_Converter], _Converter]:
+def converts(*op_types: str, any_dtype: bool = False) -> Callable[[_Converter], _Converter]:
     def add(converter: _Converter) -> _Converter:
         CONVERTERS.update(dict.fromkeys(op_types, converter))
+        TAKE_ANY_DTYPE.update(op_types if any_dtype else ())
         return converter
 
     return add
 
 
+def numpy_dtype(element_type: int) -> np.dtype[np.generic]:
+    if element_type not in onnx.helper.get_all_tensor_dtypes():
+        raise ModelError(f"ONNX has no dtype with the number {element_type}")
+    dtype: np.dtype[np.generic] = onnx.helper.tensor_dtype_to_np_dtype(element_type)
+    return dtype
+
+
 def dtype_of(element_type: int) -> str:
-    name: str = onnx.helper.tensor_dtype_to_np_dtype(element_type).name
-    if name not in dtypes.ALL:
-        raise ModelError(
-            f"the dtype {onnx.TensorProto.DataType.Name(element_type)} isn't supported"
-        )
-    return name
+    return supported(numpy_dtype(element_type).name)
+
+
+def supported(dtype: str) -> str:
+    if dtype not in dtypes.ALL:
+        raise ModelError(f"the dtype {'string' if dtype == 'object' else dtype} isn't supported")
+    return dtype
+
+
+def stored(value: Array) -> Node:
+    """Returns a constant of the file, whose dtype may be one that no kernel has."""
+    return Node("constant", (), {}, value.dtype.name, value.shape, value)
 
 
 def sizes_in(given: Node | Sequence[int], what: str) -> list[Size]:
@@ -48,7 +66,17 @@ def sizes_in(given: Node | Sequence[int], what: str) -> list[Size]:
 
 def ints_in(given: Node | Sequence[int], what: str) -> list[int]:
     """Returns such a list, which mustn't depend on a dynamic dimension."""
-    items = sizes_in(given, what)
-    if len(ints := [item for item in items if isinstance(item, int)]) < len(items):
-        raise ModelError(f"{what} depends on a dynamic dimension; fix that")
-    return ints
+    return [fixed(item, what) for item in sizes_in(given, what)]
+
+
+def fixed(size: Size, what: str) -> int:
+    """Returns a size that mustn't depend on a dynamic dimension."""
+    if not isinstance(size, int):
+        raise UnknownValueError(f"{what} depends on a dynamic dimension; fix that")
+    return size
+
+
+def check_choice(name: str, value: object, *choices: object) -> None:
+    """Refuses an attribute's value unless it is one of these."""
+    if value not in choices:
+        raise ModelError(f"{name} is one of {', '.join(map(repr, choices))}, not {value!r}")

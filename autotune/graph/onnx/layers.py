@@ -7,7 +7,7 @@ from autotune.graph.errors import ModelError
 from autotune.graph.ir import Node, call
 from autotune.graph.sizes import product
 
-from .converters import converts, ints_in
+from .converters import converts
 
 
 @converts("MatMul")
@@ -29,12 +29,6 @@ def gemm(
     a, b = (shapes.swapaxes(x, 0, 1) if flag else x for x, flag in [(a, transA), (b, transB)])
     y = shapes.matmul(a, b) if alpha == 1 else shapes.matmul(a, b) * alpha
     return y if c is None else y + (c if beta == 1 else c * beta)
-
-
-@converts("ReduceMean")
-def reduce_mean(x: Node, axes: Node | Sequence[int] | None = None, *, keepdims: int = 1) -> Node:
-    along = None if axes is None else ints_in(axes, "the axes")
-    return shapes.reduce("mean", x, along or None, bool(keepdims))
 
 
 @converts("Softmax")

@@ -6,42 +6,93 @@ from itertools import accumulate
 import numpy as np
 
 from autotune.graph import shapes
+from autotune.graph.errors import ModelError
+from autotune.graph.float_sizes import range_length
 from autotune.graph.folding import Array
-from autotune.graph.ir import Node, call, constant
-from autotune.graph.sizes import as_size, maximum, product, quotient
+from autotune.graph.ir import Node, assume_shape, call, constant, known
+from autotune.graph.sizes import Size, as_size, at_least, maximum, product, quotient
+from tensorc import dtypes
 
-from .converters import converts, ints_in, sizes_in
+from .converters import check_choice, converts, dtype_of, ints_in, sizes_in, stored, supported
 
 _List = Node | Sequence[int]
 
 
 @converts("Constant")
-def constant_node(*, value: Array) -> Node:
-    return constant(value)
+def constant_node(
+    *,
+    value: Array | None = None,
+    sparse_value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+) -> Node:
+    given = [stored(one) for one in (value, sparse_value) if one is not None]
+    given += [constant(one, "float32") for one in (value_float, value_floats) if one is not None]
+    given += [constant(one, "int64") for one in (value_int, value_ints) if one is not None]
+    if len(given) != 1:
+        raise ModelError("it must have one value")
+    return given[0]
 
 
 @converts("ConstantOfShape")
 def constant_of_shape(shape: Node, *, value: Array | None = None) -> Node:
-    fill = constant(np.float32(0) if value is None else value.reshape(()))
+    fill = stored(np.zeros((), np.float32) if value is None else value.reshape(()))
+    supported(fill.dtype)
     return shapes.broadcast_to(fill, sizes_in(shape, "the shape"))
 
 
-@converts("Identity")
+@converts("Identity", any_dtype=True)
 def identity(x: Node) -> Node:
     return x
 
 
-@converts("Shape")
+@converts("Shape", any_dtype=True)
 def shape_of(x: Node, *, start: int = 0, end: int | None = None) -> Node:
     return constant(np.array(x.shape[start:end], object), "int64")
 
 
+@converts("Size", any_dtype=True)
+def size_of(x: Node) -> Node:
+    return constant(product(x.shape), "int64")
+
+
 @converts("Range")
-def arange(start: Node, limit: Node, delta: Node) -> Node:
-    (first,), (last,) = sizes_in(start, "the start"), sizes_in(limit, "the limit")
-    (step,) = ints_in(delta, "the step")
-    length = maximum(as_size(-quotient(as_size(first - last), step)), 0)
-    return shapes.astype(call("arange", length=length), start.dtype) * delta + start
+def arange(start: Node, limit: Node, delta: Node, *, stash_type: int = 1) -> Node:
+    dtype = start.dtype
+    wide = dtype_of(stash_type) if dtype in dtypes.HALVES else dtype
+    start, limit, delta = (shapes.reshape(one, ()) for one in (start, limit, delta))
+    if known(delta, "the step") == 0:
+        raise ModelError("its step is 0")
+    if dtype in dtypes.FLOATS:
+        length = range_length(start, limit, delta)
+    else:
+        (first,), (last,) = sizes_in(start, "the start"), sizes_in(limit, "the limit")
+        (step,) = sizes_in(delta, "the step")
+        length = as_size(-quotient(as_size(first - last), step))
+    result = shapes.astype(shapes.arange(maximum(length, 0)), wide)
+    result = result if delta.value == 1 else result * shapes.astype(delta, wide)
+    is_from_zero = start.is_constant and start.value == 0
+    return shapes.astype(result if is_from_zero else result + shapes.astype(start, wide), dtype)
+
+
+@converts("EyeLike")
+def eye_like(x: Node, *, dtype: int | None = None, k: int = 0) -> Node:
+    is_diagonal = call("equal", _diagonals(*x.shape), k)
+    return shapes.astype(is_diagonal, x.dtype if dtype is None else dtype_of(dtype))
+
+
+@converts("Trilu")
+def trilu(x: Node, k: Node | None = None, *, upper: int = 1) -> Node:
+    limit = shapes.reshape(k, ()) if k else 0
+    is_kept = call("greater_equal" if upper else "less_equal", _diagonals(*x.shape[-2:]), limit)
+    return call("where", is_kept, x, 0)
+
+
+def _diagonals(rows: Size, columns: Size) -> Node:
+    """Returns how far above the main diagonal each place in a matrix is."""
+    return shapes.arange(columns) - shapes.indices_along(0, 2, rows)
 
 
 @converts("Reshape")
@@ -52,6 +103,7 @@ def reshape(x: Node, shape: Node, *, allowzero: int = 0) -> Node:
 
 @converts("Flatten")
 def flatten(x: Node, *, axis: int = 1) -> Node:
+    axis = axis if axis == x.ndim else shapes.as_axis(axis, x.ndim)
     return shapes.reshape(x, [product(x.shape[:axis]), product(x.shape[axis:])])
 
 
@@ -61,8 +113,11 @@ def unsqueeze(x: Node, axes: _List) -> Node:
 
 
 @converts("Squeeze")
-def squeeze(x: Node, axes: _List) -> Node:
-    return shapes.squeeze(x, ints_in(axes, "the axes"))
+def squeeze(x: Node, axes: _List | None = None) -> Node:
+    if axes is not None:
+        return shapes.squeeze(x, ints_in(axes, "the axes"))
+    are_gone = ints_in(call("equal", shape_of(x), 1), "the rank")
+    return shapes.squeeze(x, [at for at, is_gone in enumerate(are_gone) if is_gone])
 
 
 @converts("Transpose")
@@ -75,16 +130,42 @@ def expand(x: Node, shape: Node) -> Node:
     return shapes.broadcast_to(x, sizes_in(shape, "the shape"))
 
 
+@converts("Tile")
+def tile(x: Node, repeats: Node) -> Node:
+    for axis, count in zip(range(x.ndim), sizes_in(repeats, "the repeats"), strict=True):
+        if count != 1:
+            before, after = x.shape[:axis], x.shape[axis:]
+            copies = shapes.broadcast_to(shapes.expand_dims(x, [axis]), [*before, count, *after])
+            x = shapes.reshape(copies, [*before, product([count, after[0]]), *after[1:]])
+    return x
+
+
 @converts("Concat")
 def concat(*arrays: Node, axis: int) -> Node:
     return shapes.concatenate(arrays, axis)
 
 
 @converts("Split")
-def split(x: Node, split: _List, *, axis: int = 0) -> list[Node]:
-    lengths = sizes_in(split, "the lengths")
-    parts = zip(accumulate([0, *lengths]), lengths, strict=False)
-    return [shapes.narrow(x, axis, start, length) for start, length in parts]
+def split(
+    x: Node,
+    split: _List | None = None,
+    *,
+    outputs: Sequence[bool],
+    axis: int = 0,
+    num_outputs: int | None = None,
+) -> list[Node]:
+    axis, count = shapes.as_axis(axis, x.ndim), num_outputs or len(outputs)
+    whole = x.shape[axis]
+    if not (lengths := [] if split is None else sizes_in(split, "the lengths")):
+        part = quotient(as_size(whole + count - 1) if num_outputs else whole, count)
+        last = maximum(as_size(whole - part * (count - 1)), 0) if num_outputs else part
+        lengths = [*[part] * (count - 1), last]
+    if len(lengths) != len(outputs):
+        raise ModelError(f"it has {len(lengths)} parts, but {len(outputs)} outputs")
+    lengths = [maximum(length, 0) for length in lengths]  # so that a negative one fails the check
+    starts = list(accumulate(lengths, lambda a, b: as_size(a + b), initial=as_size(0)))
+    x = assume_shape(x, [*x.shape[:axis], starts[-1], *x.shape[axis + 1 :]])
+    return [shapes.narrow(x, axis, *part) for part in zip(starts, lengths, strict=False)]
 
 
 @converts("Slice")
@@ -95,10 +176,35 @@ def slice_(
     along = range(len(first)) if axes is None else ints_in(axes, "the axes")
     strides = [1] * len(first) if steps is None else ints_in(steps, "the steps")
     for axis, start, stop, step in zip(along, first, last, strides, strict=True):
+        if step < 0 and at_least(-2, start):  # Unlike NumPy's, it starts no earlier than 0.
+            start = maximum(as_size(start + x.shape[shapes.as_axis(axis, x.ndim)]), 0)
         x = shapes.slice_axis(x, axis, start, stop, step)
     return x
 
 
-@converts("Gather")
-def gather(x: Node, indices: Node, *, axis: int = 0) -> Node:
-    return shapes.take(x, indices, axis)
+@converts("Pad")
+def pad(
+    x: Node,
+    pads: _List,
+    value: Node | float | None = None,
+    axes: Node | None = None,
+    *,
+    mode: str = "constant",
+) -> Node:
+    check_choice("mode", mode, "constant", "edge", "reflect", "wrap")
+    amounts = sizes_in(pads, "the pads")
+    along = range(x.ndim) if axes is None else ints_in(axes, "the axes")
+    widths: list[tuple[Size, Size]] = [(0, 0)] * x.ndim
+    for axis, *ends in zip(along, amounts[: len(along)], amounts[len(along) :], strict=True):
+        widths[shapes.as_axis(axis, x.ndim)] = maximum(ends[0], 0), maximum(ends[1], 0)
+        front, back = (maximum(as_size(-amount), 0) for amount in ends)  # A negative one crops.
+        left = as_size(x.shape[axis] - front - back)
+        if at_least(-1, left):
+            raise ModelError("it crops more than the tensor has")
+        x = shapes.narrow(x, axis, front, maximum(left, 0))
+    if all(pair == (0, 0) for pair in widths):
+        return x
+    fill = constant(value, x.dtype) if isinstance(value, float) else value
+    has_fill = fill and mode == "constant" and fill.shape != (0,)
+    fill = shapes.reshape(fill, ()) if fill and has_fill else None
+    return call("pad", x, fill, widths=widths, mode=mode)

@@ -1,0 +1,141 @@
+"""These functions read an ONNX file, and the tensors that are in it or beside it."""
+
+import math
+import mmap
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError, Message
+from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
+
+from autotune.graph.errors import ModelError
+from autotune.graph.folding import Array
+
+from .converters import numpy_dtype
+
+Source: TypeAlias = str | os.PathLike[str] | ModelProto
+
+_LFS_POINTER = b"version https://git-lfs"
+_REMARKS = ("doc_string", "metadata_props", "producer_name", "value_info")  # which aren't needed
+
+
+class MissingDataError(ModelError):
+    """A MissingDataError means that a tensor's external file can't be read."""
+
+
+class ModelFile:
+    """A ModelFile is an open model. Its external data is mapped when it is first needed."""
+
+    def __init__(self, source: Source) -> None:
+        if not isinstance(source, str | os.PathLike | ModelProto):
+            raise ModelError(
+                f"a model is a path or an onnx.ModelProto, not {type(source).__name__}"
+            )
+        self._path = None if isinstance(source, ModelProto) else Path(source)
+        self._maps: dict[Path, mmap.mmap] = {}
+        self.name = str(self._path or "the model")
+        self.proto: ModelProto = source if self._path is None else _parse(self._path)
+        if not (self.proto.HasField("graph") and self.proto.opset_import):
+            raise ModelError(f"{self.name} isn't an ONNX model, or is cut short")
+
+    def array(self, tensor: TensorProto | SparseTensorProto) -> Array:
+        """Returns a tensor's value, which may be read-only."""
+        is_sparse = isinstance(tensor, SparseTensorProto)
+        try:
+            if min(tensor.dims, default=0) < 0:
+                raise ValueError("it has a negative length")
+            return self._densified(tensor) if is_sparse else self._dense(tensor)
+        except ModelError:
+            raise
+        except (ValueError, TypeError, IndexError, OverflowError, MemoryError) as error:
+            name = (tensor.values if is_sparse else tensor).name
+            raise ModelError(f"the tensor {name!r} in {self.name} is damaged: {error}") from None
+
+    def _dense(self, tensor: TensorProto) -> Array:
+        dtype, shape = numpy_dtype(tensor.data_type), tuple(tensor.dims)
+        array: Array
+        if tensor.data_location != TensorProto.EXTERNAL:
+            array = numpy_helper.to_array(tensor)
+        elif (data := self._external_bytes(tensor)).nbytes == math.prod(shape) * dtype.itemsize:
+            array = np.require(np.frombuffer(data, dtype).reshape(shape), requirements="A")
+        else:  # Its elements are parts of bytes, or else ONNX says that it is damaged.
+            inline = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(data))
+            array = numpy_helper.to_array(inline)
+        return array
+
+    def _densified(self, tensor: SparseTensorProto) -> Array:
+        values, indices = self.array(tensor.values), self.array(tensor.indices).astype(np.int64)
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        if indices.ndim == 2:
+            indices = np.asarray(np.ravel_multi_index(tuple(indices.T), dense.shape))
+        if indices.shape != values.shape or (indices < 0).any():
+            raise ValueError("its indices don't fit its values")
+        dense.reshape(-1)[indices] = values
+        return dense
+
+    def _external_bytes(self, tensor: TensorProto) -> memoryview:
+        entries = {one.key: one.value for one in tensor.external_data}
+        path = self._external_path(entries.get("location", ""), tensor.name)
+        if not math.prod(tensor.dims):
+            return memoryview(b"")
+        if path not in self._maps:
+            if not path.is_file() or not os.access(path, os.R_OK):
+                raise MissingDataError(f"can't read {path}, which holds weights of {self.name}")
+            with path.open("rb") as file:
+                if file.read(len(_LFS_POINTER)) in (b"", _LFS_POINTER):
+                    raise MissingDataError(f"{path} is empty, or is only a Git LFS pointer")
+                self._maps[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        whole, start = memoryview(self._maps[path]), int(entries.get("offset", 0))
+        unpacked = math.prod(tensor.dims) * numpy_dtype(tensor.data_type).itemsize
+        length = int(entries.get("length", 0)) or min(unpacked, len(whole) - start)
+        if not 0 <= start < start + length <= len(whole):
+            raise ModelError(f"{path} is cut short: it doesn't hold the tensor {tensor.name!r}")
+        return whole[start : start + length]
+
+    def _external_path(self, location: str, tensor: str) -> Path:
+        if self._path is None:
+            raise MissingDataError(
+                f"the tensor {tensor!r} is in the file {location!r}, so give the model's path"
+            )
+        location = location.replace("\\", "/")  # as a model that was saved on Windows has it
+        path = Path(os.path.realpath(self._path.parent / location))
+        # In Hugging Face's cache, the model and its data are both links into one other folder.
+        folders = self._path.parent.resolve(), self._path.resolve().parent
+        is_relative = not os.path.isabs(location) and ".." not in Path(location).parts
+        if not (is_relative and any(map(path.is_relative_to, folders))):
+            raise ModelError(
+                f"the tensor {tensor!r} is in {location!r}, which is outside the folder of "
+                f"{self.name}"
+            )
+        return path
+
+
+def _parse(path: Path) -> ModelProto:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"can't read {path}: {error.strerror}") from None
+    if data.startswith(_LFS_POINTER):
+        raise ModelError(f"{path} isn't an ONNX model, but a Git LFS pointer: run git lfs pull")
+    try:
+        model = onnx.load_model_from_string(data)
+    except DecodeError:
+        raise ModelError(f"{path} isn't an ONNX model, or is cut short") from None
+    if _has_broken_name(model):
+        raise ModelError(f"{path} is damaged: a name in it isn't UTF-8")
+    return model
+
+
+def _has_broken_name(message: Message) -> bool:
+    """Returns whether protobuf gives a name as bytes, as it does if that isn't text."""
+    if isinstance(message, TensorProto):  # Listing its fields would copy its data.
+        return isinstance(message.name, bytes) or any(map(_has_broken_name, message.external_data))
+    for field, value in message.ListFields():
+        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE) and field.name not in _REMARKS:
+            for one in [value] if isinstance(value, str | bytes | Message) else value:
+                if isinstance(one, bytes) or (isinstance(one, Message) and _has_broken_name(one)):
+                    return True
+    return False

@@ -1,0 +1,174 @@
+"""These converters are for the ONNX operators that read or write at indices.
+
+A compute can't write where data says, so a scatter searches the indices for each of its results.
+"""
+
+from collections.abc import Sequence
+
+from autotune.graph import shapes
+from autotune.graph.errors import ModelError
+from autotune.graph.ir import Node, agreed, assume_shape, call
+from autotune.graph.sizes import Shape, Size, as_size, maximum, minimum, product
+
+from .converters import check_choice, converts, sizes_in
+from .elementwise import divide
+from .reductions import identity_of, reduced
+
+# The reduction of the updates to one place, and the function that joins that to the old value.
+_SCATTERS = {
+    "add": ("sum", "add"),
+    "mean": ("sum", "add"),
+    "mul": ("prod", "multiply"),
+    "max": ("max", "maximum"),
+    "min": ("min", "minimum"),
+}
+
+
+@converts("Gather")
+def gather(x: Node, indices: Node, *, axis: int = 0) -> Node:
+    return shapes.take(x, indices, axis)
+
+
+@converts("GatherElements")
+def gather_elements(x: Node, indices: Node, *, axis: int = 0) -> Node:
+    axis = shapes.as_axis(axis, x.ndim)
+    x = _corner(x, indices.shape, axis)
+    return call("take_along_axis", x, shapes.astype(indices, "int64"), axis=axis)
+
+
+def _corner(x: Node, shape: Shape, axis: int) -> Node:
+    """Returns the first part of `x`, which has these lengths except along one axis."""
+    for at, (own, length) in enumerate(zip(x.shape, shape, strict=True)):
+        if at != axis and own != length:
+            x = shapes.slice_axis(x, at, 0, length)
+    return assume_shape(x, [*shape[:axis], x.shape[axis], *shape[axis + 1 :]])
+
+
+@converts("GatherND")
+def gather_nd(x: Node, indices: Node, *, batch_dims: int = 0) -> Node:
+    batch = [agreed(pair) for pair in zip(x.shape[:batch_dims], indices.shape, strict=False)]
+    x = assume_shape(x, [*batch, *x.shape[batch_dims:]])
+    indices = assume_shape(indices, [*batch, *indices.shape[batch_dims:]])
+    places, end = _flat_places(indices, x.shape, batch_dims)
+    return shapes.take(shapes.reshape(x, [product(x.shape[:end]), *x.shape[end:]]), places, 0)
+
+
+def _flat_places(indices: Node, shape: Shape, batch_dims: int) -> tuple[Node, int]:
+    """Returns where rows of indices point in some first axes as one, and how many axes that is."""
+    depth, rank = indices.shape[-1], indices.ndim - 1
+    if not isinstance(depth, int) or not 0 < depth <= len(shape) - batch_dims:
+        raise ModelError(f"rows of {depth} indices don't fit {len(shape)} dimensions")
+    parts = [shapes.indices_along(at, rank, shape[at]) for at in range(batch_dims)]
+    for at in range(depth):
+        column = shapes.squeeze(shapes.narrow(indices, rank, at, 1), [rank])
+        parts.append(_in_range(column, shape[batch_dims + at]))
+    places = parts[0]
+    for part, length in zip(parts[1:], shape[1:], strict=False):
+        places = places * length + part
+    return places, batch_dims + depth
+
+
+def _in_range(indices: Node, length: Size) -> Node:
+    """Returns indices counted from the start. One that is out of range fails the run."""
+    return shapes.take(shapes.arange(length), indices, 0)
+
+
+@converts("ScatterElements", "Scatter")
+def scatter_elements(
+    x: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: str = "none"
+) -> Node:
+    axis = shapes.as_axis(axis, x.ndim)
+    places, updates = _in_range(indices, x.shape[axis]), assume_shape(updates, indices.shape)
+    pairs = enumerate(zip(x.shape, places.shape, strict=True))
+    spare = [0 if at == axis else maximum(as_size(n - own), 0) for at, (n, own) in pairs]
+    if any(length != 0 for length in spare):  # The place -1 matches none.
+        widths = [(0, length) for length in spare]
+        places = call("pad", places, -1, widths=widths, mode="constant")
+        updates = call("pad", updates, None, widths=widths, mode="constant")
+    shape = [*x.shape[:axis], places.shape[axis], *x.shape[axis + 1 :]]
+    return _scatter(x, assume_shape(places, shape), assume_shape(updates, shape), axis, reduction)
+
+
+@converts("ScatterND")
+def scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: str = "none") -> Node:
+    places, end = _flat_places(indices, x.shape, 0)
+    count, rest = product(places.shape), product(x.shape[end:])
+    updates = shapes.reshape(assume_shape(updates, [*places.shape, *x.shape[end:]]), [count, rest])
+    rows = shapes.reshape(x, [product(x.shape[:end]), rest])
+    result = _scatter(rows, shapes.reshape(places, [count, 1]), updates, 0, reduction)
+    return shapes.reshape(result, x.shape)
+
+
+def _scatter(x: Node, places: Node, updates: Node, axis: int, reduction: str) -> Node:
+    """Returns `x` with updates at places along an axis. The last of several to one place wins."""
+    check_choice("reduction", reduction, "none", *_SCATTERS)
+    length = x.shape[axis]
+    if places.shape[axis] == 0:
+        return x
+    if reduction == "none":
+        source = call("last_position", places, axis=axis, length=length)
+        new = call("take_along_axis", updates, call("maximum", source, 0), axis=axis)
+        return call("where", call("less", source, 0), x, new)
+    over_updates, join = _SCATTERS[reduction]
+    own = shapes.indices_along(axis, x.ndim + 1, length)
+    hits = call("equal", shapes.expand_dims(places, [axis]), own)
+    neutral = identity_of(over_updates, x.dtype)
+    terms = call("where", hits, shapes.expand_dims(updates, [axis]), neutral)
+    result = call(join, x, reduced(over_updates, terms, [axis + 1], False))
+    if reduction == "mean":
+        counts = reduced("sum", shapes.astype(hits, "int32"), [axis + 1], False)
+        return divide(result, shapes.astype(counts + 1, x.dtype))
+    return result
+
+
+@converts("TensorScatter")
+def tensor_scatter(
+    cache: Node, update: Node, starts: Node | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Node:
+    axis = shapes.as_axis(axis, cache.ndim)
+    length, count = cache.shape[axis], update.shape[axis]
+    update = assume_shape(update, [*cache.shape[:axis], count, *cache.shape[axis + 1 :]])
+    if count == 0:
+        return cache
+    check_choice("mode", mode, "linear", "circular")
+    source = shapes.indices_along(axis, cache.ndim, length)
+    if starts:
+        starts = assume_shape(starts, cache.shape[:1])
+        starts = starts if mode == "circular" else _in_range(starts, as_size(length - count + 1))
+        source = source - shapes.expand_dims(starts, range(1, cache.ndim))
+    source = call("remainder", source, length)
+    new = call("take_along_axis", update, call("minimum", source, count - 1), axis=axis)
+    return call("where", call("less", source, count), new, cache)
+
+
+@converts("OneHot")
+def one_hot(indices: Node, depth: Node, values: Node, *, axis: int = -1) -> Node:
+    (length,) = sizes_in(shapes.astype(depth, "int64"), "the depth")
+    axis = shapes.as_axis(axis, indices.ndim + 1)
+    places = shapes.expand_dims(shapes.astype(indices, "int64"), [axis])
+    places = call("where", call("less", places, 0), places + length, places)
+    off, on = (shapes.narrow(assume_shape(values, [2]), 0, at, 1) for at in (0, 1))
+    return call(
+        "where", call("equal", places, shapes.indices_along(axis, places.ndim, length)), on, off
+    )
+
+
+@converts("ReverseSequence")
+def reverse_sequence(x: Node, lengths: Node, *, batch_axis: int = 1, time_axis: int = 0) -> Node:
+    lengths = assume_shape(lengths, [x.shape[batch_axis]])
+    lengths = shapes.expand_dims(lengths, [at for at in range(x.ndim) if at != batch_axis])
+    time = shapes.indices_along(time_axis, x.ndim, x.shape[time_axis])
+    source = call("where", call("less", time, lengths), lengths - 1 - time, time)
+    return call("take_along_axis", x, source, axis=time_axis)
+
+
+@converts("TopK")
+def top_k(
+    x: Node, k: Node | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> Sequence[Node]:
+    axis = shapes.as_axis(axis, x.ndim)
+    (count,) = sizes_in(k if isinstance(k, Node) else [k], "k")
+    ranks = call("sorted_position", x, axis=axis, descending=bool(largest))
+    order = call("last_position", ranks, axis=axis, length=minimum(count, x.shape[axis]))
+    order = assume_shape(order, [*x.shape[:axis], count, *x.shape[axis + 1 :]])
+    return call("take_along_axis", x, order, axis=axis), order
