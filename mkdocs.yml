@@ -104,6 +104,7 @@ nav:
   - Internals:
       - internals/architecture.md
       - internals/lowering.md
+      - internals/graph.md
       - internals/search.md
       - internals/measurement.md
       - internals/fuzzing.md

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from autotune.graph.formula import fused
 from autotune.tuner.budget import template_time_limit, thread_count
 from autotune.tuner.task import Task
 from autotune.workloads.columns import listed_axes
@@ -12,6 +13,7 @@ from autotune.workloads.literals import parse_cell, parse_value
 from autotune.workloads.ranges import tasks_of
 from registry.loading import find_operator, load_operators
 from registry.nearest import sources_from
+from registry.operator import Operator
 from registry.params import CONSTANT
 from registry.selection import Choice, choose
 from registry.store import Store
@@ -54,13 +56,18 @@ def target_of(args: Namespace) -> Target:
     return Target("cpu" if args.target is None else args.target)
 
 
+def recorded_operators(args: Namespace) -> list[Operator]:
+    """Returns the operators that may have records, which include that of a model's own kernels."""
+    return [*load_operators(args.sources), fused]
+
+
 def named_tasks(
     args: Namespace, target: Target | None = None, threads: int | None = None
 ) -> list[Task]:
     """Returns the tasks that the arguments name. `target` and `threads` override the options."""
     if "=" in args.op:
         raise ArgumentError(f"name the operator before {args.op}, as in `gemm {args.op}`")
-    operator = find_operator(args.op, load_operators(args.sources))
+    operator = find_operator(args.op, recorded_operators(args))
     axes = listed_axes(operator)
     values = parse_words(args.words, axes)
     if args.constant:

@@ -24,7 +24,7 @@ from autotune.ui.terminal import (
     print_table,
 )
 from registry.errors import RecordWarning
-from registry.loading import find_operator, load_operators, operators_from
+from registry.loading import find_operator, operators_from
 from registry.nearest import Source
 from registry.operator import Operator
 from registry.ranges import may_serve
@@ -33,7 +33,7 @@ from registry.store import Record, RecordError, Store, StoreError, Workload
 from registry.variant import Sizes, Variant
 from tensorc import ArgumentError, Target, TensorcError
 
-from .options import add_options, target_of
+from .options import add_options, recorded_operators, target_of
 from .output import print_json, prints_to_stderr, result_item
 
 # Lowering a winner, as a call does, takes some 50 ms. A longer list has only its knobs checked.
@@ -62,7 +62,7 @@ def configure_best(parser: ArgumentParser) -> None:
 
 def run_best(args: Namespace) -> None:
     with Store(args.db) as store, prints_to_stderr():
-        operators = load_operators(args.sources)
+        operators = recorded_operators(args)
         workloads = _selected_workloads(store, operators, args)
         results = list(_best_results(store, workloads, operators, target_of(args)))
     if args.json:
@@ -140,7 +140,7 @@ def run_report(args: Namespace) -> None:
     with Store(args.db) as store, prints_to_stderr():
         if not store.exists():
             raise ArgumentError(f"there is no database at {store.name}: tune first, or pass --db")
-        operators = load_operators(args.sources)
+        operators = recorded_operators(args)
         workloads = _selected_workloads(store, operators, args)
         if not workloads:
             which = "trials that match" if store.workloads() else "trials"
@@ -213,7 +213,7 @@ def _export(args: Namespace) -> None:
     output = nullcontext(sys.stdout) if name == "-" else replacing(name, store.location)
     with output as file, prints_to_stderr():
         if args.format == "autotvm":
-            lines = autotvm_lines(store.records(op), load_operators(args.sources))
+            lines = autotvm_lines(store.records(op), recorded_operators(args))
         for line in lines:
             file.write(line + "\n")
             count += 1

@@ -1,54 +1,81 @@
-"""`fused` is the operator of every generated kernel. Its one attr spells out the nodes as text.
+"""`fused` is the operator of every generated kernel. Its one attr is a formula, such as this:
 
-Records are stored under that text, and any process can build the kernel from it alone.
+    x0:float32[M,384];x1:float32[384];y0=x0+x1*0.5;y1=softmax(y0,axis=1)
+
+It declares the arguments `x0`, `x1` and so on, and then assigns the results `y0`, `y1` and any
+temporaries `t0`, `t1`. The syntax is Python's, but it is only parsed, and never run.
+
+- A call names one of `FUNCTIONS`, with its attrs as keywords. `+ - * /` are those four functions.
+- A bare number has the dtype of the last tensor beside it. `int64(3)` has its own.
+- A name in capitals is a size. In an attr, any other name but `inf` and `nan` is a string.
+
+Records are stored under the text, so a node's spelling must never change.
 """
 
-import json
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+import ast
+import itertools
+import keyword
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
 
-from registry import defop
-from tensorc import ir, te
-from tensorc.frontend import from_index
+import numpy as np
 
-from .functions import apply
+from registry.operator import Operator
+from registry.template import Template
+from tensorc import ArgumentError, dtypes, ir, te
+from tensorc import numpy as tnp
+from tensorc.runtime import Dim
+from tensorc.tracing import kernel_outputs
+
+from .functions import FUNCTIONS, apply
 from .functions.arrays import as_expr
-from .fusion import Group
-from .ir import Node
-from .sizes import Size, as_dim, from_dim
+from .ir import Node, walk
+from .sizes import Size, as_dim, as_shape, from_dim
+
+# A longer float was likely learned or calibrated, and would give each layer a kernel of its own.
+LITERAL_DIGITS = 5
+MAX_NESTED_CHARACTERS = 120  # A longer expression gets a name.
+
+_SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
+_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "//": 2, "%": 2}
+_FUNCTIONS = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"}
+_ON_SIZES = {ast.Add: "+", ast.Mult: "*", ast.FloorDiv: "//", ast.Mod: "%"}
+_NUMBERS = {"inf": math.inf, "nan": math.nan}
 
 
 class Formula(NamedTuple):
-    """A Formula is a group's text, with what its sizes and its inputs are in the model."""
+    """A Formula is a kernel's text, with what its sizes and its arguments are in the model."""
 
     text: str
     sizes: Mapping[str, Size]
     inputs: list[Node]
+    nodes: list[Node]  # those that it computes
 
 
-def _is_literal(node: Node) -> bool:
-    return node.is_constant and not node.shape
+def formula_of(outputs: Sequence[Node], arguments: Collection[Node]) -> Formula:
+    """Returns the formula of some nodes, in terms of constants and of any of the `arguments`.
+
+    Everything is named in the order of its first use, so equal work has one text.
+    """
+    read = list(walk(outputs, lambda node: [] if node in arguments else node.operands))
+    nodes = [node for node in read if node not in arguments and not node.is_constant]
+    inputs = [node for node in read if node not in nodes and _literal(node) is None]
+    lengths = [length for node in (*inputs, *outputs) for length in node.shape]
+    variables = dict.fromkeys(n for n in lengths if isinstance(n, ir.Var))
+    used = _variables((*lengths, *(_sorted_values(node.attrs) for node in nodes)))
+    if others := dict.fromkeys(var for var in used if var not in variables):
+        # A kernel reads its sizes off its arguments, so an empty one has those that the rest lack.
+        inputs.append(Node("constant", (), {}, "uint8", (0, *others), np.empty(0, np.uint8)))
+    sizes = {var: _size(at) for at, var in enumerate(variables | others)}
+    text = ";".join(_Writer(sizes).statements(inputs, nodes, outputs))
+    return Formula(text, {size.name: var for var, size in sizes.items()}, inputs, nodes)
 
 
-def formula_of(group: Group) -> Formula:
-    read = dict.fromkeys(one for node in group.nodes for one in node.operands)
-    outside = [one for one in read if one not in group.nodes]
-    inputs = [one for one in outside if not _is_literal(one)]
-    nodes = [*inputs, *filter(_is_literal, outside), *group.nodes]
-    found = _variables(tuple((node.shape, *node.attrs.values()) for node in nodes))
-    names = {var: f"n{at}" for at, var in enumerate(dict.fromkeys(found))}
-
-    def line(node: Node) -> object:
-        if node in inputs:
-            return "input", [], {"dtype": node.dtype, "shape": node.shape}
-        if _is_literal(node):
-            assert node.value is not None
-            return "constant", [], {"dtype": node.dtype, "value": node.value.item()}
-        return node.op, [one and nodes.index(one) for one in node.inputs], node.attrs
-
-    whole = [list(names.values()), list(map(line, nodes)), list(map(nodes.index, group.outputs))]
-    text = json.dumps(whole, default=lambda size: {"size": as_dim(size, names)}, separators=",:")  # type: ignore[arg-type]
-    return Formula(text, {name: var for var, name in names.items()}, inputs)
+def _sorted_values(attrs: Mapping[str, object]) -> tuple[object, ...]:
+    return tuple(attrs[name] for name in sorted(attrs))
 
 
 def _variables(attr: object) -> Iterator[ir.Var]:
@@ -59,39 +86,216 @@ def _variables(attr: object) -> Iterator[ir.Var]:
         yield from sorted(attr.vars, key=lambda var: var.serial)
 
 
-@defop(
-    name="fused",
-    target="any",
-    attrs=["formula"],
-    formula=['[[],[["input",[],{"dtype":"float32","shape":[]}]],[0]]'],
+@cache  # These are made in order, which is the order of the terms in a sum of them.
+def _size(at: int) -> ir.Var:
+    return ir.Var.new("MNKLPQ"[at] if at < 6 else f"N{at}")
+
+
+def _literal(node: Node) -> float | None:
+    """Returns the number that stands for a node exactly, unless it should be an argument."""
+    if not node.is_constant or node.shape:
+        return None
+    assert node.value is not None
+    if node.dtype not in dtypes.FLOATS:
+        number: int = node.value.item()
+        return None if number and node.dtype in ("int8", "uint8") else number  # a zero point
+    short = float(f"{float(node.value):.{LITERAL_DIGITS}g}")
+    with np.errstate(over="ignore"):
+        is_exact = np.array(short, node.value.dtype).tobytes() == node.value.tobytes()
+    return short if is_exact else None
+
+
+class _Text(NamedTuple):
+    text: str
+    precedence: int = 3  # of its outermost operator
+
+
+def _infix(symbol: str, left: _Text, right: _Text) -> _Text:
+    own = _PRECEDENCE[symbol]
+    first = left.text if left.precedence >= own else f"({left.text})"
+    second = right.text if right.precedence > own else f"({right.text})"
+    return _Text(first + symbol + second, own)
+
+
+class _Writer:
+    """A _Writer spells nodes, with a formula's own sizes in place of the model's."""
+
+    def __init__(self, sizes: Mapping[ir.Var, ir.Var]) -> None:
+        self._sizes, self._texts = sizes, dict[Node, _Text]()
+
+    def statements(
+        self, inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node]
+    ) -> Iterator[str]:
+        for at, node in enumerate(inputs):
+            self._texts[node] = _Text(f"x{at}")
+            shape = f"[{','.join(map(self._attr, node.shape))}]" if node.shape else ""
+            yield f"x{at}:{node.dtype}{shape}"
+        uses = Counter(one for node in nodes for one in node.operands)
+        temporaries = (f"t{at}" for at in itertools.count())
+        for node in nodes:
+            self._texts[node] = text, _ = self._call(node)
+            if node in outputs or uses[node] > 1 or len(text) > MAX_NESTED_CHARACTERS:
+                name = f"y{outputs.index(node)}" if node in outputs else next(temporaries)
+                self._texts[node] = _Text(name)
+                yield f"{name}={text}"
+
+    def _call(self, node: Node) -> _Text:
+        # A number is bare only if all the numbers are, since one with a dtype counts as a tensor.
+        beside = next((one.dtype for one in reversed(node.operands) if one in self._texts), None)
+        are_bare = all(one in self._texts or one.dtype == beside for one in node.operands)
+        operands = [self._operand(one, are_bare) for one in node.inputs]
+        if node.op in _SYMBOLS and not node.attrs:
+            return _infix(_SYMBOLS[node.op], *operands)
+        attrs = [f"{name}={self._attr(node.attrs[name])}" for name in sorted(node.attrs)]
+        return _Text(f"{node.op}({','.join([*(one.text for one in operands), *attrs])})")
+
+    def _operand(self, node: Node | None, is_bare: bool) -> _Text:
+        if node is None or node in self._texts:
+            return self._texts[node] if node else _Text("None")
+        number = _literal(node)
+        return _Text(repr(number) if is_bare else f"{node.dtype}({number!r})")
+
+    def _attr(self, value: object) -> str:
+        if isinstance(value, tuple):
+            return f"({','.join(map(self._attr, value))}{',' * (len(value) == 1)})"
+        if isinstance(value, ir.Index):
+            return _dim_text(as_dim(ir.substitute(value, self._sizes))).text
+        if isinstance(value, str) and value.isidentifier() and value.islower():
+            return repr(value) if keyword.iskeyword(value) or value in _NUMBERS else value
+        return repr(value)
+
+
+def _dim_text(dim: Dim) -> _Text:
+    if not isinstance(dim, tuple):
+        return _Text(str(dim))
+    left, right = _dim_text(dim[1]), _dim_text(dim[2])
+    if dim[0] in _PRECEDENCE:
+        return _infix(dim[0], left, right)
+    return _Text(f"{dim[0]}({left.text},{right.text})")
+
+
+class _Reader:
+    """A _Reader builds the tensors of a formula. It raises ValueError at what is no part of one."""
+
+    def __init__(self) -> None:
+        self._tensors: dict[str, te.Tensor] = {}
+        self._sizes: dict[str, ir.Var] = {}
+
+    def arguments(self, statements: Sequence[ast.stmt]) -> list[te.Tensor]:
+        inputs: list[te.Tensor] = []
+        for statement in statements:
+            match statement:
+                case ast.AnnAssign(ast.Name(name), type_, None) if name == f"x{len(inputs)}":
+                    inputs.append(tensor := self._placeholder(name, type_))
+                case ast.Assign([ast.Name(name)], value) if name not in self._tensors:
+                    tensor = self._tensor(value)
+                case _:
+                    raise _unexpected(statement)
+            self._tensors[name] = tensor
+        names = [f"y{at}" for at in range(sum(name[0] == "y" for name in self._tensors))]
+        if not names or not self._tensors.keys() >= set(names):
+            raise ValueError("it must assign y0, and number any other results from there")
+        results = [self._tensors[name] for name in names]
+        # Another result reads the stage before this copy, so that it can be inlined in both.
+        results[:-1] = [te.compute(one.shape, one, "copy") for one in results[:-1]]
+        return [*inputs, *kernel_outputs(results, inputs)]
+
+    def _placeholder(self, name: str, type_: ast.expr) -> te.Tensor:
+        match type_:
+            case ast.Name(dtype) if dtype in dtypes.ALL:
+                return te.placeholder((), dtype, name)
+            case ast.Subscript(ast.Name(dtype), lengths) if dtype in dtypes.ALL:
+                listed = lengths.elts if isinstance(lengths, ast.Tuple) else [lengths]
+                shape = as_shape(from_dim(self._dim(one), self._sizes) for one in listed)
+                return te.placeholder(tuple(map(as_expr, shape)), dtype, name)
+        raise _unexpected(type_)
+
+    def _tensor(self, node: ast.expr) -> te.Tensor:
+        match node:
+            case ast.Name(name) if name in self._tensors:
+                return self._tensors[name]
+            case ast.BinOp(left, op, right) if type(op) in _FUNCTIONS:
+                return self._call(_FUNCTIONS[type(op)], [left, right], {})
+            case ast.Call(ast.Name(dtype), [number], []) if dtype in dtypes.ALL:
+                return _scalar(number, dtype)
+            case ast.Call(ast.Name(op), operands, keywords) if op in FUNCTIONS:
+                attrs = {str(one.arg): self._attr(one.value) for one in keywords}
+                return self._call(op, operands, attrs)
+        raise _unexpected(node)
+
+    def _call(
+        self, op: str, operands: Sequence[ast.expr], attrs: Mapping[str, object]
+    ) -> te.Tensor:
+        given = [
+            one for one in operands if not (isinstance(one, ast.Constant) and one.value is None)
+        ]
+        tensors = {one: self._tensor(one) for one in given if _number(one) is None}
+        dtype = next((one.dtype for one in reversed(tensors.values())), "")
+        tensors |= {one: _scalar(one, dtype) for one in given if one not in tensors}
+        return apply(op, list(map(tensors.get, operands)), attrs)
+
+    def _attr(self, node: ast.expr) -> object:
+        if (number := _number(node)) is not None:
+            return number
+        match node:
+            case ast.Constant(str() | None as value):
+                return value
+            case ast.Name(name) if name.islower():
+                return name
+            case ast.Tuple(parts):
+                return tuple(map(self._attr, parts))
+        return from_dim(self._dim(node), self._sizes)
+
+    def _dim(self, node: ast.expr) -> Dim:
+        if type(number := _number(node)) is int:
+            return number
+        match node:
+            case ast.Name(name) if name.isupper():
+                self._sizes.setdefault(name, ir.Var.new(name))
+                return name
+            case ast.BinOp(left, op, right) if type(op) in _ON_SIZES:
+                return _ON_SIZES[type(op)], self._dim(left), self._dim(right)
+            case ast.Call(ast.Name("min" | "max" as name), [left, right], []):
+                return name, self._dim(left), self._dim(right)
+        raise _unexpected(node)
+
+
+def _number(node: ast.expr) -> float | None:
+    match node:
+        case ast.Constant(int() | float() as number):
+            return number
+        case ast.Name(name):
+            return _NUMBERS.get(name)
+        case ast.UnaryOp(ast.USub(), operand) if (size := _number(operand)) is not None:
+            return -size
+    return None
+
+
+def _scalar(node: ast.expr, dtype: str) -> te.Tensor:
+    if (number := _number(node)) is None or not dtype:
+        raise _unexpected(node)
+    return tnp.asarray(np.array(number, dtypes.to_numpy(dtype)))
+
+
+def _unexpected(node: ast.AST) -> ValueError:
+    return ValueError(f"`{ast.unparse(node):.60}` has no meaning there")
+
+
+def generated(formula: str) -> list[te.Tensor]:
+    """Computes some of a model's nodes in one kernel, with a generated schedule.
+
+    Args:
+        formula: The text that a model's `explain` gives for the kernel.
+    """
+    try:
+        return _Reader().arguments(ast.parse(formula).body)
+    except Exception as error:  # It may come from any record, and a function may refuse it any way.
+        raise ArgumentError(f"fused: the formula {formula!r:.200} is invalid: {error}") from error
+
+
+# It isn't in the catalog, since it has no variants to list or to export but those of some model.
+_AXES: dict[str, tuple[object, ...]] = {"formula": ("x0:float32[M];y0=x0",)}
+_TEMPLATE = Template(
+    "fused", "generated", generated, "any", _AXES, tuple(_AXES), None, None, False, None, None
 )
-def fused(formula: str) -> list[te.Tensor]:
-    """Computes some of a model's nodes in one kernel."""
-    from tensorc import dtypes
-    from tensorc import numpy as tnp
-
-    names, lines, results = json.loads(formula)
-    variables = {name: ir.Var.new(name) for name in names}
-
-    def read(attr: Any) -> Any:
-        if isinstance(attr, dict):
-            return from_dim(read(attr["size"]), variables)
-        return tuple(map(read, attr)) if isinstance(attr, list) else attr
-
-    tensors: list[te.Tensor] = []
-    inputs: list[te.Tensor] = []
-    for op, operands, written in lines:
-        attrs = {name: read(value) for name, value in written.items()}
-        if op == "input":
-            shape = tuple(map(as_expr, attrs["shape"]))
-            inputs.append(tensor := te.placeholder(shape, attrs["dtype"], f"x{len(inputs)}"))
-        elif op == "constant":
-            tensor = tnp.asarray(dtypes.to_numpy(attrs["dtype"]).type(attrs["value"]))
-        else:
-            tensor = apply(op, [None if at is None else tensors[at] for at in operands], attrs)
-        tensors.append(tensor)
-    # A copy makes each a stage of its own, even one that is an input or that two results share.
-    outputs = [te.compute(tensors[at].shape, tensors[at], f"y{n}") for n, at in enumerate(results)]
-    if variables:  # An empty tensor carries the sizes, since the others' shapes may not fix them.
-        inputs.append(te.placeholder((0, *map(from_index, variables.values())), "uint8", "sizes"))
-    return [*inputs, *outputs]
+fused = Operator("autotune", [_TEMPLATE])

@@ -5,7 +5,7 @@ Nodes never change, so a pass builds new ones. `match` takes a node as `Node(op,
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TypeAlias
@@ -121,7 +121,9 @@ def _commas(words: Iterable[str]) -> str:
     return ", ".join(words)
 
 
-def walk(roots: Iterable[Node]) -> Iterator[Node]:
+def walk(
+    roots: Iterable[Node], reads: Callable[[Node], Sequence[Node]] = lambda node: node.operands
+) -> Iterator[Node]:
     """Yields these nodes and all that they read, each once and after its inputs."""
     seen: set[Node] = set()
     stack = [(root, False) for root in reversed(list(roots))]  # Models are too deep to recurse.
@@ -131,7 +133,7 @@ def walk(roots: Iterable[Node]) -> Iterator[Node]:
             yield node
         elif node not in seen:
             seen.add(node)
-            stack += [(node, True), *((one, False) for one in reversed(node.operands))]
+            stack += [(node, True), *((one, False) for one in reversed(reads(node)))]
 
 
 def placeholder(name: str, dtype: str, shape: Iterable[Size]) -> Node:

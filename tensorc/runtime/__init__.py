@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from .abi import (
+    ALIGNMENT,
     POINTER,
     Artifact,
     Dim,
@@ -55,7 +56,7 @@ if TYPE_CHECKING:
 __all__ = [  # noqa: RUF022 (grouped by subject)
     # Kernels and their ABI
     "Kernel", "load", "Timings", "InlineCache", "CachedCall", "Artifact", "Signature", "Param",
-    "LaunchPlan", "KernelLaunch", "TensorMap", "HostStep", "POINTER", "scalar_word",
+    "LaunchPlan", "KernelLaunch", "TensorMap", "HostStep", "POINTER", "ALIGNMENT", "scalar_word",
     "find_function", "CallSequence", "SequencedCall", "load_gpu",
     # Symbolic sizes
     "Dim", "Shape", "bind_sizes", "evaluate_dim", "format_shape", "plan_sizes", "SolveSize",

@@ -18,6 +18,11 @@ _Inputs: TypeAlias = Mapping[te.Tensor, te.Tensor]  # the new one for each of th
 _Change: TypeAlias = Callable[[ComputeOp, ComputeOp], Operation]
 
 
+def kernel_outputs(results: Sequence[te.Tensor], inputs: Sequence[te.Tensor]) -> list[te.Tensor]:
+    """Returns the results of `tensorc.numpy` as a trace would leave them, ready for a schedule."""
+    return copied(merged(resized(results, {}, {})), {x: x for x in inputs})
+
+
 def resized(
     outputs: Sequence[te.Tensor], inputs: _Inputs, sizes: Mapping[ir.Var, ir.Index]
 ) -> list[te.Tensor]:
