@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from autotune.graph.folding import Array
@@ -14,9 +15,12 @@ from autotune.report.model import ModelProfile, model_text
 from autotune.tuner.budget import Budget
 from autotune.tuner.context import open_measure_target
 from autotune.tuner.result import Result
+from registry.exporting import ExportError
+from registry.params import describe
 from registry.store import database_location
 from tensorc import ArgumentError, Target
 
+from .checking import mismatch
 from .compiled import CompiledGraph, Request, can_run
 from .inputs import InputChecker
 from .profiling import thread_count_of, timed_profile, untimed_profile
@@ -28,20 +32,18 @@ if TYPE_CHECKING:
 
     from autotune.graph.onnx.reference import Reference
 
-Path = str | os.PathLike[str]
-
 
 def compile(
-    model: Path | ModelProto,
+    model: str | os.PathLike[str] | ModelProto,
     dims: Mapping[str, int | range] | None = None,
     *,
     time: float | None = None,
     target: str | Target | None = None,
     threads: int | None = None,
-    db: Path | None = None,
+    db: str | os.PathLike[str] | None = None,
     remote: str | Client | None = None,
     key: str | None = None,
-    certs: Path | None = None,
+    certs: str | os.PathLike[str] | None = None,
     insecure: bool = False,
     progress: bool = True,
 ) -> Model:
@@ -145,16 +147,76 @@ class Model:
         """
         return model_text(self._profile(inputs))
 
+    def export(
+        self,
+        directory: str | os.PathLike[str],
+        name: str = "model",
+        *,
+        target: str | Target | Iterable[str | Target] | None = None,
+        wheel: bool = False,
+        inputs: Mapping[str, object] | None = None,
+    ) -> list[Path]:
+        """Writes the model as a C library, with its weights, a header and a loader for NumPy.
+
+        The library is first run, and its outputs are checked against ONNX Runtime's if that is
+        installed, and else against those of ONNX's reference evaluator.
+
+        Args:
+            directory: The folder to write into. It is made if it doesn't exist.
+            name: The library's name, a C identifier that starts every symbol.
+            target: One target or several, among which the library chooses when it is loaded. The
+                default is the model's own. Others are compiled now, from stored records.
+            wheel: Whether to add a package that pip installs.
+            inputs: What to check it on. By default they are made up, to run each likely kernel.
+
+        Returns:
+            The paths of the files.
+
+        Raises:
+            ExportError: The library couldn't be linked or written, or it failed its check.
+        """
+        from .export import check_exportable, export_library, model_targets
+
+        targets = model_targets(self.plan.target if target is None else target)
+        check_exportable(name, targets, wheel)
+        given = None if inputs is None else self._checked(inputs)[0]
+        graphs = list(map(self._compiled_for, targets))
+
+        def samples() -> Iterator[Mapping[str, Array]]:
+            here = next((one for one in graphs if can_run(one.plan.target)), None)
+            yield from (here or self._compiled_for(Target())).samples.covering()
+
+        programs, feeds = [one.program for one in graphs], samples() if given is None else [given]
+        return export_library(programs, directory, name, feeds, self._check, wheel)
+
+    def _compiled_for(self, target: Target) -> CompiledGraph:
+        if target == self.plan.target:
+            return self._main
+        return CompiledGraph(self._imported, target, self._main.request)
+
+    def _checked(self, inputs: Mapping[str, object]) -> tuple[dict[str, Array], dict[str, int]]:
+        """Returns some inputs as dense arrays, and their dimensions."""
+        arrays, dims = InputChecker(self.program.plan).checked(inputs)
+        return {one.name: x for one, x in zip(self.plan.inputs, arrays, strict=True)}, dims
+
+    def _check(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        """Raises ExportError unless the reference gives the same outputs."""
+        if (reference := self._reference) is None:
+            raise ExportError("a graph with no file has no reference to be checked against")
+        used = {node.dtype for node in self._imported.nodes if not node.is_constant}
+        if reason := mismatch(outputs, reference.run(inputs), used, reference.is_quantized):
+            at = describe(self._checked(inputs)[1])
+            where = f" at {at}" if at else ""
+            raise ExportError(f"the library disagrees with {reference.name}{where}: {reason}")
+
     def _profile(self, inputs: Mapping[str, object] | None = None) -> ModelProfile:
         main, target, threads = self._main, self.plan.target, self._main.request.threads
-        checker = InputChecker(self.program.plan)
-        dims = main.dimensions.usual if inputs is None else checker.checked(inputs)[1]
+        dims = main.dimensions.usual if inputs is None else self._checked(inputs)[1]
         with thread_count_of(threads):
             if not can_run(target):
                 notes = [f"This machine can't run code for '{target}'.", *self._notes]
                 return untimed_profile(self.program, dims, notes)
-            arrays, _ = checker.checked(main.samples.at(dims) if inputs is None else inputs)
-            feed = {one.name: array for one, array in zip(self.plan.inputs, arrays, strict=True)}
+            feed, _ = self._checked(main.samples.at(dims) if inputs is None else inputs)
             peer = self._reference.peer(threads) if self._reference and not target.gpu else None
             emulated = ["The times are the emulator's."] if target.emulated else []
             return timed_profile(main.executor, feed, dims, peer, [*emulated, *self._notes])

@@ -13,6 +13,7 @@ import ops
 import registry
 import tensorc
 from autotune.cli.parsing import COMMANDS, configure
+from autotune.model.model import Model
 from autotune.tuner.minimize import Minimum
 from autotune.tuner.result import Effort, Result
 from autotune.workloads.recording import Recording
@@ -91,6 +92,7 @@ def objects():
         "Exported": (Exported, ""),
         "Result": (Result, "workload"),
         "Effort": (Effort, ""),
+        "Model": (Model, "graph plan program"),
         "Minimum": (Minimum, ""),
         "Recording": (Recording, "calls"),
     }
@@ -106,6 +108,7 @@ def python_names():
         for name in _names(module):
             yield from _describe(f"{module.__name__}.{name}", getattr(module, name))
     yield "autotune.torch_op"  # which can't be imported without PyTorch
+    yield from _describe("autotune.compile", autotune.compile)
     for error in (OperatorError, RecordWarning):
         yield from _describe(f"registry.errors.{error.__name__}", error)
     for label, (sample, internal) in objects().items():
