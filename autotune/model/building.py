@@ -20,7 +20,7 @@ from tensorc import Target, dtypes, ir
 from tensorc.runtime import Artifact, Dim, Packing, substitute_dim, threads
 
 from .arena import Arena, plan_arena
-from .choosing import Chooser, Option
+from .choosing import Chooser, Option, view_of
 from .program import Address, Kernel, Program, Step
 from .weights import Weights
 
@@ -105,9 +105,8 @@ def build_program(plan: Plan, dimensions: Dimensions, options: Options) -> Progr
 
 
 def _default_of(job: _Job, call: Call, dimensions: Dimensions) -> Choice:
-    variant, template = job.variant, job.choice.candidate.template
-    alone = Variant(variant.namespace, [template], variant.params, variant.target)
-    return Choice(alone.default_for(sizes_at(call, dimensions.usual)), job.choice.fixed)
+    view = view_of(job.variant, job.choice.candidate.template)
+    return Choice(view.default_for(sizes_at(call, dimensions.usual)), job.choice.fixed)
 
 
 def _run(jobs: Sequence[_Job]) -> dict[_Job, _Compiled | None]:

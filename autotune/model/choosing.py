@@ -102,41 +102,40 @@ class Chooser:
     ) -> Iterator[Option]:
         """Yields a template's options for some samples, the last of which serves all it suits."""
         usual = self._usual if self._usual in samples or not samples else samples[-1]
-        if self._variant.is_generated(template):
+        view = view_of(self._variant, template)
+        if view.is_generated(template):
             ones = {name: 1 for name in self._free if self._likely[name] == (1, 1)}
             if ones and samples:  # A generated schedule gains much from having one loop fewer.
-                choice = self._general_choice(template, when, usual, self._fixed | ones)
+                choice = self._general_choice(view, usual, self._fixed | ones)
                 yield Option(all_of([when, exactly(ones)]), choice)
             usual = {**usual, **dict.fromkeys(ones, OTHER_BATCH)}
         else:
             by_preset: dict[str, list[Sizes]] = {}
             for sizes in samples:
-                preset = self._variant.presets(template, sizes)[0]
+                preset = view.presets(template, sizes)[0]
                 by_preset.setdefault(params_key(preset), []).append(sizes)
             groups = [group for group in by_preset.values() if usual not in group]
             for group in groups[: MAX_PRESETS - 1]:
                 if not holds(limits := self._limits(group), usual):
-                    choice = self._general_choice(template, when, group[-1], self._fixed)
+                    choice = self._general_choice(view, group[-1], self._fixed)
                     yield Option(all_of([when, limits]), choice)
-        yield Option(when, self._general_choice(template, when, usual, self._fixed))
+        yield Option(when, self._general_choice(view, usual, self._fixed))
 
     def _limits(self, samples: Sequence[Sizes]) -> Dim:
         """Returns the condition that no size is greater than in the samples, if any is likely."""
         highs = {name: max(sizes[name] for sizes in samples) for name in self._free}
         return within({n: (0, high) for n, high in highs.items() if high < self._likely[n][1]})
 
-    def _general_choice(self, template: Template, when: Dim, sizes: Sizes, fixed: Sizes) -> Choice:
-        """Returns the best config near these sizes that is right wherever `template` suits."""
-        view = self._variant.for_sizes(sizes)
-        if template.name not in view.templates:
-            view = _view_with(self._variant, template)
-        elif self._sources and holds(when, sizes):
+    def _general_choice(self, view: Variant, sizes: Sizes, fixed: Sizes) -> Choice:
+        """Returns the best config near these sizes that is right wherever a template suits."""
+        template, suited = view.default.template, self._variant.for_sizes(sizes)
+        if self._sources and template.name in suited.templates:
             choice = self._choice_at(sizes, fixed)
             found = choice.candidate.template
             is_safe = found is template or self._always_holds(self._suits(found))
-            if is_safe and not view.is_tuned_only(choice.candidate):
+            if is_safe and not suited.is_tuned_only(choice.candidate):
                 return replace(choice, is_exact=False)
-        return Choice(view.default_for(sizes, template), fixed)
+        return Choice(view.default_for(sizes), fixed)
 
 
 def _by_preference(variant: Variant) -> list[Template]:
@@ -146,7 +145,8 @@ def _by_preference(variant: Variant) -> list[Template]:
     return sorted(picky + general, key=lambda template: -len(template.constant))
 
 
-def _view_with(variant: Variant, template: Template) -> Variant:
-    if template.name in variant.templates:
+def view_of(variant: Variant, template: Template) -> Variant:
+    """Returns a view of the variant whose default is this template."""
+    if template is variant.default.template:
         return variant
     return Variant(variant.namespace, [template], variant.params, variant.target)

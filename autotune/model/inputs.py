@@ -63,6 +63,9 @@ def describe_requirement(a: Dim, b: Dim) -> str:
     match a, b:
         case ("min", length, 0), 0:
             return f"the inputs are too small: {format_dim(length)} can't be negative"
+        case (("min", *sides), length) | (length, ("min", *sides)) if length in sides:
+            limit = sides[sides[0] == length]
+            return f"the model needs {format_dim(length)} to be at most {format_dim(limit)}"
     return f"the model needs {format_dim(a)} to equal {format_dim(b)}"
 
 
