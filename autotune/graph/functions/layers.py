@@ -1,8 +1,9 @@
 """These functions are the layers of `tensorc.nn`. Most have a built-in operator of their name."""
 
+from autotune.graph.sizes import Size
 from tensorc import nn, te
 
-from .arrays import mapped
+from .arrays import as_expr, mapped
 from .table import FUNCTIONS, Function, Kind, function
 
 FUNCTIONS["softmax"] = Function(nn.softmax, Kind.REDUCTION)  # x; axis
@@ -50,3 +51,16 @@ def conv2d(
 ) -> te.Tensor:
     geometry = stride, padding, dilation, groups
     return nn.conv2d(x, w, *geometry, layout, bias, activation, residual, out_layout)
+
+
+@function(Kind.GATHER)
+def windows(
+    x: te.Tensor, *, axis: int, count: Size, size: int, stride: int, dilation: int
+) -> te.Tensor:
+    """Returns `count` windows along an axis, which must all be inside `x`, on a new last axis."""
+
+    def element(*at: te.Expr) -> te.Expr:
+        return x(*at[:axis], at[axis] * stride + at[-1] * dilation, *at[axis + 1 : -1])
+
+    shape = (*x.shape[:axis], as_expr(count), *x.shape[axis + 1 :], size)
+    return te.compute(shape, element, "windows")

@@ -1,16 +1,23 @@
 """The ONNX importer reads a model, and converts each of its nodes to the graph layer's."""
 
-from . import elementwise, indexing, layers, reductions, tensors
+# Importing a module of converters registers them.
+from . import (  # noqa: F401
+    activations,
+    attention,
+    convolutions,
+    elementwise,
+    fused_attention,
+    fused_layers,
+    indexing,
+    losses,
+    normalization,
+    pools,
+    products,
+    recurrences,
+    reductions,
+    resampling,
+    tensors,
+)
 from .importer import Skipped, Survey, import_model, survey_model
 
-__all__ = [
-    "Skipped",
-    "Survey",
-    "elementwise",
-    "import_model",
-    "indexing",
-    "layers",
-    "reductions",
-    "survey_model",
-    "tensors",
-]
+__all__ = ["Skipped", "Survey", "import_model", "survey_model"]

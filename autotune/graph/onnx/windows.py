@@ -1,0 +1,97 @@
+"""A window says how the kernel of a convolution or a pool moves along one axis of an image."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from autotune.graph import shapes, sizes
+from autotune.graph.errors import ModelError
+from autotune.graph.ir import Node, assume_shape, call
+from autotune.graph.sizes import Size, as_size
+
+from .converters import check_choice
+
+
+@dataclass(frozen=True)
+class Window:
+    """A Window has `size` taps, and takes `count` places along an axis, once that is padded."""
+
+    size: int
+    stride: int
+    dilation: int
+    before: Size = 0
+    after: Size = 0
+    count: Size = 1
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    @property
+    def has_fixed_padding(self) -> bool:
+        return isinstance(self.before, int) and isinstance(self.after, int)
+
+    def slide(self, x: Node, axis: int, fill: float = 0) -> Node:
+        """Returns the taps at each place, on a new last axis. Those outside `x` read `fill`."""
+        # With ceil_mode, the last window ends less than a stride past the padding.
+        padded = shapes.pad_axis(x, axis, self.before, self.after + self.stride - 1, fill)
+        attrs = {"size": self.size, "stride": self.stride, "dilation": self.dilation}
+        return call("windows", padded, axis=axis, count=self.count, **attrs)
+
+
+def per_axis(name: str, values: Sequence[int], count: int, least: int) -> Sequence[int]:
+    """Returns an attribute that has `count` numbers, each of which is by default the least."""
+    if values and (len(values) != count or min(values) < least):
+        raise ModelError(f"{name} should be {count} numbers from {least} up, not {list(values)}")
+    return values or [least] * count
+
+
+def windows_of(
+    image: Sequence[Size],
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+) -> list[Window]:
+    """Returns the window for each of an image's lengths, from ONNX's attributes."""
+    check_choice("auto_pad", auto_pad, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    if not (rank := len(image)):
+        raise ModelError("the input should have a batch, channels and at least one more axis")
+    pads = per_axis("pads", pads if auto_pad == "NOTSET" else (), 2 * rank, 0)
+    given = {"kernel_shape": kernel_shape, "strides": strides, "dilations": dilations}
+    windows = map(Window, *[per_axis(name, values, rank, 1) for name, values in given.items()])
+
+    def placed(window: Window, length: Size, before: Size, after: Size) -> Window:
+        stride, span = window.stride, window.span
+        if auto_pad.startswith("SAME"):
+            count = sizes.quotient(length + stride - 1, stride)
+            total = sizes.maximum(as_size((count - 1) * stride + span - length), 0)
+            before = sizes.quotient(total + (auto_pad == "SAME_LOWER"), 2)
+            return replace(window, before=before, after=as_size(total - before), count=count)
+        # A last window is kept only if it starts before the image ends.
+        end = sizes.minimum(after + stride - 1, span - 1) if ceil_mode else after
+        count = sizes.quotient(length + before + end - span + stride, stride)
+        if isinstance(count, int) and count < 0:
+            raise ModelError(f"a window that spans {span} doesn't fit a length of {length}")
+        return replace(window, before=before, after=after, count=count)
+
+    return list(map(placed, windows, image, pads[:rank], pads[rank:]))
+
+
+def as_2d(x: Node, windows: Sequence[Window], layer: Callable[..., Node]) -> Node:
+    """Returns a 2-D layer of `x`, given its stride, padding and dilation. A 1-D `x` is one row."""
+    rows, columns = [Window(1, 1, 1), *windows][-2:]
+    y = layer(
+        x if x.ndim == 4 else shapes.expand_dims(x, [2]),
+        stride=(rows.stride, columns.stride),
+        padding=(rows.before, columns.before, rows.after, columns.after),
+        dilation=(rows.dilation, columns.dilation),
+    )
+    y = assume_shape(y, [*y.shape[:2], rows.count, columns.count])
+    return y if x.ndim == 4 else shapes.squeeze(y, [2])
+
+
+def per_channel(values: Node, x: Node) -> Node:
+    """Returns a value for each channel, in a shape that broadcasts against `x`."""
+    return shapes.reshape(values, [x.shape[1], *[1] * (x.ndim - 2)])
