@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
 from autotune.graph.ir import Node, call
@@ -70,7 +72,8 @@ def _normalized(op: str, x: Node, parameters: Sequence[Node], axis: int, epsilon
     row, dtype = x.shape[axis:], parameters[0].dtype
     if x.dtype == dtype and all(set(one.shape[: -len(row)]) <= {1} for one in parameters):
         flat = [shapes.reshape(shapes.broadcast_to(one, row), [product(row)]) for one in parameters]
-        return shapes.reshape(call(op, _merged(x, axis), *flat, eps=epsilon), x.shape)
+        eps = float(str(np.float32(epsilon)))  # as a Python call spells it, to share its records
+        return shapes.reshape(call(op, _merged(x, axis), *flat, eps=eps), x.shape)
     y = _moments(x, range(axis, x.ndim), epsilon, op == "layer_norm").standardized
     scale, *bias = (shapes.astype(one, y.dtype) for one in parameters)
     return shapes.astype(sum(bias, y * scale), dtype)
