@@ -1,6 +1,7 @@
 """Checks a graph's passes without compiling, by running it in NumPy before and after them."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from autotune.graph.functions import FUNCTIONS, Kind
 from autotune.graph.ir import Graph, constant, walk
 from autotune.graph.passes import optimize
 from autotune.graph.sizes import as_dim
+from ops import pooling
+from ops.conv.compute import CONV2D
 from ops.spec import activated
 from tensorc import Target, dtypes, ir
 from tensorc.runtime import evaluate_dim
@@ -25,6 +28,10 @@ def _rms_norm(x, gamma, eps):
 def _dense(x, w, bias, residual, activation):
     y = activated(x @ w.T.astype(x.dtype) + (0 if bias is None else bias), activation)
     return y if residual is None else y + residual
+
+
+def _conv2d(x, w, *addends, layout="NCHW", **attrs):
+    return CONV2D.reference(x, w, *[a for a in addends if a is not None], layout=layout, **attrs)
 
 
 def _attention(q, k, v, mask, causal, scale):
@@ -49,9 +56,12 @@ _MEANINGS = {
     "activation": lambda x, name: activated(x, name),
     "assume_shape": lambda x, shape: x.reshape(shape),
     "attention": _attention,
+    "avg_pool2d": partial(pooling._reference, "avg"),
+    "conv2d": _conv2d,
     "dense": _dense,
     "from_sizes": lambda sizes, shape, dtype: np.reshape(sizes, shape),
     "layer_norm": lambda x, g, b, eps: _rms_norm(x - x.mean(-1, keepdims=True), g, eps) + b,
+    "max_pool2d": partial(pooling._reference, "max"),
     "rms_norm": _rms_norm,
     "rotary": _rotary,
     "softmax": _softmax,
@@ -87,7 +97,7 @@ def weights(*shape, dtype="float32"):
 _RANDOM = np.random.default_rng(0)
 
 
-def optimized(*outputs, dims=None, **feeds):
+def optimized(*outputs, dims=None, target=None, **feeds):
     """Returns the optimized graph, which must give the same outputs. Missing feeds are random."""
     inputs = {node.attrs["name"]: node for node in walk(outputs) if node.op == "input"}
     graph = Graph.of(inputs, {f"y{at}": node for at, node in enumerate(outputs)})
@@ -95,7 +105,7 @@ def optimized(*outputs, dims=None, **feeds):
     for name, node in inputs.items():
         values = random.standard_normal(_at(node.shape, dims)) * 2
         feeds.setdefault(name, values > 0 if node.dtype == "bool" else values)
-    after = optimize(graph, Target())
+    after = optimize(graph, target or Target())
     for got, wanted in zip(*(evaluate(one, feeds, dims) for one in (after, graph)), strict=True):
         tolerance = 2e-2 if got.itemsize == 2 else 1e-4
         np.testing.assert_allclose(got.astype(float), wanted.astype(float), tolerance, tolerance)

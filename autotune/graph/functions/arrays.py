@@ -35,6 +35,7 @@ for _name in "all any argmax argmin max mean min prod sum".split():  # noqa: SIM
 
 FUNCTIONS["transpose"] = Function(tnp.transpose, Kind.VIEW, np.transpose)  # axes
 FUNCTIONS["broadcast_to"] = Function(tnp.broadcast_to, Kind.VIEW, np.broadcast_to)  # shape
+FUNCTIONS["repeat"] = Function(tnp.repeat, Kind.GATHER, np.repeat)  # repeats, axis
 FUNCTIONS["take"] = Function(tnp.take, Kind.GATHER, np.take)  # axis
 FUNCTIONS["take_along_axis"] = Function(tnp.take_along_axis, Kind.GATHER, np.take_along_axis)
 FUNCTIONS["cumsum"] = Function(tnp.cumsum, Kind.REDUCTION, np.cumsum)  # axis, dtype

@@ -9,6 +9,9 @@ from tensorc import Target
 
 from .activations import find_activation
 from .attention import find_attention
+from .channels_last import sink_transposes
+from .convolutions import fuse_convolutions
+from .layouts import choose_layouts
 from .norms import find_norm
 from .products import find_dense, merge_dense, narrow_weights
 from .rotary import find_rotary
@@ -29,6 +32,9 @@ PASSES: dict[str, Pass] = {
     "find_norms": _everywhere(find_norm),
     "find_rotary": _everywhere(find_rotary),
     "find_attention": _everywhere(find_attention),
+    "sink_transposes": lambda graph, _: sink_transposes(graph),
+    "fuse_convolutions": _everywhere(fuse_convolutions),
+    "choose_layouts": choose_layouts,
     "find_dense": _everywhere(find_dense),
     "simplify_layers": _everywhere(simplify),
     "merge_dense": lambda graph, _: merge_dense(graph),

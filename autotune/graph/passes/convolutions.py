@@ -1,0 +1,60 @@
+"""A convolution absorbs the padding before it, and the scales, sums and activation after it.
+
+These rules see convolutions in NCHW, so they run before layouts are chosen.
+"""
+
+import numpy as np
+
+from autotune.graph.folding import has_sizes
+from autotune.graph.ir import Node, call, with_inputs
+from autotune.graph.rewriting import Uses
+from autotune.graph.shapes import expand_dims
+
+from .matching import as_vector, ints, is_like, scalar
+
+
+def fuse_convolutions(node: Node, uses: Uses) -> Node | None:
+    match node:
+        case Node("conv2d"):
+            return _without_pad(node)
+        case Node("activation", [Node() as conv]) if _is_open(conv, node, uses):
+            return with_inputs(conv, conv.inputs, activation=node.attrs["name"])
+        case Node("add" | "subtract" | "multiply" | "divide" as op, [Node() as a, Node() as b]):
+            for conv, other in [(a, b), (b, a)] if op in ("add", "multiply") else [(a, b)]:
+                if _is_open(conv, node, uses) and (fused := _absorb(conv, op, other)):
+                    return fused
+    return None
+
+
+def _is_open(conv: Node, reader: Node, uses: Uses) -> bool:
+    """Returns whether a node is a convolution that could do the work of its only reader."""
+    if conv.op != "conv2d" or uses[conv] != 1 or conv.attrs.get("activation"):
+        return False
+    return is_like(conv, reader)
+
+
+def _absorb(conv: Node, op: str, other: Node) -> Node | None:
+    (x, w, *_), (_, _, bias, residual) = conv.operands, conv.inputs
+    if not (channels := as_vector(other, conv, axis=1)):
+        is_residual = op == "add" and not residual and is_like(other, conv)
+        return with_inputs(conv, [x, w, bias, other]) if is_residual else None
+    if op in ("add", "subtract"):
+        offset = channels if op == "add" else -channels
+        return with_inputs(conv, [x, w, bias + offset if bias else offset, residual])
+    if residual or not (w.is_constant and channels.is_constant):
+        return None
+    w = call(op, w, expand_dims(channels, [1, 2, 3]))
+    if w.value is None or not np.isfinite(w.value).all():  # Infinite products would sum to NaN.
+        return None
+    return with_inputs(conv, [x, w, bias and call(op, bias, channels), None])
+
+
+def _without_pad(conv: Node) -> Node | None:
+    match conv.inputs[0]:
+        case Node("pad", [x, value], {"mode": "constant", "widths": [(0, 0), (0, 0), *sides]}):
+            (top, bottom), (left, right) = sides
+            widths = top, left, bottom, right
+            if (not value or scalar(value) == 0) and not has_sizes(widths):
+                padding = np.add(ints(conv, "padding"), widths).tolist()
+                return with_inputs(conv, [x, *conv.inputs[1:]], padding=padding)
+    return None
