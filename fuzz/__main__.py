@@ -90,6 +90,13 @@ def run_tensor_cores(options):
     return run_campaign(TENSOR_CORES, options)
 
 
+def run_graphs(options):
+    from .graphs import check as graphs  # which needs onnx
+
+    kind = Kind("graphs", graphs.judge, graphs.generate, graphs.EDITS, graphs.FEATURES, 0.95)
+    return run_campaign(kind, options)
+
+
 def run_indices(options):
     counts = indices.run(options.seeds)
     shown = ", ".join(f"{name} {count}" for name, count in counts.items())
@@ -105,6 +112,7 @@ def run_readers(options):
 
 PARTS = {kind.name: partial(run_campaign, kind) for kind in KINDS}
 PARTS |= {"indices": run_indices, "readers": run_readers, "tensor_cores": run_tensor_cores}
+PARTS |= {"graphs": run_graphs}
 
 
 def main(argv=None):

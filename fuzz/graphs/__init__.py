@@ -1,0 +1,1 @@
+"""Random ONNX graphs give the same results when compiled as in ONNX's reference evaluator."""

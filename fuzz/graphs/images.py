@@ -1,0 +1,104 @@
+"""These motifs are the layers of CNNs. Each takes a builder and NCHW images, and gives the same.
+
+A convolution is slow to compile and is cached by its attrs, so they are drawn from few values.
+"""
+
+from .tokens import activation, either_way, norm
+
+CHANNELS = (8, 8, 16, 4, 12)
+
+
+def _conv(g, x, filters, size, stride=1, groups=1, padding=None):
+    padding = size // 2 if padding is None else padding
+    w = g.weight([filters, x.shape[1] // groups, size, size])
+    return g.Conv(x, w, g.weight([filters]), pads=[padding] * 4, strides=[stride] * 2, group=groups)
+
+
+def _any_conv(g, x):
+    if x.shape[1] == 8 and g.chance(0.3):
+        return _conv(g, x, 8, 3, groups=8)
+    return _conv(g, x, g.pick(*CHANNELS), g.pick(1, 1, 3))
+
+
+def _epilogue(g, y):
+    C = y.shape[1]
+    for step in g.rng.choices(["norm", "channels", "residual", "relu"], k=g.pick(0, 1, 2, 3)):
+        if step == "norm" and g.opset > 13:  # The reference updates older ones' statistics.
+            scale, offset, mean = (g.weight([C]) for _ in range(3))
+            y = g.BatchNormalization(y, scale, offset, mean, g.Exp(g.weight([C])))
+        elif step == "channels":
+            y = g.node(g.pick("Add", "Sub", "Mul", "Div"), y, g.pick(1.5, g.weight([C, 1, 1])))
+        elif step == "residual":
+            y = either_way(g, "Add", y, g.like(y))
+        else:
+            y = g.Relu(y) if g.chance(0.8) else activation(g, y)
+    return y
+
+
+def convolution(g, x):
+    return _epilogue(g, _any_conv(g, x))
+
+
+def padded_convolution(g, x):
+    widths = g.pick([0, 0, 1, 1, 0, 0, 1, 1], [0, 0, 0, 0, 0, 0, 1, 1])
+    padded = g.Pad(x, widths, 0.0) if g.chance(0.8) else g.Pad(x, widths, mode="edge")
+    return _conv(g, padded, g.pick(*CHANNELS), 3, padding=0)
+
+
+def channels_last(g, x):
+    """Returns a convolution, and then some nodes in NHWC."""
+    y = g.Transpose(_any_conv(g, x), perm=[0, 2, 3, 1])
+    for step in g.rng.choices(["bias", "residual", "relu", "pad", "join", "mean", "norm"], k=2):
+        if step in ("bias", "residual"):
+            y = g.Add(y, g.weight(y.shape[-1:]) if step == "bias" else g.like(y))
+        elif step == "pad":
+            y = g.Pad(y, [0, 1, 0, 0, 0, 0, 2, 0])
+        elif step == "join":
+            y = g.Concat(y, g.Neg(y), axis=g.pick(1, 2, 3))
+        elif step == "mean":
+            y = g.Sub(y, g.reduce("ReduceMean", y, [1, 2]))
+        else:
+            y = g.Relu(y) if step == "relu" else norm(g, y)
+    return g.Transpose(y, perm=[0, 3, 1, 2])
+
+
+def patches(g, x):
+    """Returns a patch embedding, which goes through rows of tokens."""
+    y = _conv(g, x, g.pick(*CHANNELS), 2, stride=2, padding=0)
+    rows = g.Transpose(g.Reshape(y, [0, 0, -1]), perm=[0, 2, 1])
+    rows = g.Add(rows, g.weight(rows.shape[1:]))
+    return g.Reshape(g.Transpose(rows, perm=[0, 2, 1]), g.lengths(y.shape))
+
+
+def pool(g, x):
+    window = g.pick({"kernel_shape": [2, 2]}, {"kernel_shape": [3, 3], "pads": [1] * 4})
+    return g.node(g.pick("MaxPool", "AveragePool"), x, strides=[2, 2], **window)
+
+
+def gate(g, x):
+    """Returns images scaled for each channel, as by squeeze-and-excite, or for each pixel."""
+    if g.chance(0.3):
+        scale = g.reduce("ReduceMean", x, [1]) if g.chance(0.5) else _conv(g, x, 1, 1)
+    elif g.chance(0.5):
+        scale = g.GlobalAveragePool(x)
+    else:
+        means = g.reduce("ReduceMean", x, [2, 3], keepdims=0)
+        scale = g.Unsqueeze(g.MatMul(means, g.weight([x.shape[1]] * 2)), [2, 3])
+    return either_way(g, "Mul", x, g.Sigmoid(scale))
+
+
+def channels(g, x):
+    """Returns some of the channels, or more of them."""
+    if g.chance(0.5):
+        return g.Concat(x, g.Sigmoid(x) if g.chance(0.5) else g.like(x), axis=1)
+    start = g.pick(*[n for n in (0, 2, 8, 8) if n < x.shape[1]])
+    return g.Slice(x, [start], [start + g.pick(4, 8)], [1])
+
+
+def resize(g, x):
+    scales = g.constant([1.0, 1.0, g.pick(1.0, 2.0), 2.0])
+    return g.Resize(x, None, scales, mode=g.pick("nearest", "linear"))
+
+
+CONVOLUTIONS = (convolution, convolution, convolution, padded_convolution, channels_last, patches)
+BETWEEN = (pool, gate, gate, channels, channels, resize)
