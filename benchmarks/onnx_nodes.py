@@ -52,7 +52,9 @@ def run_case(case):
     except unittest.SkipTest as error:
         # The first reason, without the count and the names that would tell equal ones apart.
         lines = str(error).splitlines()
-        reason = re.sub(r"^ *\d+ | \('.*?\)(?=:)|the input '.*?': ", "", lines[len(lines) > 1])
+        reason = re.sub(
+            r"^ *\d+ | \('.*?\)(?=:)|the (in|out)put '.*?': ", "", lines[len(lines) > 1]
+        )
         return Outcome("declined", re.sub(r"^\S+: (?=the dtype)| '.*?'(?= isn't a)", "", reason))
     except Exception:
         return Outcome("wrong", traceback.format_exc(limit=-4))

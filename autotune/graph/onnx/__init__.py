@@ -16,6 +16,7 @@ from . import (  # noqa: F401
     recurrences,
     reductions,
     resampling,
+    sequences,
     tensors,
 )
 from .importer import Skipped, Survey, import_model, survey_model

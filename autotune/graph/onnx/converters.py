@@ -23,8 +23,9 @@ _Converter = TypeVar("_Converter", bound=Converter)
 
 # By op type, which has its domain in front unless that is ONNX's own: "com.microsoft.FastGelu".
 CONVERTERS: dict[str, Converter] = {}
-# These are also given constants of dtypes that no kernel has, such as int4.
+# These are also given constants of dtypes that no kernel has, such as int4, and sequences.
 TAKE_ANY_DTYPE: set[str] = set()
+SEQUENCE = "sequence"  # the op and the dtype of a node that only lists tensors
 
 
 def converts(*op_types: str, any_dtype: bool = False) -> Callable[[_Converter], _Converter]:

@@ -17,7 +17,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 from autotune.graph.errors import ModelError, UnknownValueError
 from autotune.graph.ir import Graph, Node, placeholder
 from autotune.graph.sizes import Shape, Size
-from tensorc import TensorcError
+from tensorc import TensorcError, dtypes
 
 from . import schemas
 from .converters import CONVERTERS, TAKE_ANY_DTYPE, Converter, dtype_of, ints_in, stored, supported
@@ -119,10 +119,13 @@ class _Importer:
         results = zip(graph.output, self._graph(graph, scope), strict=True)
         outputs = {one.name: node for one, node in results if node}
         if self._is_lenient:
-            outputs = self._loose_ends | outputs
+            outputs = {
+                n: x for n, x in (self._loose_ends | outputs).items() if x.dtype in dtypes.ALL
+            }
         else:
-            for node in outputs.values():
-                supported(node.dtype)
+            for name, node in outputs.items():
+                if node.dtype not in dtypes.ALL:
+                    raise ModelError(f"the output {name!r}: the dtype {node.dtype} isn't supported")
         inputs = {name: node for name, node in given.items() if not node.is_constant}
         # A node's assumptions matter even where only its shape is used.
         whole = Graph.of(self._stand_ins | inputs, {str(n): x for n, x in enumerate(self._results)})

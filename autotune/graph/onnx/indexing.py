@@ -9,9 +9,9 @@ from autotune.graph import shapes
 from autotune.graph.errors import ModelError
 from autotune.graph.ir import Node, agreed, assume_shape, call
 from autotune.graph.sizes import Shape, Size, as_size, maximum, minimum, product
+from tensorc import dtypes
 
 from .converters import check_choice, converts, sizes_in
-from .elementwise import divide
 from .reductions import identity_of, reduced
 
 # The reduction of the updates to one place, and the function that joins that to the old value.
@@ -110,6 +110,10 @@ def _scatter(x: Node, places: Node, updates: Node, axis: int, reduction: str) ->
         new = call("take_along_axis", updates, call("maximum", source, 0), axis=axis)
         return call("where", call("less", source, 0), x, new)
     over_updates, join = _SCATTERS[reduction]
+    dtype = x.dtype
+    if reduction == "mean":  # so that the sum doesn't overflow
+        wide = "float64" if dtype in dtypes.FLOATS else "uint64" if dtype == "uint64" else "int64"
+        x, updates = shapes.astype(x, wide), shapes.astype(updates, wide)
     own = shapes.indices_along(axis, x.ndim + 1, length)
     hits = call("equal", shapes.expand_dims(places, [axis]), own)
     neutral = identity_of(over_updates, x.dtype)
@@ -117,8 +121,9 @@ def _scatter(x: Node, places: Node, updates: Node, axis: int, reduction: str) ->
     result = call(join, x, reduced(over_updates, terms, [axis + 1], False))
     if reduction == "mean":
         counts = reduced("sum", shapes.astype(hits, "int32"), [axis + 1], False)
-        return divide(result, shapes.astype(counts + 1, x.dtype))
-    return result
+        divide = "divide" if dtype in dtypes.FLOATS else "floor_divide"
+        result = call(divide, result, shapes.astype(counts + 1, x.dtype))
+    return shapes.astype(result, dtype)
 
 
 @converts("TensorScatter")

@@ -13,7 +13,7 @@ from autotune.graph.folding import MAX_SIZES
 from autotune.graph.ir import Node
 from autotune.graph.sizes import Shape, Size
 
-from .converters import dtype_of
+from .converters import SEQUENCE, dtype_of
 
 OLDEST_OPSET = 11
 NEWEST_OPSET: int = min(29, onnx.defs.onnx_opset_version())  # A newer one may change a meaning.
@@ -57,6 +57,8 @@ def schema_of(op_type: str, domain: str, opset: int) -> OpSchema | None:
 
 def check_node(schema: OpSchema, node: NodeProto, inputs: Sequence[Node | None]) -> None:
     """Raises ModelError unless a node's attributes and dtypes are ones that ONNX allows."""
+    if any(x and x.dtype == SEQUENCE for x in inputs):
+        return
     types = {name: _type(x.dtype, None) for name, x in zip(node.input, inputs, strict=True) if x}
     try:
         onnx.shape_inference.infer_node_outputs(schema, node, types)
@@ -122,6 +124,8 @@ def function_body(
 
 
 def _type(dtype: str, shape: Shape | None) -> TypeProto:
+    if dtype == SEQUENCE:
+        return TypeProto()
     lengths = shape and [length if isinstance(length, int) else repr(length) for length in shape]
     return helper.make_tensor_type_proto(_element_types()[dtype], lengths)
 

@@ -48,12 +48,12 @@ def identity(x: Node) -> Node:
     return x
 
 
-@converts("Shape", any_dtype=True)
+@converts("Shape")
 def shape_of(x: Node, *, start: int = 0, end: int | None = None) -> Node:
     return constant(np.array(x.shape[start:end], object), "int64")
 
 
-@converts("Size", any_dtype=True)
+@converts("Size")
 def size_of(x: Node) -> Node:
     return constant(product(x.shape), "int64")
 
@@ -194,17 +194,23 @@ def pad(
     check_choice("mode", mode, "constant", "edge", "reflect", "wrap")
     amounts = sizes_in(pads, "the pads")
     along = range(x.ndim) if axes is None else ints_in(axes, "the axes")
-    widths: list[tuple[Size, Size]] = [(0, 0)] * x.ndim
-    for axis, *ends in zip(along, amounts[: len(along)], amounts[len(along) :], strict=True):
-        widths[shapes.as_axis(axis, x.ndim)] = maximum(ends[0], 0), maximum(ends[1], 0)
-        front, back = (maximum(as_size(-amount), 0) for amount in ends)  # A negative one crops.
-        left = as_size(x.shape[axis] - front - back)
-        if at_least(-1, left):
-            raise ModelError("it crops more than the tensor has")
-        x = shapes.narrow(x, axis, front, maximum(left, 0))
+    ends = zip(amounts[: len(along)], amounts[len(along) :], strict=True)
+    given = {shapes.as_axis(axis, x.ndim): pair for axis, pair in zip(along, ends, strict=True)}
+    pairs = [given.get(axis, (0, 0)) for axis in range(x.ndim)]
+    widths = [(maximum(before, 0), maximum(after, 0)) for before, after in pairs]
+
+    def cropped(y: Node) -> Node:  # by the negative amounts
+        for axis, pair in enumerate(pairs):
+            front, back = (maximum(as_size(-amount), 0) for amount in pair)
+            if at_least(-1, left := as_size(y.shape[axis] - front - back)):
+                raise ModelError("it crops more than the tensor has")
+            y = shapes.narrow(y, axis, front, left)
+        return y
+
     if all(pair == (0, 0) for pair in widths):
-        return x
-    fill = constant(value, x.dtype) if isinstance(value, float) else value
-    has_fill = fill and mode == "constant" and fill.shape != (0,)
-    fill = shapes.reshape(fill, ()) if fill and has_fill else None
-    return call("pad", x, fill, widths=widths, mode=mode)
+        return cropped(x)
+    if mode != "constant":
+        return call("pad", cropped(x), None, widths=widths, mode=mode)
+    if isinstance(value, Node):
+        value = None if value.shape == (0,) else shapes.reshape(value, ())
+    return cropped(call("pad", x, value, widths=widths, mode=mode))

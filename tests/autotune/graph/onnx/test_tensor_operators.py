@@ -1,0 +1,99 @@
+"""What ONNX's node tests leave out: dynamic and empty shapes, edge values, and bad indices."""
+
+import numpy as np
+import pytest
+
+from autotune.graph.errors import ModelError
+from tensorc import TensorcError
+
+from support.onnx_graphs import check, compile_model, import_model, model, ops_of
+
+LENGTHS = [{"n": 1}, {"n": 6}]
+NUMBERS = {"zero": [0], "one": [1], "two": [2], "last": [-1]}
+
+
+@pytest.mark.parametrize(
+    ("body", "constants"),
+    [
+        ("t = Trilu<upper=0>(x, k) e = EyeLike<k=1>(x) y = Add(t, e)", {"k": -1}),
+        ('n = Shape(x) t = Tile(x, n) y = Pad<mode="edge">(t, p)', {"p": [2, -1, 0, 3]}),
+        ("y = CumSum<exclusive=1, reverse=1>(x, axis)", {"axis": 0}),
+        ("a, b = Split<num_outputs=2>(x) y = Concat<axis=0>(b, a)", {}),
+        ("r = Round(x) y = ArgMax<select_last_index=1>(r)", {}),
+        ("r = Round(x) v, y = TopK<largest=0>(r, two)", {}),
+        ("i = ArgMax<axis=1>(x) y = GatherND<batch_dims=1>(x, i)", {}),
+        ("i = ArgMax(x) u = ReduceLogSumExp(x, zero) y = ScatterElements(x, i, u)", {}),
+        ("s = SplitToSequence<axis=1>(x, k) a = SequenceAt(s, l) y = Neg(a)", {"k": 3, "l": -1}),
+    ],
+)
+def test_operators_at_dynamic_lengths(body, constants):
+    proto = model("float[n,4] x", body, **NUMBERS, **constants)
+    check(proto, sizes=LENGTHS)
+
+
+def test_empty_tensors():
+    body = """c = Concat<axis=0>(x, e) s = ReduceSum(c, zero) m = ReduceMax(c, zero)
+        none = Slice(x, one, zero) g = Gather(x, i) z = Add(none, g) y = Concat<axis=0>(s, m, z)"""
+    empties = {"e": np.zeros((0, 4), np.float32), "i": np.zeros(0, np.int64)}
+    check(model("float[n,4] x", body, "y, z", **NUMBERS, **empties), sizes=[{"n": 0}, {"n": 2}])
+
+
+@pytest.mark.parametrize("is_folded", [False, True])
+def test_integer_division_rounds_toward_zero(is_folded):
+    values = {"a": np.int64([7, -7, 7, -7, -1, 2**62 + 1]), "b": np.int64([2, 2, -2, -2, 3, 1])}
+    body = "q = Div(a, b) r = Mod(a, b) t = Mod<fmod=1>(a, b) y = Concat<axis=0>(q, r, t)"
+    if is_folded:
+        y = import_model(model("", body, **values)).outputs["y"].value
+    else:
+        y = compile_model(model("int64[6] a, int64[6] b", body)).run(values)["y"]
+    expected = [[3, -3, -3, 3, 0, 2**62 + 1], [1, 1, -1, -1, 2, 0], [1, -1, 1, -1, -1, 0]]
+    assert y.reshape(3, 6).tolist() == expected
+
+
+def test_top_k_keeps_the_order_of_ties_and_puts_nan_first():
+    compiled = compile_model(model("float[6] x", "v, y = TopK(x, k)", k=[5]))
+    x = np.float32([1, np.nan, 3, 1, np.nan, -np.inf])
+    assert compiled.run({"x": x})["y"].tolist() == [1, 4, 2, 0, 3]
+
+
+def test_a_backward_slice_starts_no_earlier_than_the_first_element():
+    proto = model("", "y = Slice(x, a, b, zero, last)", x=[5, 6], a=[-9], b=[-99], **NUMBERS)
+    assert import_model(proto).outputs["y"].value.tolist() == [5]
+
+
+@pytest.mark.parametrize("body", ["y = GatherND(x, i)", "y = ScatterND(x, i, u)"])
+def test_each_index_of_a_row_is_checked(body):
+    proto = model("float[3,4] x, int64[2,2] i", body, u=(2,))
+    compiled = check(proto, {"i": np.int64([[-1, -4], [2, 0]])})
+    with pytest.raises(TensorcError, match="out of bounds"):
+        compiled.run({"x": np.zeros((3, 4), np.float32), "i": np.int64([[0, 4], [0, 0]])})
+
+
+def test_a_scatter_at_constant_indices_searches_nothing():
+    proto = model("float[3,4] x, float[2,2] u", "y = ScatterElements(x, i, u)", i=[[2, 0], [2, -2]])
+    assert "last_position" not in ops_of(check(proto).graph)
+
+
+def test_parts_must_make_up_the_whole():
+    compiled = compile_model(model("float[n] x", "y, z = Split(x)", opset=13))
+    assert compiled.run({"x": np.float32([1, 2, 3, 4])})["y"].tolist() == [1, 2]
+    with pytest.raises(TensorcError):
+        compiled.run({"x": np.float32([1, 2, 3])})
+
+
+def test_a_rank_cant_depend_on_a_dynamic_dimension():
+    with pytest.raises(ModelError, match="the rank depends on a dynamic dimension"):
+        import_model(model("float[n,1] x", "y = Squeeze(x)"))
+
+
+@pytest.mark.parametrize(
+    ("equation", "inputs", "op"),
+    [
+        ("bqhd,bkhd->bhqk", "float[2,n,3,4] a, float[2,5,3,4] b", "matmul"),
+        ("...ij,...j", "float[n,1,3,4] a, float[2,4] b", "einsum"),
+    ],
+)
+def test_einsum_is_a_product_of_matrices_where_it_can_be(equation, inputs, op):
+    proto = model(inputs, f'y = Einsum<equation="{equation}">(a, b)')
+    assert op in ops_of(import_model(proto))
+    check(proto)
