@@ -12,6 +12,7 @@ from autotune.workloads.dimensions import Dims, sizes_at
 from autotune.workloads.plans import call_key
 from registry.params import describe
 from registry.ranges import contains, describe_sizes
+from registry.variant import Sizes, Variant
 from tensorc import get_num_threads, set_num_threads
 from tensorc.runtime import evaluate_dim, format_shape
 
@@ -20,7 +21,7 @@ from .program import Program
 
 TURNS, SECONDS_IN_A_TURN = 3, 0.1
 MAX_RUNS_IN_A_TURN = 50
-MAX_AXIS_LENGTH = 40  # in characters; a longer value, such as a formula, is left out of a name
+MAX_FORMULA_LENGTH = 160  # in a kernel's name
 
 
 @contextmanager
@@ -95,18 +96,13 @@ def _profile(
 def _kernel(steps: Sequence[StepTime], dims: Dims, is_timed: bool) -> KernelProfile:
     call, kernel = steps[0].step.call, steps[0].kernel
     assert kernel
-    variant, sizes, record = call.variant, sizes_at(call, dims), kernel.choice.record
-    stated = variant.stated_sizes(sizes)
-    axes = {name: one for name, one in variant.axes.items() if len(str(one)) <= MAX_AXIS_LENGTH}
-    words = [variant.op, describe(stated), describe(axes)]
-    if len(axes) < len(variant.axes):
-        words += ["to", *(format_shape(shape) for shape in variant.output_shapes(sizes))]
+    sizes, record = sizes_at(call, dims), kernel.choice.record
     is_tuned = False
     if record:
         tuned = {name: (size, size) for name, size in record.workload.sizes.items()}
         is_tuned = tuned.keys() <= sizes.keys() and contains(tuned | record.workload.ranges, sizes)
     return KernelProfile(
-        " ".join(filter(None, words)),
+        _name(call.variant, sizes),
         kernel.choice.candidate.template.name,
         describe_sizes(record.workload) if record else None,
         is_tuned,
@@ -114,3 +110,14 @@ def _kernel(steps: Sequence[StepTime], dims: Dims, is_timed: bool) -> KernelProf
         sum(one.seconds for one in steps) if is_timed else None,
         list(dict.fromkeys(name for one in steps for name in one.step.call.sources)),
     )
+
+
+def _name(variant: Variant, sizes: Sizes) -> str:
+    """Returns a kernel's workload, or for a generated one, what it computes and in what shapes."""
+    if not (formula := variant.axes.get("formula")):
+        words = variant.op, describe(variant.stated_sizes(sizes)), describe(variant.axes)
+        return " ".join(filter(None, words))
+    text = "; ".join(line for line in str(formula).split(";") if "=" in line)
+    if len(text) > MAX_FORMULA_LENGTH:
+        text = f"{text[: MAX_FORMULA_LENGTH // 2]}…{text[-MAX_FORMULA_LENGTH // 2 :]}"
+    return f"{variant.op} {' '.join(map(format_shape, variant.output_shapes(sizes)))} {text}"

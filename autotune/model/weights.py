@@ -6,7 +6,7 @@ import numpy as np
 
 from autotune.graph.folding import Array
 from autotune.graph.plan import Buffer, Call
-from tensorc.runtime import Packer, Packing, evaluate_dim, load, to_host
+from tensorc.runtime import Packer, Packing, address, evaluate_dim, load, to_host
 
 
 class Weights:
@@ -18,7 +18,7 @@ class Weights:
         self._packers: dict[str, Packer] = {}
 
     def plain(self, buffer: Buffer) -> int:
-        return self._add(buffer, lambda: _contiguous(buffer))
+        return self._add(_identity(buffer), lambda: _contiguous(buffer))
 
     def packed(self, packing: Packing, call: Call) -> int:
         """Adds what a packing for this machine makes of a call's constants."""
@@ -38,13 +38,20 @@ class Weights:
             arrays = [_contiguous(one.buffer).reshape(shape) for one, shape in sources]
             return to_host(self._packers[packing.key].pack(arrays, sizes, is_kept=True))
 
-        return self._add((packing.key, sizes, sources), pack)
+        given = tuple((_identity(one.buffer), shape) for one, shape in sources)
+        return self._add((packing.key, sizes, given), pack)
 
     def _add(self, key: Hashable, make: Callable[[], Array]) -> int:
         if key not in self._positions:
             self.arrays.append(make())
             self._positions[key] = len(self.arrays) - 1
         return self._positions[key]
+
+
+def _identity(buffer: Buffer) -> Hashable:
+    """Returns the same for equal views of one array, as each use of a shared weight has its own."""
+    assert buffer.value is not None
+    return address(buffer.value), buffer.value.shape, buffer.value.strides, buffer.dtype
 
 
 def _contiguous(buffer: Buffer) -> Array:

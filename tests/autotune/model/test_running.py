@@ -1,0 +1,87 @@
+"""A compiled model runs at any dimensions, from any thread, and refuses wrong inputs clearly."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import autotune
+from tensorc import ArgumentError
+
+from support.onnx_graphs import assert_outputs_close, check, model, random_inputs, reference
+from support.requirements import require
+
+LAYERS = "a = MatMul(x, w) b = MatMul(a, w) c = MatMul(b, w) d = MatMul(c, w) y = MatMul(d, w)"
+WEIGHTS = (np.random.default_rng(0).standard_normal((24, 24)) / 5).astype(np.float32)
+
+
+@pytest.fixture(scope="module")
+def layers():
+    proto = model("float[n,24] x", LAYERS, w=WEIGHTS)
+    return proto, autotune.compile(proto, {"n": range(1, 9)})
+
+
+@pytest.fixture(scope="module")
+def lookup():
+    body = "[lookup] rows = Gather(table, ids) y = Add(rows, x)"
+    return autotune.compile(model("int64[n] ids, float[m,4] x", body, table=(5, 4)))
+
+
+@pytest.mark.parametrize("n", [0, 1, 8, 300, 2])
+def test_it_runs_within_its_range_and_beyond(layers, n):
+    proto, compiled = layers
+    inputs = random_inputs(proto, {"n": n})
+    assert_outputs_close(compiled.run(inputs), reference(proto, inputs))
+
+
+def test_threads_may_run_it_at_once(layers):
+    proto, compiled = layers
+    feeds = [random_inputs(proto, {"n": 500 + n}, seed=n) for n in range(4)]
+    expected = [compiled.run(feed)["y"] for feed in feeds]
+    with ThreadPoolExecutor(4) as threads:
+        for at, outputs in enumerate(threads.map(compiled.run, feeds * 30)):
+            np.testing.assert_array_equal(outputs["y"], expected[at % 4])
+
+
+def test_views_and_other_byte_orders_are_taken(layers):
+    _, compiled = layers
+    x = np.arange(24 * 3, dtype=np.float32).reshape(24, 3).T
+    expected = compiled.run({"x": x.copy()})["y"]
+    for given in (x, x.astype(">f4")):
+        np.testing.assert_array_equal(compiled.run({"x": given})["y"], expected)
+
+
+IDS, X = np.array([0, 1, 2]), np.zeros((3, 4), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ([IDS, X], r"expected a dict of the inputs \(ids, x\), got list"),
+        ({"ids": IDS}, "give a value for x"),
+        ({"ids": IDS, "x": X, "z": X}, "the model has no input 'z'; it has ids, x"),
+        ({"ids": [0, 1, 2], "x": X}, "ids: expected a NumPy or DLPack array, got list"),
+        ({"ids": IDS.astype(np.int32), "x": X}, "ids: expected dtype int64, got int32"),
+        ({"ids": IDS, "x": X[0]}, "x: expected rank 2"),
+        ({"ids": IDS, "x": X[:, :3]}, r"x: expected shape \(\w, 4\)"),
+        ({"ids": IDS[:2], "x": X}, r"the model needs \w to equal \w, but .*2 \(axis 0 of ids\)"),
+        ({"ids": IDS + 3, "x": X}, "in the kernel of .*'lookup'"),
+    ],
+)
+def test_wrong_inputs_are_refused(lookup, inputs, message):
+    with pytest.raises(ArgumentError, match=message):
+        lookup.run(inputs)
+
+
+@pytest.mark.parametrize(("backend", "target"), [("emulator", "cuda"), ("opencl", "opencl")])
+def test_it_runs_on_a_gpu(backend, target, monkeypatch):
+    require(backend)
+    monkeypatch.setenv("TENSORC_EMULATE", "1")
+    body = "a = MatMul(x, w) b = MatMul(a, w) y = MatMul(b, w)"
+    proto = model("float[3,6] x", body, w=(6, 6))
+    compiled, inputs = autotune.compile(proto, target=target), random_inputs(proto)
+    assert_outputs_close(compiled.run(inputs), reference(proto, inputs))
+
+
+def test_a_model_with_no_inputs_or_kernels_to_speak_of_runs():
+    check(model("", "y = Identity(w)", w=(2,)))
