@@ -91,11 +91,14 @@ class ProgramTable:
             braces(value(a), value(b), c_string(describe_requirement(a, b)))
             for a, b in program.plan.requirements
         ]
-        arena_bytes = value(program.arena_bytes)
+        arena_bytes, streamed = value(program.arena_bytes), _streamed_weights(program)
         lists = {
             "formula": [braces(*formula) for formula in self._values.formulas],
             "equality": equalities,
-            "weight": [braces(*(f"{number}u" for number in one)) for one in self._extents],
+            "weight": [
+                braces(*(f"{number}u" for number in extent), int(at not in streamed))
+                for at, extent in enumerate(self._extents)
+            ],
             "model_step": steps,
         }
         table = braces(
@@ -133,6 +136,18 @@ class ProgramTable:
 
     def _word(self, value: Dim, region: str = "nowhere", at: int = 0) -> str:
         return braces(f"tensorc_{region}", at, self._values.index(value))
+
+
+def _streamed_weights(program: Program) -> set[int]:
+    """Returns the weights that some kernel likely reads whole: it packed them, or checks no index."""
+    return {
+        address.at
+        for step in program.steps
+        for kernel in step.kernels
+        for at, address in enumerate(kernel.tensors)
+        if address and address.region == "weight"
+        if at >= len(step.call.operands) or not kernel.artifact.errors
+    }
 
 
 class _Values:

@@ -4,6 +4,7 @@ The library knows where each weight is and what its checksum must be, so the fil
 """
 
 import hashlib
+import os
 import struct
 from collections.abc import Iterable
 from typing import BinaryIO, NamedTuple
@@ -61,6 +62,10 @@ class WeightsWriter:
         header = Header(self._file.tell(), identity)
         self._file.seek(0)
         self._file.write(_HEADER.pack(MAGIC, FORMAT, *header))
+        # The library reads it back in huge pages, which it can't while smaller ones are cached.
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return header
 
 

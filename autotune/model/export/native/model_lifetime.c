@@ -25,7 +25,7 @@ int tensorc_open_weights(const char *symbol, const char *path, struct tensorc_we
       malloc(sizeof *weights + program->weights_count * sizeof *weights->addresses);
   if (!weights) return fail(symbol, "out of memory");
   *weights = (struct tensorc_weights){.program = program, .users = 1, .gpu = gpu};
-  int status = map_weights(symbol, path, weights);
+  int status = open_file(symbol, path, weights);
 #ifdef TENSORC_CUDA
   if (!status && gpu) status = upload_weights(&(struct call){.symbol = symbol}, weights);
 #endif

@@ -1,6 +1,6 @@
 /* Binds a step's kernel to a run's addresses, and runs a program on the CPU. */
 
-enum { HUGE_PAGE_BYTES = 2 << 20, MIN_LIMITED_BYTES = 16 << 20 };
+enum { MIN_LIMITED_BYTES = 16 << 20 };
 
 struct run {
   struct call *call; /* whose sizes are the context's values */

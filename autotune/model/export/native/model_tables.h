@@ -31,6 +31,7 @@ struct tensorc_model_step {
 /* A part of the weights file, with its padding. */
 struct tensorc_weight {
   uint64_t offset, bytes, checksum;
+  bool is_indexed; /* like an embedding table, of which a run reads little */
 };
 
 struct tensorc_equality {

@@ -1,5 +1,7 @@
 /* Finds the weights file, checks it against the library, and maps it. */
 
+enum { HUGE_PAGE_BYTES = 2 << 20 };
+
 /* As in weights.py. */
 enum { CHECKSUM_LANES = 8, CHECKSUM_BLOCK_BYTES = 1 << 16 };
 static const uint64_t CHECKSUM_MULTIPLIER = 0x9e3779b97f4a7c15;
@@ -101,23 +103,46 @@ static int check_contents(const char *symbol, const char *path, int file,
   return status;
 }
 
-static int map_weights(const char *symbol, const char *path, struct tensorc_weights *weights) {
+/* Streaming weights through small pages misses the TLB. Linux caches a file in huge ones only if
+ * a mapping that asks for them reads it first, so this comes before the check. It is only advice. */
+static void prefer_huge_pages(char *mapping, const struct tensorc_program *program) {
+  enum { POPULATE_READ = 22 }; /* which old headers lack. Unlike a read, it can't raise SIGBUS. */
+  uint64_t file_bytes = tensorc_model.header.file_bytes;
+  madvise(mapping, file_bytes, MADV_HUGEPAGE);
+  for (int i = 0; i < program->weights_count; i++) {
+    const struct tensorc_weight *weight = &program->weights[i];
+    uint64_t at = weight->offset & -HUGE_PAGE_BYTES, end = weight->offset + weight->bytes;
+    for (; at < end; at += HUGE_PAGE_BYTES) {
+      if (weight->is_indexed && at >= weight->offset && at + HUGE_PAGE_BYTES <= end) {
+        madvise(mapping + at, HUGE_PAGE_BYTES, MADV_NOHUGEPAGE);
+      } else if (at + HUGE_PAGE_BYTES <= file_bytes) {
+        madvise(mapping + at, 1, POPULATE_READ);
+        madvise(mapping + at, HUGE_PAGE_BYTES, MADV_DONTNEED);
+      }
+    }
+  }
+}
+
+static int map_file(const char *symbol, const char *path, int file,
+                    struct tensorc_weights *weights) {
   const struct tensorc_program *program = weights->program;
+  char *mapping = mmap(NULL, tensorc_model.header.file_bytes, PROT_READ, MAP_PRIVATE, file, 0);
+  if (mapping == MAP_FAILED) return fail(symbol, "can't map %s: %m", path);
+  weights->mapping = mapping;
+  for (int i = 0; i < program->weights_count; i++)
+    weights->addresses[i] = (uintptr_t)mapping + program->weights[i].offset;
+  if (!weights->gpu) prefer_huge_pages(mapping, program);
+  return 0;
+}
+
+static int open_file(const char *symbol, const char *path, struct tensorc_weights *weights) {
   char beside[PATH_MAX];
   if (!path && find_weights(symbol, beside)) return FAILED;
   if (!path) path = beside;
   int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A named pipe would wait. */
   if (file < 0) return fail(symbol, "can't open %s: %m", path);
-  int status = check_header(symbol, path, file) || check_contents(symbol, path, file, program);
-  if (!status) {
-    char *mapping = mmap(NULL, tensorc_model.header.file_bytes, PROT_READ, MAP_PRIVATE, file, 0);
-    if (mapping == MAP_FAILED)
-      status = fail(symbol, "can't map %s: %m", path);
-    else
-      weights->mapping = mapping;
-  }
+  int status = check_header(symbol, path, file) || map_file(symbol, path, file, weights) ||
+               check_contents(symbol, path, file, weights->program);
   close(file);
-  for (int i = 0; i < program->weights_count; i++)
-    weights->addresses[i] = (uintptr_t)weights->mapping + program->weights[i].offset;
   return status;
 }
