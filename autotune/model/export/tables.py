@@ -139,7 +139,7 @@ class ProgramTable:
 
 
 def _streamed_weights(program: Program) -> set[int]:
-    """Returns the weights that some kernel likely reads whole: it packed them, or checks no index."""
+    """Returns the weights that a kernel likely reads whole: it packed them, or checks no index."""
     return {
         address.at
         for step in program.steps
