@@ -79,6 +79,7 @@ bench: $(VENV)/.bench-installed
 	$(BIN)/python benchmarks/bert_layer.py
 	$(BIN)/python benchmarks/decoder.py
 	$(BIN)/python benchmarks/deployed.py
+	$(BIN)/python benchmarks/models.py
 	$(BIN)/python benchmarks/exported.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/build_time.py
@@ -87,9 +88,11 @@ bench: $(VENV)/.bench-installed
 	$(BIN)/python benchmarks/contention.py
 	$(BIN)/python benchmarks/search.py --rate-only
 
+# OpenVINO's one other dependency is its telemetry.
 $(VENV)/.bench-installed: $(READY)
 	$(BIN)/pip install --quiet "$(TORCH)"
 	$(INSTALL) bench
+	$(BIN)/pip install --quiet --no-deps openvino
 	touch $@
 
 # The exception: a machine with a GPU may have no network, so this sets nothing up.

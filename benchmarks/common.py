@@ -1,6 +1,7 @@
 """The benchmarks share these helpers for timing, printing tables and shipping winners."""
 
 import argparse
+import os
 import subprocess
 import sys
 import time
@@ -28,11 +29,13 @@ def time_calls(
     return time_interleaved(timers, rounds=rounds, pause=threads > 1)
 
 
-def run_autotune(*words: object, check: bool = True) -> tuple[str, float]:
+def run_autotune(
+    *words: object, check: bool = True, variables: Mapping[str, str] = {}
+) -> tuple[str, float]:
     """Runs the `autotune` command, and returns its output and the seconds that it took."""
     command = [sys.executable, "-m", "autotune", *map(str, words)]
     started = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **variables})
     if done.returncode and (check or not done.stdout):
         sys.exit(done.stderr)
     return done.stdout, time.perf_counter() - started

@@ -1,173 +1,293 @@
-"""This script tunes and exports a real model's workloads, calls each from C, and checks it."""
+"""This benchmark times whole models in exported libraries, beside ONNX Runtime and OpenVINO."""
 
 import argparse
-import inspect
 import json
-import math
-import os
+import runpy
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
+from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from common import print_header, print_row
+from common import Arrays, format_threads, print_header, print_row, run_autotune, time_calls
+from peers import isa_handicaps
 
-import ops
-from registry.params import describe, params_key
-from registry.variant import Sizes, Variant
-from tensorc import Target, dtypes
-from tensorc.runtime import evaluate_dim
+from autotune.measure.timing import speedup
 
-TOLERANCE = 1e-4  # of the largest expected value; for float32
+TOLERANCE = 1e-4  # of an output's RMS error, over its RMS
+QUANTIZED_TOLERANCE = 0.1  # An activation near a tie moves by a whole step.
+TURN_SECONDS = 0.1
+STARTS = 3
 
-PROGRAM = """\
-#include <stdio.h>
-#include <stdlib.h>
-#include "model.h"
+Run = Callable[[Arrays], list[np.ndarray]]
+random = np.random.default_rng(0)
 
-static void *load(const char *path, size_t bytes) {
-    FILE *file = fopen(path, "rb");
-    void *data = malloc(bytes);
-    if (!file || !data || fread(data, 1, bytes, file) != bytes) { perror(path); exit(1); }
-    fclose(file);
-    return data;
+
+def sentence(tokens: int) -> Arrays:
+    ids = random.integers(1000, 30000, (1, tokens))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+
+
+def decoder_step(tokens: int, past: int) -> Arrays:
+    caches = [f"past.{layer}.{kind}" for layer in range(6) for kind in ("key", "value")]
+    return {
+        "input_ids": random.integers(0, 50000, (1, tokens)),
+        "attention_mask": np.ones((1, past + tokens), np.int64),
+        "position_ids": np.arange(past, past + tokens)[None],
+        **{name: random.standard_normal((1, 12, past, 64), np.float32) for name in caches},
+    }
+
+
+class Benchmark(NamedTuple):
+    """A Benchmark is one library. The peers are told its `fixed` dimensions too."""
+
+    fixed: dict[str, int]
+    ranges: dict[str, str]
+    cases: dict[str, Arrays]
+    tolerance: float = TOLERANCE
+
+
+ENCODER = Benchmark(
+    {"batch_size": 1},
+    {"sequence_length": "1..128"},
+    {f"{tokens} tokens": sentence(tokens) for tokens in (7, 16, 64, 128)},
+)
+CLASSIFIER = Benchmark(
+    {"batch": 1}, {}, {"224×224": {"image": random.standard_normal((1, 3, 224, 224), np.float32)}}
+)
+DECODER = Benchmark(
+    {"batch": 1},
+    {"sequence": "1..64", "past": "0..256"},
+    {
+        "prefill of 64": decoder_step(64, 0),
+        "decoding after 64": decoder_step(1, 64),
+        "decoding after 256": decoder_step(1, 256),
+    },
+)
+# real_models.py has a function of each name.
+MODELS = {
+    "minilm": ENCODER,
+    "minilm_quantized": ENCODER._replace(tolerance=QUANTIZED_TOLERANCE),
+    "resnet18": CLASSIFIER,
+    "resnet50": CLASSIFIER,
+    "mobilenetv2": CLASSIFIER,
+    "distilgpt2": DECODER,
 }
 
-static void save(const char *path, const void *data, size_t bytes) {
-    FILE *file = fopen(path, "wb");
-    if (!file || fwrite(data, 1, bytes, file) != bytes || fclose(file)) { perror(path); exit(1); }
+
+def onnx_runtime(path: Path, fixed: dict[str, int], threads: int) -> Run:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    for name, length in fixed.items():
+        options.add_free_dimension_override_by_name(name, length)
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return partial(session.run, None)
+
+
+def openvino(path: Path, fixed: dict[str, int], threads: int) -> Run:
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    (batch,) = fixed.values()  # It keeps no dimension's name.
+    model.reshape({one: [batch, *list(one.partial_shape)[1:]] for one in model.inputs})
+    config = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",  # Some CPUs would get bfloat16.
+        "ENABLE_CPU_PINNING": False,  # It would pin the caller, which the others share.
+    }
+    request = core.compile_model(model, "CPU", config).create_infer_request()
+    return lambda feeds: [*request.infer(feeds, share_inputs=True, share_outputs=True).values()]
+
+
+PEERS = {"ONNX Runtime": onnx_runtime, "OpenVINO": openvino}
+
+
+def exported(loader: Path, threads: int) -> Run:
+    module = runpy.run_path(str(loader))
+    module["set_num_threads"](threads)
+    return lambda feeds: [*module["run"](feeds).values()]
+
+
+def relative_error(got: list[np.ndarray], expected: list[np.ndarray]) -> float:
+    """Returns the largest of the outputs' RMS errors, each over that output's RMS."""
+    if [one.shape for one in got] != [one.shape for one in expected]:
+        return float("inf")
+    pairs = zip(got, expected, strict=True)
+    return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
+
+
+# A new process runs one of these between the two, and says when it had its result.
+START = "import json, sys, time, numpy\npath, fixed, threads, feeds = json.loads(sys.argv[1])\n"
+FIRST_RESULTS = {
+    "Ours": """
+import importlib, os
+sys.path.insert(0, os.path.dirname(path))
+model = importlib.import_module(os.path.basename(path).removesuffix(".py"))
+model.set_num_threads(threads)
+model.run({name: numpy.load(file) for name, file in feeds.items()})
+""",
+    "ONNX Runtime": """
+import onnxruntime
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads, options.log_severity_level = threads, 3
+for name, length in fixed.items():
+    options.add_free_dimension_override_by_name(name, length)
+session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+session.run(None, {name: numpy.load(file) for name, file in feeds.items()})
+""",
 }
-
-static void check(int status) {
-    if (status) { fprintf(stderr, "%s\\n", model_last_error()); exit(1); }
-}
-
-int main(void) {
-CALLS
-    return 0;
-}
-"""
+FINISH = 'print(time.monotonic(), open("/proc/self/status").read().split("VmHWM:")[1].split()[0])'
 
 
-def autotune(*words: object) -> Any:
-    start = time.monotonic()
-    command = [sys.executable, "-m", "autotune", *map(str, words), "--json"]
-    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-    print(f"autotune {words[0]} took {time.monotonic() - start:.0f} s", flush=True)
-    return json.loads(printed)
+def time_starts(paths: dict[str, Path], benchmark: Benchmark, threads: int) -> list[str]:
+    """Returns each one's median seconds to its first result, and then each one's peak MB."""
+    seconds: dict[str, list[float]] = {who: [] for who in paths}
+    peaks = {}
+    with tempfile.TemporaryDirectory() as folder:
+        feeds = {}
+        for at, (name, array) in enumerate(next(iter(benchmark.cases.values())).items()):
+            np.save(feeds.setdefault(name, f"{folder}/{at}.npy"), array)
+        for _ in range(STARTS):
+            for who, path in paths.items():
+                given = json.dumps([str(path), benchmark.fixed, threads, feeds])
+                command = [sys.executable, "-c", START + FIRST_RESULTS[who] + FINISH, given]
+                started = time.monotonic()
+                finished, kibibytes = subprocess.check_output(command).split()
+                seconds[who].append(float(finished) - started)
+                peaks[who] = int(kibibytes) * 1024 / 1e6
+    medians = [f"{statistics.median(one):.2f}" for one in seconds.values()]
+    return [*medians, *(f"{peak:.0f}" for peak in peaks.values())]
 
 
-def typed_entry(manifest: Any, variant: Variant, sizes: Sizes) -> Any:
-    """Returns the variant's entry, which must hold a kernel specialised for these sizes."""
-    (operator,) = (one for one in manifest["operators"] if one["name"] == variant.op)
-    (entry,) = (e for e in operator["typed"] if params_key(e["axes"]) == params_key(variant.params))
-    tuned = [kernel["sizes"] for kernel in entry["kernels"] if kernel["sizes"] is not None]
-    if not any(one.items() <= sizes.items() for one in tuned):
-        sys.exit(f"{entry['symbol']} has no kernel for {describe(sizes)}")
-    return entry
+def model_file(folder: Path, name: str) -> Path:
+    path = folder / f"{name}.onnx"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        # In a process of its own, so that PyTorch's threads are gone before any timing.
+        unfinished = path.absolute().with_suffix(".part")
+        code = f"import real_models, sys; real_models.{name}(sys.argv[1])"
+        command = [sys.executable, "-W", "ignore", "-c", code, unfinished]
+        subprocess.run(command, cwd=Path(__file__).parent, check=True)
+        unfinished.replace(path)
+    return path
 
 
-def arguments(variant: Variant, sizes: Sizes) -> list[np.ndarray]:
-    """Returns random inputs, and then NumPy's result."""
-    rng, arrays = np.random.default_rng(0), []
-    for param in variant.inputs:
-        values = rng.standard_normal([evaluate_dim(dim, sizes) for dim in param.shape or ()])
-        scale = 1 if "float" in param.dtype else 10
-        arrays.append(np.asarray(values * scale).astype(dtypes.to_numpy(param.dtype)))
-    reference = variant.default.template.reference
-    assert reference
-    spec = inspect.getfullargspec(reference)
-    names = {*spec.args, *spec.kwonlyargs}
-    result = reference(*arrays, **{n: value for n, value in variant.params.items() if n in names})
-    return [*arrays, np.asarray(result).astype(dtypes.to_numpy(variant.outputs[0].dtype))]
+def compile_library(
+    path: Path, threads: int, budget: float, folder: Path, is_cold: bool
+) -> tuple[Path, float | None]:
+    """Returns a library's loader, and the seconds that it took unless `folder` had it already."""
+    name, benchmark = f"{path.stem}_{threads}_{budget:.0f}", MODELS[path.stem]
+    loader = folder / name / f"{name}.py"
+    if loader.exists():
+        return loader, None
+    dims = [f"--dim={dim}={value}" for dim, value in (benchmark.fixed | benchmark.ranges).items()]
+    options = ["--threads", threads, "--db", folder / f"{name}.db"]
+    options += ["--time", budget] if budget else []
+    with tempfile.TemporaryDirectory() as cache:
+        variables = {"AUTOTUNE_SHIPPED_RECORDS": "0"}
+        variables |= {"TENSORC_CACHE_DIR": cache} if is_cold else {}
+        words = "compile", path, "-o", loader.parent, "--name", name, *dims, *options
+        return loader, run_autotune(*words, variables=variables)[1]
 
 
-def c_call(number: int, entry: Any, sizes: Sizes, arrays: list[np.ndarray], folder: Path) -> str:
-    """Writes a call's arrays, with every bit of the output set, and returns its C code."""
-    lines, last = [], len(arrays) - 1
-    for at, array in enumerate(arrays):
-        data = b"\xff" * array.nbytes if at == last else array.tobytes()
-        (folder / f"{number}_{at}.bin").write_bytes(data)
-        lines.append(f'void *a{at} = load("{number}_{at}.bin", {array.nbytes});')
-    passed = [*(f"a{at}" for at in range(last + 1)), *(str(sizes[n]) for n in entry["sizes"])]
-    lines.append(f"check({entry['symbol']}({', '.join(passed)}));")
-    lines.append(f'save("{number}.out", a{last}, {arrays[last].nbytes});')
-    lines += [f"free(a{at});" for at in range(last + 1)]
-    return "\n        ".join(["    {", *lines]) + "\n    }"
+def label(budget: float) -> str:
+    return f"Tuned for {budget:g} s" if budget else "Untuned"
 
 
-def run_from_c(items: list[Any], folder: Path) -> list[float]:
-    """Returns the largest error of each workload, over its largest expected value."""
-    manifest = json.loads((folder / "model.json").read_text())
-    calls, results = [], []
-    for number, item in enumerate(items):
-        op = getattr(ops, item["op"])
-        variant, sizes = op.resolve_sizes(item["params"] | item["sizes"], Target())
-        arrays = arguments(variant, sizes)
-        calls.append(c_call(number, typed_entry(manifest, variant, sizes), sizes, arrays, folder))
-        results.append(arrays[-1].ravel())
-    (folder / "main.c").write_text(PROGRAM.replace("CALLS", "\n".join(calls)))
-    link = ["-L.", "-lmodel", "-Wl,-rpath,$ORIGIN"]
-    subprocess.run(["cc", "-Wall", "main.c", *link, "-o", "main"], cwd=folder, check=True)
-    subprocess.run(["./main"], cwd=folder, check=True)
-    errors = []
-    for number, expected in enumerate(results):
-        got = np.fromfile(folder / f"{number}.out", expected.dtype).astype(np.float64)
-        wide = expected.astype(np.float64)
-        errors.append(float(np.abs(got - wide).max() / (np.abs(wide).max() or 1)))
-    return errors
+def compare(path: Path, loaders: dict[str, Path], threads: int, rounds: int) -> None:
+    """Prints a row for each case, and exits if one of our outputs is wrong."""
+    benchmark = MODELS[path.stem]
+    runs = {peer: start(path, benchmark.fixed, threads) for peer, start in PEERS.items()}
+    runs |= {who: exported(loader, threads) for who, loader in loaders.items()}
+    for case, feeds in benchmark.cases.items():
+        expected = runs["ONNX Runtime"](feeds)
+        error = np.max([relative_error(runs[who](feeds), expected) for who in loaders])
+        if not error <= benchmark.tolerance:
+            sys.exit(f"{path.stem}, {case}: our outputs are off by {error:.2g} of their RMS")
+        calls = {who: partial(run, feeds) for who, run in runs.items()}
+        samples = time_calls(calls, rounds, threads, TURN_SECONDS)
+        ratios = [
+            min(speedup(samples[who].rounds, samples[peer].rounds) for peer in PEERS)
+            for who in loaders
+        ]
+        is_busy = any(one.is_contended for one in samples.values())
+        print_row(
+            f"{path.stem}, {case}{' (on a busy machine)' * is_busy}",
+            threads,
+            *(f"{one.seconds * 1e3:.2f}" for one in samples.values()),
+            *(f"{ratio:.2f}" for ratio in ratios),
+            f"{error:.0e}",
+        )
 
 
-def print_results(items: list[Any], errors: list[float]) -> None:
-    print_header("Workload", "Count", "Trials", "Default, ms", "Tuned, ms", "Error in C")
-    for item, error in zip(items, errors, strict=True):
-        name = f"{item['op']} {describe(item['params'] | item['sizes'])}"
-        times = [f"{(item[key] or math.nan) * 1e3:.3f}" for key in ("default_seconds", "seconds")]
-        print_row(name, f"{item['weight']:g}", item["trials"], *times, f"{error:.1e}")
-    before, after = (
-        sum(item["weight"] * (item[key] or math.nan) for item in items) * 1e3
-        for key in ("default_seconds", "seconds")
+def run(args: argparse.Namespace, folder: Path) -> None:
+    ours = [label(budget) for budget in args.time]
+    ratios = [f"Ratio, {one.lower()}" for one in ours]
+    print_header("Model", "Threads", *(f"{one}, ms" for one in [*PEERS, *ours]), *ratios, "Error")
+    costs = []
+    for name in args.models:
+        path = model_file(args.folder, name)
+        for threads in args.threads:
+            is_first = threads == args.threads[0]
+            built = {
+                label(budget): compile_library(
+                    path, threads, budget, folder, is_first and not budget and not args.warm
+                )
+                for budget in args.time
+            }
+            compare(path, {who: one for who, (one, _) in built.items()}, threads, args.rounds)
+            if is_first:
+                loader, _ = built[ours[-1]]
+                files = loader.with_name(f"lib{loader.stem}.so"), loader.with_suffix(".weights")
+                sizes = [f"{file.stat().st_size / 1e6:.2f}" for file in files]
+                starts = time_starts({"Ours": loader, "ONNX Runtime": path}, MODELS[name], threads)
+                seconds = ["" if one is None else f"{one:.0f}" for _, one in built.values()]
+                costs.append([name, *seconds, *sizes, *starts])
+    cache = "warm" if args.warm else "cold"
+    print(f"\nOn {format_threads(args.threads[0])}. An untuned compile has a {cache} kernel cache.")
+    print_header(
+        "Model",
+        *(f"Compiling, {one.lower()}, s" for one in ours),
+        *("Library, MB", "Weights, MB", "First result, s", "ONNX Runtime's"),
+        *("Peak memory, MB", "ONNX Runtime's"),
     )
-    print_row("All, by their counts", "", "", f"{before:.1f}", f"{after:.1f}", "")
-
-
-def run_model(args: argparse.Namespace, folder: Path) -> None:
-    os.environ["AUTOTUNE_SHIPPED_RECORDS"] = "0"
-    shared = ["--db", folder / "model.db", *(["--threads", args.threads] if args.threads else [])]
-    budget = ["--trials", args.trials] if args.trials else ["--time", args.time]
-    dims = [word for dim in args.dim for word in ("--dim", dim)]
-    items = autotune("tune", "--workloads", args.model, *dims, *budget, *shared)
-    autotune("export", "--tuned", "-o", folder, "--name", "model", *shared)
-    errors = run_from_c(items, folder)
-    print_results(items, errors)
-    matching = sum(error <= TOLERANCE for error in errors)
-    print(f"\n{matching} of {len(errors)} workloads match NumPy when called from C")
-    sys.exit(matching != len(errors))
+    for row in costs:
+        print_row(*row)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    commands = parser.add_subparsers(dest="command", required=True)
-    write = commands.add_parser("write", help="BERT-base and ResNet-18; needs transformers")
-    write.add_argument("folder", type=Path)
-    run = commands.add_parser("run", help="tune, export and call a model's workloads")
-    run.add_argument("model", type=Path)
-    run.add_argument("--dim", nargs="*", default=["batch=1"], metavar="NAME=N")
-    run.add_argument("--time", type=float, default=300)
-    run.add_argument("--trials", type=int, help="for each workload, in place of --time")
-    run.add_argument("--threads", type=int)
-    run.add_argument("--keep", type=Path, help="a folder for the trials, library and program")
+    add = parser.add_argument
+    add("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    add("--threads", type=int, nargs="+", default=[1, 2])
+    add("--time", type=float, nargs="+", default=[0, 300], help="seconds to tune; 0 is untuned")
+    add("--folder", type=Path, default=Path("build/models"), help="has or gets each NAME.onnx")
+    add("--keep", type=Path, help="keep the libraries and records here, and use those that it has")
+    add("--warm", action="store_true", help="use the kernel cache for an untuned compile too")
+    add("--rounds", type=int, default=9)
     args = parser.parse_args()
-    if args.command == "write":
-        from real_models import write_models
 
-        write_models(args.folder)
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            run_model(args, args.keep or Path(folder))
+    if not find_spec("openvino"):
+        del PEERS["OpenVINO"]
+        print("OpenVINO is in no ratio. To add it: pip install --no-deps openvino")
+    packages = [peer.replace(" ", "").lower() for peer in PEERS]
+    print(", ".join(f"{one} {metadata.version(one)}" for one in packages))
+    print(*isa_handicaps(), sep="\n", end="")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (args.keep or Path(scratch)).absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        run(args, folder)
 
 
 if __name__ == "__main__":
