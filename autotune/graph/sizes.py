@@ -1,5 +1,6 @@
 """A size is a number, or a formula of a model's dynamic dimensions, which are never negative."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import SupportsIndex, TypeAlias
 
@@ -11,6 +12,7 @@ from tensorc.runtime import Dim
 Size: TypeAlias = int | ir.Index
 Shape: TypeAlias = tuple[Size, ...]
 
+_MAX_QUOTIENT_TERMS = 32
 _OPERATORS = {
     "+": ir.Index.__add__,
     "*": ir.Index.__mul__,
@@ -40,17 +42,34 @@ def quotient(a: Size, b: Size) -> Size:
 
 
 def exact_quotient(a: Size, b: Size) -> Size:
-    """Returns `a // b`, with the factors that all their terms share cancelled first."""
+    """Returns `a // b`, with no division left if `a` is a multiple of `b` as a polynomial."""
     above, below = ir.as_index(a), ir.as_index(b)
-    for atom in below.terms[0][0] if below.terms else ():
+    for atom in below.terms[0][0] if below.terms else ():  # Shared factors cancel in any case.
         (top, top_rest), (bottom, bottom_rest) = above.split(atom), below.split(atom)
         if top_rest is ir.ZERO and bottom_rest is ir.ZERO:
             above, below = top, bottom
-    if above.terms and below.terms:
-        ratio = above.terms[0][1] // below.terms[0][1]
-        if below * ratio is above:
-            return ratio
-    return as_size(above // below)
+    whole = _long_division(above, below) if below.terms else None
+    return as_size(above // below if whole is None else whole)
+
+
+def _long_division(above: ir.Index, below: ir.Index) -> ir.Index | None:
+    """Returns the quotient of two polynomials, or None if there is a remainder."""
+
+    def leading(index: ir.Index) -> tuple[Counter[ir.Index], int]:
+        terms = index.terms or [((), index.const)]
+        atoms, weight = max(terms, key=lambda term: (len(term[0]), sorted(map(id, term[0]))))
+        return Counter(atoms), weight
+
+    result, (divisor, scale) = ir.ZERO, leading(below)
+    for _ in range(_MAX_QUOTIENT_TERMS):
+        if above is ir.ZERO:
+            return result
+        atoms, weight = leading(above)
+        if divisor - atoms or weight % scale:
+            return None
+        part = ir.product((atoms - divisor).elements()) * (weight // scale)
+        result, above = result + part, above - part * below
+    return None
 
 
 def truncated_quotient(a: Size, b: Size) -> Size:

@@ -4,7 +4,7 @@ import math
 import mmap
 import os
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import onnx
@@ -37,7 +37,7 @@ class ModelFile:
         self._path = None if isinstance(source, ModelProto) else Path(source)
         self._maps: dict[Path, mmap.mmap] = {}
         self.name = str(self._path or "the model")
-        self.proto: ModelProto = source if self._path is None else _parse(self._path)
+        self.proto: ModelProto = _parse(self._path) if self._path else cast(ModelProto, source)
         if not (self.proto.HasField("graph") and self.proto.opset_import):
             raise ModelError(f"{self.name} isn't an ONNX model, or is cut short")
 

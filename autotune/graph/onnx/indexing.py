@@ -3,12 +3,13 @@
 A compute can't write where data says, so a scatter searches the indices for each of its results.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
-from autotune.graph.ir import Node, agreed, assume_shape, call
-from autotune.graph.sizes import Shape, Size, as_size, maximum, minimum, product
+from autotune.graph.ir import Node, agreed, assume_shape, call, constant
+from autotune.graph.sizes import Shape, Size, as_size, at_least, maximum, minimum, product
 from tensorc import dtypes
 
 from .converters import check_choice, converts, sizes_in
@@ -22,6 +23,10 @@ _SCATTERS = {
     "max": ("max", "maximum"),
     "min": ("min", "minimum"),
 }
+
+
+def _others(axis: int, rank: int) -> list[int]:
+    return [at for at in range(rank) if at != axis]
 
 
 @converts("Gather")
@@ -92,23 +97,65 @@ def scatter_elements(
 @converts("ScatterND")
 def scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: str = "none") -> Node:
     places, end = _flat_places(indices, x.shape, 0)
+    updates = assume_shape(updates, [*places.shape, *x.shape[end:]])
+    if reduction == "none" and (lines := _grid_lines(indices)):
+        updates = shapes.reshape(updates, [*(line.shape[0] for line in lines), *x.shape[end:]])
+        along = [
+            shapes.expand_dims(_in_range(line, x.shape[axis]), _others(axis, x.ndim))
+            for axis, line in enumerate(lines)
+        ]
+        return _overwrite(x, dict(enumerate(along)), updates)
     count, rest = product(places.shape), product(x.shape[end:])
-    updates = shapes.reshape(assume_shape(updates, [*places.shape, *x.shape[end:]]), [count, rest])
+    updates = shapes.reshape(updates, [count, rest])
     rows = shapes.reshape(x, [product(x.shape[:end]), rest])
     result = _scatter(rows, shapes.reshape(places, [count, 1]), updates, 0, reduction)
     return shapes.reshape(result, x.shape)
 
 
+def _grid_lines(indices: Node) -> list[Node] | None:
+    """Returns a vector for each axis, if the rows of indices are all their combinations in order.
+
+    PyTorch writes an assignment to a slice in this way.
+    """
+    if indices.op != "concatenate" or len(indices.operands) != indices.shape[-1]:
+        return None
+    columns = list(map(_unbroadcast, indices.operands))
+    varying = [[at for at, length in enumerate(one.shape) if length != 1] for one in columns]
+    whole = [at for at, length in enumerate(indices.shape[:-1]) if length != 1]
+    if indices.attrs["axis"] != indices.ndim - 1 or list(chain(*varying)) != whole:
+        return None
+    return [shapes.reshape(column, [product(column.shape)]) for column in columns]
+
+
+def _unbroadcast(x: Node) -> Node:
+    """Returns `x` with a length of 1 along each axis that is known to be only a broadcast."""
+    if x.op == "broadcast_to":
+        return shapes.expand_dims(x.operands[0], range(x.ndim - x.operands[0].ndim))
+    if x.op == "reshape" and x.shape == (*x.operands[0].shape, 1):
+        return shapes.expand_dims(_unbroadcast(x.operands[0]), [-1])
+    return x
+
+
+def _overwrite(x: Node, places: Mapping[int, Node], updates: Node) -> Node:
+    """Returns `x` with updates at places along some axes. The last to one place wins."""
+    is_new = constant(True)
+    for axis, along in places.items():
+        source = call("last_position", along, axis=axis, length=x.shape[axis])
+        if not at_least(updates.shape[axis], 1):  # so that there is a last one for -1 to read
+            updates = shapes.pad_axis(updates, axis, 0, 1)
+        updates = call("take_along_axis", updates, source, axis=axis)
+        is_new = call("logical_and", is_new, call("greater_equal", source, 0))
+    return call("where", is_new, updates, x)
+
+
 def _scatter(x: Node, places: Node, updates: Node, axis: int, reduction: str) -> Node:
-    """Returns `x` with updates at places along an axis. The last of several to one place wins."""
+    """Returns `x` with updates at places along an axis."""
     check_choice("reduction", reduction, "none", *_SCATTERS)
     length = x.shape[axis]
     if places.shape[axis] == 0:
         return x
     if reduction == "none":
-        source = call("last_position", places, axis=axis, length=length)
-        new = call("take_along_axis", updates, call("maximum", source, 0), axis=axis)
-        return call("where", call("less", source, 0), x, new)
+        return _overwrite(x, {axis: places}, updates)
     over_updates, join = _SCATTERS[reduction]
     dtype = x.dtype
     if reduction == "mean":  # so that the sum doesn't overflow
@@ -161,7 +208,7 @@ def one_hot(indices: Node, depth: Node, values: Node, *, axis: int = -1) -> Node
 @converts("ReverseSequence")
 def reverse_sequence(x: Node, lengths: Node, *, batch_axis: int = 1, time_axis: int = 0) -> Node:
     lengths = assume_shape(lengths, [x.shape[batch_axis]])
-    lengths = shapes.expand_dims(lengths, [at for at in range(x.ndim) if at != batch_axis])
+    lengths = shapes.expand_dims(lengths, _others(batch_axis, x.ndim))
     time = shapes.indices_along(time_axis, x.ndim, x.shape[time_axis])
     source = call("where", call("less", time, lengths), lengths - 1 - time, time)
     return call("take_along_axis", x, source, axis=time_axis)

@@ -22,7 +22,7 @@ def read_inputs(
     declared: Sequence[ValueInfoProto], dims: Mapping[str, object], model: str
 ) -> dict[str, Node]:
     """Returns a node for each input, which is a constant if `dims` gives its one element."""
-    types = {one.name: _type_of(one) for one in declared}
+    types = {one.name: _type_of(one, dims) for one in declared}
     lengths = [length for _, shape in types.values() for length in shape]
     free = list(dict.fromkeys(length for length in lengths if isinstance(length, str)))
     single = [name for name, (_, shape) in types.items() if set(shape) <= {1} and name not in free]
@@ -45,7 +45,7 @@ def read_inputs(
     return nodes
 
 
-def _type_of(value: ValueInfoProto) -> tuple[str, list[int | str]]:
+def _type_of(value: ValueInfoProto, dims: Mapping[str, object]) -> tuple[str, list[int | str]]:
     """Returns an input's dtype and its lengths. A name such as "past + 1" is only a name."""
     tensor = value.type.tensor_type
     if not value.type.HasField("tensor_type"):
@@ -54,7 +54,8 @@ def _type_of(value: ValueInfoProto) -> tuple[str, list[int | str]]:
         raise ModelError(f"the input {value.name!r} has no shape, so its rank is unknown")
     shape: list[int | str] = []
     for axis, dim in enumerate(tensor.shape.dim):
-        name = f"{value.name}:{axis}" if dim.dim_param in _NOT_NAMES else dim.dim_param
+        own = f"{value.name}:{axis}"  # Naming this parts it from others that share its name.
+        name = own if dim.dim_param in _NOT_NAMES or own in dims else dim.dim_param
         shape.append(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else name)
     try:
         return dtype_of(tensor.elem_type), shape

@@ -34,6 +34,7 @@ def test_dimensions_are_only_names():
     assert found == {"x": ["n", "x:1"], "z": ["n + 1", "n"], "u": ["u:0", "u:1"]}
     found = shapes(import_model(proto, {"n": 0, "x:1": np.int32(2), "n + 1": range(9)}).inputs)
     assert (found["x"], found["z"]) == (["0", "2"], ["n + 1", "0"])
+    assert shapes(import_model(proto, {"n": 2, "z:1": range(9)}).inputs)["z"] == ["n + 1", "z:1"]
 
 
 @pytest.mark.parametrize(

@@ -58,3 +58,11 @@ def test_floats_whose_rounding_matters_need_a_fixed_length(body):
         import_model(proto)
     expected = reference(proto, {"x": np.zeros(10, np.float32)})["y"]
     assert import_model(proto, {"n": 10}).outputs["y"].shape == expected.shape
+
+
+def test_the_length_that_a_reshape_infers_has_no_division_if_none_is_needed():
+    body = """c = Concat<axis=2>(past, x) s = Shape<start=2>(c) t = Concat<axis=0>(last, s)
+        y = Reshape(c, t)"""
+    graph = import_model(model("float[b,4,p,16] past, float[b,4,n,16] x", body, last=[-1]))
+    assert graph.outputs["y"].shape[0] == graph.inputs["x"].shape[0] * 4
+    assert not graph.requirements

@@ -74,6 +74,18 @@ def test_a_scatter_at_constant_indices_searches_nothing():
     assert "last_position" not in ops_of(check(proto).graph)
 
 
+def test_an_assignment_to_a_slice_searches_each_axis_alone():
+    body = """s = Shape(u) n = Shape<end=1>(u) m = Shape<start=1>(u)
+        rows = Range(start, n, step) r = Unsqueeze(rows, one) columns = Range(start, m, step)
+        a = Expand(r, s) b = Expand(last, s) c = Expand(columns, s)
+        a1 = Unsqueeze(a, last) b1 = Unsqueeze(b, last) c1 = Unsqueeze(c, last)
+        i = Concat<axis=-1>(a1, b1, c1) y = ScatterND(x, i, u)"""
+    proto = model("float[4,2,k] x, float[n,m] u", body, start=0, step=1, **NUMBERS)
+    graph = check(proto, sizes=[{"n": 3, "m": 2, "k": 5}, {"n": 4, "m": 0}]).graph
+    searched = [node.operands[0].shape for node in graph.nodes if node.op == "last_position"]
+    assert [sum(length != 1 for length in shape) for shape in searched] == [1, 1]
+
+
 def test_parts_must_make_up_the_whole():
     compiled = compile_model(model("float[n] x", "y, z = Split(x)", opset=13))
     assert compiled.run({"x": np.float32([1, 2, 3, 4])})["y"].tolist() == [1, 2]
