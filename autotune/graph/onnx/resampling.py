@@ -162,7 +162,7 @@ def resize(
             continue
         factor = _whole_scale(axis)
         if mode == "nearest" and factor and (transform, nearest_mode) in _REPEATING:
-            y = _repeated(y, at, factor)
+            y = call("repeat", y, repeats=factor, axis=at)
             continue
         pixels = shapes.astype(shapes.indices_along(at, x.ndim, new), "float64")
         places = _coordinates(pixels, axis, transform, *region)
@@ -189,14 +189,6 @@ def _whole_scale(axis: _Axis) -> int | None:
     old, new, above, below = axis
     factor = exact_quotient(new, old) if old != 0 else None
     return factor if isinstance(factor, int) and below * factor == above else None
-
-
-def _repeated(x: Node, axis: int, count: int) -> Node:
-    before, (length, *after) = x.shape[:axis], x.shape[axis:]
-    copies = shapes.broadcast_to(
-        shapes.expand_dims(x, [axis + 1]), [*before, length, count, *after]
-    )
-    return shapes.reshape(copies, [*before, length * count, *after])
 
 
 def _pixels(x: Node, places: Node, axis: int) -> Node:

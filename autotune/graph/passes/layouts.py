@@ -1,9 +1,9 @@
 """Layouts are chosen for regions, which are images that are best kept in one layout.
 
-A region spreads from a convolution's result through pools, grouped convolutions, and any node that
-leaves channels alone. A plain convolution reads one layout and writes another at little cost, so it
-lies between two regions. Each region takes the layout that moves the fewest elements, in the copies
-at its edges and inside its kernels.
+A region spreads from a convolution's result, or a transpose from NHWC, through pools, grouped
+convolutions, and any node that leaves channels alone. A plain convolution reads one layout and
+writes another at little cost, so it lies between two regions. Each region takes the layout that
+moves the fewest elements, in the copies at its edges and inside its kernels.
 """
 
 import math
@@ -39,6 +39,8 @@ USUAL_LENGTH = 64  # of a dynamic dimension
 
 
 def choose_layouts(graph: Graph, target: Target) -> Graph:
+    if not any(map(has_layout, graph.nodes)):
+        return graph
     block = 1 if target.gpu else 16 if target.vector_bits >= 512 else 8
     costs = GPU_COSTS if target.gpu else {**CPU_COSTS, f"NCHW{block}c": 0.0}
     regions = _regions(graph, block)
@@ -47,7 +49,7 @@ def choose_layouts(graph: Graph, target: Target) -> Graph:
         for layout, cost in weights.items():
             totals[regions[image]][layout] += cost
     layouts = {x: min(costs, key=totals[root].__getitem__) for x, root in regions.items()}
-    return _convert(graph, layouts) if layouts else graph
+    return _convert(graph, layouts)
 
 
 def _tied(node: Node, block: int) -> list[Node]:
@@ -71,7 +73,8 @@ def _regions(graph: Graph, block: int) -> dict[Node, Node]:
         tied = _tied(node, block)
         joined = [one for one in tied if one in parents]
         channels = [one.shape[1] for one in (node, *tied) if one.ndim == 4]
-        if (joined or has_layout(node)) and all(isinstance(C, int) and C for C in channels):
+        starts = has_layout(node) or "NHWC" in map(_own_layout, tied)
+        if (joined or starts) and all(isinstance(C, int) and C for C in channels):
             parents[node] = node
             parents.update({root(one): node for one in joined})
     for node in reversed(parents):  # A parent is a later node.

@@ -120,6 +120,11 @@ def test_convolutions_among_products_of_their_channels_take_nhwc():
     assert not copies(nodes)
 
 
+def test_a_sum_of_images_that_came_from_nhwc_stays_there():
+    x, y = (to_nchw(image(1, 6, 6, 8, name=name)) for name in "xy")
+    assert not copies(optimized(conv(x + y, 8)))
+
+
 def test_rows_of_tokens_are_images_in_nhwc():
     x = shapes.reshape(shapes.swapaxes(image(2, 12, 8), 1, 2), [2, 8, 3, 4])
     nodes = optimized(shapes.swapaxes(shapes.reshape(conv(x, 16, 3), [2, 16, 12]), 1, 2))
