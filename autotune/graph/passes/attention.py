@@ -1,17 +1,12 @@
 """`softmax(q @ k.T * scale + mask) @ v` becomes `attention`, with its scale and masks anywhere.
 
-A row with no visible key keeps its meaning. It is NaN if its mask is all -inf, zeros behind
-PyTorch's guard against that NaN, and the mean of the values if its mask is a huge finite number.
-
-Two things may change, and only if `q`, `k` or `v` isn't finite. A hidden key may not be read, so
-its NaN may not spread. And a NaN score that is seen gives NaN, which neither the guard nor a huge
-number in its place turns into something else.
+The meaning is the same for every mask, if the queries, keys and values are finite. If they aren't,
+two things may differ. A hidden key may not be read, so its NaN may not spread. And a NaN score
+gives NaN, where the model replaced it by a huge number, or replaced its softmax by zeros.
 """
 
 import math
 from typing import NamedTuple
-
-import numpy as np
 
 from autotune.graph.ir import Node, assume_shape, call, constant, with_inputs
 from autotune.graph.rewriting import Uses
@@ -19,10 +14,10 @@ from autotune.graph.shapes import astype, broadcast_to, reshape, swapaxes
 from autotune.graph.sizes import Shape
 from tensorc import dtypes
 
+from .masks import HUGE, masking_of
 from .matching import RESHAPES, beside_scalar, either_order, is_like, scalar, scaled
 from .simplification import simplified
 
-_HUGE = 1e30  # Adding a score to this changes nothing.
 _MAX_STEPS = 8  # between the first product and the softmax
 
 
@@ -60,8 +55,8 @@ def find_attention(node: Node, uses: Uses) -> Node | None:
     v = _as_heads(v, node.shape, (B, H, N, v.shape[-1]))
     if (keys := _ungrouped(k)) and (values := _ungrouped(v)) and keys.shape[1] == values.shape[1]:
         k, v = keys, values
-    mask = scores.bias and _as_mask(scores.bias, is_guarded)
-    return _regrouped(call("attention", q, k, v, mask, causal=False, scale=scale), node.shape)
+    mask, causal = masking_of(scores.bias, is_guarded, M, N)
+    return _regrouped(call("attention", q, k, v, mask, causal=causal, scale=scale), node.shape)
 
 
 def _keeps_matrices(node: Node) -> bool:
@@ -111,12 +106,12 @@ def _scores_of(node: Node, steps: int = _MAX_STEPS) -> _Scores | None:
             term = simplified(astype(term, wide))
             return found._replace(bias=simplified(found.bias + term) if found.bias else term)
     floor = beside_scalar(node, "maximum")
-    if floor and floor[1] <= -_HUGE and (found := before(floor[0])):
+    if floor and floor[1] <= -HUGE and (found := before(floor[0])):
         return found._replace(bias=found.bias and call("maximum", found.bias, floor[1]))
     if node.op == "where":
         condition, a, b = node.operands
         for x, fill in ((a, b), (b, a)):
-            if (scalar(fill) or 0) <= -_HUGE and (found := before(x)):
+            if (scalar(fill) or 0) <= -HUGE and (found := before(x)):
                 kept, fill = found.bias or constant(0, wide), constant(scalar(fill) or 0, wide)
                 branches = (kept, fill) if x is a else (fill, kept)
                 return found._replace(bias=simplified(call("where", condition, *branches)))
@@ -165,34 +160,3 @@ def _ungrouped(x: Node) -> Node | None:
     if not (isinstance(H, int) and isinstance(group, int)) or not group or H % group:
         return None
     return _regrouped(heads, (B, H // group, *matrix))
-
-
-def _as_mask(bias: Node, is_guarded: bool) -> Node | None:
-    """Returns the mask with which `attention` means what adding this bias does."""
-    if bias.op == "broadcast_to":
-        bias = bias.operands[0]
-    if scalar(bias) == 0:
-        return None
-    if not is_guarded:
-        if _is_finite(bias):
-            return bias
-        # `attention` gives zeros for a row of -inf, and NaN for a row of NaN.
-        rows = bias if bias.shape else reshape(bias, [1])
-        is_empty = call("all", call("equal", rows, -math.inf), axis=(rows.ndim - 1,))
-        return call("where", is_empty, math.nan, rows)
-    match bias:
-        case Node("where", [Node(dtype="bool") as condition, a, b]):
-            if (scalar(a), scalar(b)) == (0, -math.inf):
-                return condition
-            if (scalar(a), scalar(b)) == (-math.inf, 0):
-                return simplified(call("logical_not", condition))
-    return bias
-
-
-def _is_finite(bias: Node) -> bool:
-    """Returns whether a bias is plainly finite, as a choice between two numbers is."""
-    if bias.is_constant and bias.value is not None:
-        return bool(np.isfinite(bias.value).all())
-    if bias.op == "where":
-        return all(map(_is_finite, bias.operands[1:]))
-    return bias.op in (*RESHAPES, "broadcast_to") and _is_finite(bias.operands[0])

@@ -27,16 +27,29 @@ def _normalized(node: Node) -> Node | None:
         return None
     x, radicand = quotient
     mean_square, eps = beside_scalar(radicand, "add") or (radicand, 0.0)
-    square = _averaged(mean_square)
-    if not (square and square.op == "multiply" and square.inputs == (x, x) and is_like(x, node)):
+    if not (0 < eps < math.inf and is_like(x, node)):
         return None
-    if not 0 < eps < math.inf:
-        return None
+    eps = float(str(np.float32(eps))) if node.dtype == "float32" else eps  # as it was written
     ones, zeros = (constant(np.full(length, value), node.dtype) for value in (1, 0))
     match x:
         case Node("subtract", [Node() as whole, Node() as mean]) if _averaged(mean) is whole:
-            return call("layer_norm", whole, ones, zeros, eps=eps)
-    return call("rms_norm", x, ones, eps=eps)
+            if _squared(_averaged(mean_square)) is x or _is_variance(mean_square, whole, mean):
+                return call("layer_norm", whole, ones, zeros, eps=eps)
+    return call("rms_norm", x, ones, eps=eps) if _squared(_averaged(mean_square)) is x else None
+
+
+def _squared(node: Node | None) -> Node | None:
+    """Returns `x`, if the node is `x * x`."""
+    is_square = node and node.op == "multiply" and node.inputs[0] is node.inputs[1]
+    return node.inputs[0] if node and is_square else None
+
+
+def _is_variance(node: Node, x: Node, mean: Node) -> bool:
+    """Returns whether a node is `mean(x * x) - mean * mean`."""
+    match node:
+        case Node("subtract", [Node() as first, second]):
+            return _squared(_averaged(first)) is x and _squared(second) is mean
+    return False
 
 
 def _over_root(node: Node) -> tuple[Node, Node] | None:

@@ -7,11 +7,12 @@ import numpy as np
 from autotune.graph.functions import FUNCTIONS, Kind
 from autotune.graph.ir import Node, assume_shape, call, with_inputs
 from autotune.graph.rewriting import Uses
-from autotune.graph.shapes import astype, broadcast_to, reshape, transpose
-from autotune.graph.sizes import Shape, Size, product
+from autotune.graph.shapes import astype, broadcast_to, full, reshape, transpose
+from autotune.graph.sizes import Shape, Size, at_least, product
 from tensorc import dtypes
 
 from .matching import either_order, ints, is_like, scalar
+from .positions import margin_of
 
 # With this operand, each of these gives its other one.
 _NEUTRAL = {"add": 0, "multiply": 1, "logical_and": 1, "logical_or": 0}
@@ -26,7 +27,7 @@ def simplified(node: Node) -> Node:
     if not node.inputs:
         return node
     if FUNCTIONS[node.op].kind is Kind.ELEMENTWISE:
-        simpler = _without_identity(node) or _before_broadcast(node)
+        simpler = _without_identity(node) or _before_broadcast(node) or _of_choice(node)
     else:
         simpler = _shorter_view(node)
     return simplified(simpler) if simpler else node
@@ -44,6 +45,12 @@ def _without_identity(node: Node) -> Node | None:
             return x * x if scalar(y) == 2 else x * x * x
         case Node("where", [condition, Node() as a, Node() as b]) if scalar(condition) is not None:
             return broadcast_to(astype(a if scalar(condition) else b, node.dtype), node.shape)
+        case Node("where", [Node(dtype="bool") as condition, a, b], dtype="bool"):
+            if {scalar(a), scalar(b)} == {0, 1}:
+                chosen = condition if scalar(a) else simplified(call("logical_not", condition))
+                return broadcast_to(chosen, node.shape)
+        case Node(dtype="bool") if (margin := margin_of(node)) is not None and at_least(margin, 0):
+            return full(node.shape, True, "bool")
         case Node("where", [Node("logical_not", [Node(dtype="bool") as condition]), a, b]):
             return call("where", condition, b, a)
         case Node("logical_not", [Node("logical_not", [Node(dtype="bool") as x])]):
@@ -69,6 +76,17 @@ def _before_broadcast(node: Node) -> Node | None:
     if inputs == node.operands:
         return None
     return broadcast_to(simplified(with_inputs(node, inputs)), node.shape)
+
+
+def _of_choice(node: Node) -> Node | None:
+    """Folds a function of a choice between two constants into those, as a mask is often made."""
+    match [one for one in node.operands if not one.is_constant]:
+        case [Node("where", [condition, Node("constant") as a, Node("constant") as b]) as choice]:
+            if a.dtype == b.dtype == choice.dtype:
+                branches = [[x if one is choice else one for one in node.inputs] for x in (a, b)]
+                a, b = (with_inputs(node, inputs) for inputs in branches)
+                return call("where", condition, a, b) if a.is_constant and b.is_constant else None
+    return None
 
 
 def _shorter_view(node: Node) -> Node | None:

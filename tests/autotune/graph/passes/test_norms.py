@@ -33,6 +33,12 @@ def test_an_rms_norm_is_found(quotient):
     assert work(optimized(placeholder("gamma", "float32", [8]) * quotient(X))) == {"rms_norm": 1}
 
 
+def test_the_variance_may_be_a_difference_of_moments():
+    root = call("sqrt", mean(X * X) - mean(X) * mean(X) + 1e-3)
+    assert work(optimized((X - mean(X)) / root)) == {"layer_norm": 1}
+    assert "rms_norm" not in work(optimized(X / root))
+
+
 def test_halves_may_be_widened_round_it():
     wide = astype(placeholder("x", "float16", (2, 8)), "float32")
     y = astype(QUOTIENTS[1](wide), "float16") * weights(8, dtype="float16")

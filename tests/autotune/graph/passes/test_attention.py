@@ -1,0 +1,181 @@
+"""Attention is found with its scale and masks anywhere, and its hidden rows keep their meaning."""
+
+import math
+
+import numpy as np
+import pytest
+
+from autotune.graph.ir import Graph, call, constant, placeholder
+from autotune.graph.shapes import (
+    arange,
+    assume_shape,
+    astype,
+    broadcast_to,
+    concatenate,
+    expand_dims,
+    matmul,
+    reshape,
+    swapaxes,
+)
+from autotune.model.model import Model
+from tensorc import Target, ir
+
+from support.graph_passes import evaluate, optimized, the, weights, work
+
+M, PAST, TOTAL = (ir.Var.new(name) for name in ("m", "past", "total"))
+N = M + PAST
+DIMS = {"m": 3, "past": 2, "total": 5}
+Q = placeholder("q", "float32", (2, 4, M, 8))
+K, V = (placeholder(name, "float32", (2, 4, N, 8)) for name in "kv")
+LOWEST = float(np.finfo(np.float32).min)
+
+PADDING = placeholder("padding", "bool", (2, 1, 1, N))
+# Every query of the first sequence, and the first of the second, has only padding before it.
+PADDED = np.array([[0, 0, 0, 0, 0], [0, 0, 0, 1, 1]], bool).reshape(2, 1, 1, 5)
+KEYS, QUERIES = arange(N), expand_dims(arange(M) + PAST, [1])
+CAUSAL = call("less_equal", KEYS, QUERIES)
+BOTH = call("logical_and", CAUSAL, PADDING)
+
+
+def product(q=Q, k=K):
+    return matmul(q, swapaxes(k, -1, -2))
+
+
+def bias(visible, fill):
+    return call("where", visible, constant(0, "float32"), constant(fill, "float32"))
+
+
+def attended(scores, v=V, guard=False):
+    p = call("softmax", scores, axis=scores.ndim - 1)
+    return matmul(call("where", call("isnan", p), 0, p) if guard else p, v)
+
+
+def found(y, dims=DIMS, **feeds):
+    graph = optimized(y, dims=dims, padding=PADDED, **feeds)
+    assert not {"softmax", "matmul"} & set(work(graph))
+    return the(graph, "attention")
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        product() / 4,
+        0.25 * product(),
+        product(Q * 0.25),
+        matmul(Q * 0.5, swapaxes(K, 2, 3) * 0.5),
+        product(Q, K / 2) / 2,
+        (product() + weights(4, 1, 1)) / 4,
+    ],
+)
+def test_the_scale_may_be_anywhere(scores):
+    node = found(attended(scores))
+    assert (node.inputs[:3], node.attrs["scale"]) == ((Q, K, V), 0.25)
+
+
+@pytest.mark.parametrize("guard", [False, True])
+@pytest.mark.parametrize("fill", [-math.inf, LOWEST])
+@pytest.mark.parametrize("visible", [PADDING, CAUSAL, BOTH], ids=["padding", "causal", "both"])
+def test_a_hidden_row_keeps_its_meaning(visible, fill, guard):
+    found(attended(product() + bias(visible, fill), guard=guard))
+    found(attended(call("where", call("logical_not", visible), fill, product()) / 2, guard=guard))
+
+
+def test_several_masks_are_combined():
+    scores = call("where", CAUSAL, product(), LOWEST) + bias(PADDING, LOWEST) + weights(4, 1, 1)
+    found(attended(scores))
+    found(attended(call("maximum", scores, LOWEST)))
+
+
+@pytest.mark.parametrize(
+    ("visible", "causal"),
+    [
+        (CAUSAL, True),
+        (call("greater", QUERIES + 1, KEYS), True),
+        (call("logical_not", call("less", QUERIES - KEYS, 0)), True),
+        (call("equal", call("where", CAUSAL, 0, constant(1.0)), 0), True),
+        (call("less", KEYS, QUERIES), False),
+        (call("less_equal", KEYS, expand_dims(arange(M), [1])), False),
+        (call("greater_equal", KEYS, QUERIES), False),
+    ],
+)
+def test_only_the_exact_triangle_is_causal(visible, causal):
+    node = found(attended(product() + bias(visible, -math.inf)))
+    assert (node.attrs["causal"], node.inputs[3] is None) == (causal, causal)
+
+
+def test_a_padding_mask_has_one_row_for_all_queries():
+    every_query = call("greater_equal", QUERIES, 0)
+    for visible in (BOTH, call("logical_and", every_query, PADDING)):
+        stretched = broadcast_to(visible, (2, 1, M, N))
+        node = found(attended(product() + bias(stretched, -math.inf), guard=True))
+        assert node.inputs[3] is PADDING
+
+
+def test_a_mask_may_have_a_length_of_its_own():
+    scores = assume_shape(product(), (2, 4, M, TOTAL)) + placeholder("b", "float32", [TOTAL])
+    found(attended(scores))
+
+
+@pytest.mark.parametrize("past", [0, 2])
+@pytest.mark.parametrize("kv_heads", [1, 2])
+def test_a_cache_of_repeated_heads_is_read_once(kv_heads, past):
+    def repeated(name):
+        parts = [placeholder(f"{name}{n}", "float32", (2, kv_heads, n, 8)) for n in (PAST, M)]
+        groups = (2, kv_heads, 4 // kv_heads, N, 8)
+        return reshape(broadcast_to(expand_dims(concatenate(parts, 2), [2]), groups), K.shape)
+
+    keys = reshape(swapaxes(reshape(repeated("k"), [-1, N, 8]), 1, 2), [2, 4, 8, N])
+    node = found(attended(matmul(Q, keys), repeated("v")), {"m": 3, "past": past})
+    assert [one.op for one in node.operands[1:]] == ["concatenate"] * 2
+
+
+def test_heads_that_take_turns_are_no_groups():
+    k = reshape(
+        broadcast_to(placeholder("k", "float32", (2, 1, 2, N, 8)), (2, 2, 2, N, 8)), K.shape
+    )
+    assert found(attended(product(Q, k), k)).operands[1].shape == K.shape
+
+
+def test_the_heads_may_be_in_the_batch():
+    q, k, v = (reshape(x, [8, -1, 8]) for x in (Q, K, V))
+    scores = reshape(product(q, k), [2, 4, M, N]) + bias(PADDING, LOWEST)
+    assert found(attended(reshape(scores, [8, M, N]), v)).inputs[:3] == (Q, K, V)
+    found(attended(product(q, k), v))
+
+
+def test_the_softmax_of_halves_may_be_wider():
+    q, k, v = (astype(x, "float16") for x in (Q, K, V))
+    p = call("softmax", astype(product(q, k) / 8, "float32"), axis=3)
+    assert found(matmul(astype(p, "float16"), v)).dtype == "float16"
+
+
+def test_a_near_miss_is_left():
+    p = call("softmax", product(), axis=3)
+    for outputs in [
+        [matmul(call("softmax", product(), axis=2), V)],
+        [matmul(p, V), p],
+        [attended(call("where", PADDING, product(), -1e4))],
+        [attended(call("tanh", product()))],
+        [matmul(call("where", call("isnan", p), 1, p), V)],
+    ]:
+        assert "attention" not in work(optimized(*outputs, dims=DIMS, padding=PADDED))
+
+
+def test_the_kernels_give_nan_for_a_row_that_a_plain_softmax_does():
+    q, k, v, mask = inputs = [
+        placeholder(name, "float32", (1, 2, *matrix))
+        for name, matrix in zip("qkvm", [(M, 8), (TOTAL, 8), (TOTAL, 8), (M, TOTAL)], strict=True)
+    ]
+    graph = Graph.of(
+        dict(zip("qkvm", inputs, strict=True)), {"y": attended(product(q, k) + mask, v)}
+    )
+    model, random = Model(graph, Target()), np.random.default_rng(0)
+    assert "attention" in {call.variant.op for call in model.plan.calls}
+    for m, n in [(3, 3), (20, 130)]:  # one for each algorithm
+        matrices = zip("qkvm", [(m, 8), (n, 8), (n, 8), (m, n)], strict=True)
+        feeds = {name: random.standard_normal((1, 2, *one), "f") for name, one in matrices}
+        feeds["m"][0, 0, :2] = [[-math.inf], [LOWEST]]
+        feeds["m"][0, 1, 0, :-1] = -math.inf
+        [wanted] = evaluate(graph, feeds, {"m": m, "total": n})
+        assert np.isnan(wanted).sum() == 8
+        np.testing.assert_allclose(model.run(feeds)["y"], wanted, atol=1e-5)
