@@ -69,3 +69,19 @@ def test_a_wrong_result_of_a_formula_is_noticed():
     assert fault([1.0, np.nan, -2.01], floats) == "is wrong in 2 of 3 elements"
     assert fault(indices + 1, indices) == "is wrong in 2 of 2 elements"
     assert "shape" in fault(floats[None], floats)
+
+
+@pytest.mark.slow
+def test_the_benchmark_of_models_reports_speed_and_start_up(tmp_path):
+    pytest.importorskip("onnxruntime")
+    from support.onnx_graphs import model, onnx
+
+    tiny = model("float[batch,3,224,224] image", "y = MatMul(image, w)", w=(224, 8))
+    onnx.save(tiny, tmp_path / "resnet18.onnx")
+    options = "--folder . --models resnet18 --threads 1 --time 0 --rounds 1 --warm"
+    command = [sys.executable, ROOT / "benchmarks/models.py", *options.split()]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
+    speed, costs = (line.split("|")[2:-1] for line in printed.splitlines() if "| resnet18" in line)
+    assert float(speed[-2]) > 0
+    assert float(speed[-1]) < 1e-4
+    assert len([float(cell) for cell in costs]) == 7

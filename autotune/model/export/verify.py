@@ -11,6 +11,7 @@ from typing import TypeAlias
 import cloudpickle
 
 from autotune.graph.folding import Array
+from autotune.model.executor import executor_for
 from registry.exporting import ExportError
 from tensorc import Device, Target, TargetError
 from tensorc.support.worker import Worker, WorkerCrashed, WorkerError
@@ -30,36 +31,53 @@ cloudpickle.register_pickle_by_value(sys.modules[__name__])
 def check_library(
     library: ModelLibrary, folder: Path, samples: Iterable[Arrays], check: Check
 ) -> None:
-    """Runs the samples through the loader, and warns of each target whose code didn't run."""
-    ran = None
-    if library.host.cpu.arch == Target().cpu.arch and any(map(_is_present, library.targets)):
-        paths = str(folder / library.file_name), str(folder / f"{library.name}.py")
-        try:
-            with Worker(_Runner, initialize=False) as worker:
-                ran = worker.call(_Runner.load, *paths, library.symbols, timeout=TIMEOUT_SECONDS)
+    """Runs the samples on each target that this machine has, and warns of the others.
+
+    The library runs the code that it picks here. Any lesser CPU's runs in this process.
+    """
+    present = list(filter(_is_present, library.targets))
+    if library.host.cpu.arch != Target().cpu.arch:
+        present = []
+    if present:
+        samples = list(samples)
+        picked = _run_library(library, folder, samples, check)
+        present = [one for one in present if not one.gpu or str(one) == picked]
+        for program in library.programs:
+            if program.plan.target in present and str(program.plan.target) != picked:
+                executor = executor_for(program)
                 for inputs in samples:
-                    check(inputs, worker.call(_Runner.run, dict(inputs), timeout=TIMEOUT_SECONDS))
-        except WorkerError as error:
-            cause = error.summary() if isinstance(error, WorkerCrashed) else error
-            failed = f"{library.file_name} failed its check in a new process"
-            raise ExportError(f"{failed}: {cause}") from None
-    if others := [f"'{target}'" for target in library.targets if str(target) != ran]:
-        why = f"runs that for '{ran}'" if ran else "can't run it"
+                    check(inputs, executor.run(inputs))
+    if others := [f"'{one}'" for one in library.targets if one not in present]:
         what = f"{library.file_name}'s code for {' and '.join(others)}"
-        warnings.warn(f"{what} wasn't checked, since this machine {why}", stacklevel=4)
+        warnings.warn(f"{what} wasn't checked, since this machine doesn't run it", stacklevel=4)
+
+
+def _run_library(
+    library: ModelLibrary, folder: Path, samples: Iterable[Arrays], check: Check
+) -> str:
+    """Returns the target that it picked."""
+    paths = str(folder / library.file_name), str(folder / f"{library.name}.py")
+    try:
+        with Worker(_Runner, initialize=False) as worker:
+            picked = worker.call(_Runner.load, *paths, library.symbols, timeout=TIMEOUT_SECONDS)
+            for inputs in samples:
+                check(inputs, worker.call(_Runner.run, dict(inputs), timeout=TIMEOUT_SECONDS))
+    except WorkerError as error:
+        cause = error.summary() if isinstance(error, WorkerCrashed) else error
+        failed = f"{library.file_name} failed its check in a new process"
+        raise ExportError(f"{failed}: {cause}") from None
+    return picked
 
 
 def _is_present(target: Target) -> bool:
     if not target.gpu:
         return runs_here(target)
     try:
-        present = Target("cuda") if Device("cuda", 0).backend() else None
+        present = Device("cuda", 0).backend().gpu.capability
     except TargetError:
         return False
-    if not (present and present.gpu) or present.emulated:
-        return False
-    ours, theirs = target.gpu.capability, present.gpu.capability
-    return ours // 10 == theirs // 10 and ours <= theirs
+    # A cubin runs on the later minor versions of its major one.
+    return target.gpu.capability // 10 == present // 10 and target.gpu.capability <= present
 
 
 class _Runner:

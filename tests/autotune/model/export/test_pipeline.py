@@ -76,3 +76,20 @@ def test_a_models_names_stay_text_and_its_weights_stay_its_own(folder, tmp_path)
     shutil.copy(tmp_path / "out/model.weights", mixed)
     with pytest.raises(ValueError, match="belongs to another model"):
         import_loader(mixed / "model.py")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "outputs"),
+    [
+        ("", "y = Identity(w)", "y"),
+        ("float[0,2] x", "y = Relu(x)", "y"),
+        ("float16[n] x, uint8 unused", "y = Shape(x) z = Neg(x)", "y, x, z"),
+    ],
+    ids=["no inputs", "nothing to write", "an input is an output"],
+)
+def test_a_degenerate_model_is_exported(inputs, body, outputs, tmp_path):
+    proto = onnx_graphs.model(inputs, body, outputs, w=(2, 3))
+    models.export(proto, tmp_path)
+    feeds = onnx_graphs.random_inputs(proto)
+    got = import_loader(tmp_path / "model.py").run(feeds)
+    onnx_graphs.assert_outputs_close(got, onnx_graphs.reference(proto, feeds))

@@ -6,13 +6,16 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_void_p
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import tensorc
+from registry.exporting import ExportError
 from tensorc import Target
 
+from support import onnx_graphs
 from support.cuda_driver.child import launches, on_test_driver
 from support.export import models
 from support.export.cuda_caller import CudaCaller
@@ -24,10 +27,10 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="names x8
 V3, V2 = "llvm -mcpu=x86-64-v3", "llvm -mcpu=x86-64-v2"
 
 
-def test_each_cpu_runs_the_widest_code_that_it_can(tmp_path):
+def test_each_cpu_runs_the_widest_code_that_it_can(tmp_path, monkeypatch):
     require("qemu-x86_64")
-    with pytest.warns(UserWarning, match="x86-64-v2.* wasn't checked"):
-        models.export(models.encoder(), tmp_path, target=[V2, V3])
+    model = onnx_graphs.compile_model(models.encoder(), target=V3)
+    model.export(tmp_path, target=[V2, V3])
     program = models.build_example(tmp_path, tmp_path / "program")
     for cpu, target in {"Haswell": V3, "Nehalem": V2}.items():
         ran = models.run_example(["qemu-x86_64", "-cpu", cpu, program], tmp_path)
@@ -39,12 +42,20 @@ def test_each_cpu_runs_the_widest_code_that_it_can(tmp_path):
     # The table is most of the weights, and both targets read the same copy.
     assert (tmp_path / "model.weights").stat().st_size < 1.1 * models.ROWS * 32
 
+    def negated(program):
+        assert program.plan.target == Target(V2)
+        return SimpleNamespace(run=lambda x: {name: -y for name, y in model.run(x).items()})
+
+    monkeypatch.setattr("autotune.model.export.verify.executor_for", negated)
+    with pytest.raises(ExportError, match="the output y is off"):
+        model.export(tmp_path, target=[V2, V3])
+
 
 @pytest.mark.slow
 def test_an_aarch64_library_runs_under_qemu(tmp_path, monkeypatch):
     require("aarch64")
     monkeypatch.delenv("CC", raising=False)
-    with pytest.warns(UserWarning, match="this machine can't run it"):
+    with pytest.warns(UserWarning, match="this machine doesn't run it"):
         models.export(models.encoder(), tmp_path, target="llvm -mtriple=aarch64-linux-gnu")
     program = models.build_example(tmp_path, tmp_path / "program", "aarch64-linux-gnu-gcc")
     ran = models.run_example(["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", program], tmp_path)
