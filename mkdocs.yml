@@ -60,6 +60,7 @@ nav:
       - guides/constants.md
       - guides/tuning.md
       - guides/workloads.md
+      - guides/models.md
       - guides/report.md
       - guides/gpu.md
       - guides/pytorch.md
