@@ -46,8 +46,14 @@ class CompiledGraph:
         with _sources(self.request.database) as sources:
             return choose_options(self.plan, self.dimensions, self.request.threads, sources)
 
+    def untuned_options(self) -> Options:
+        """Returns the configs that it would have with an empty database."""
+        return choose_options(self.plan, self.dimensions, self.request.threads, sources_from([]))
+
     def with_options(self, options: Options) -> Self:
-        """Returns the same plan with other configs."""
+        """Returns the same plan with these configs."""
+        if options == self.options:
+            return self
         other = copy(self)
         vars(other).pop("executor", None)
         other.options, other.program = options, build_program(self.plan, self.dimensions, options)

@@ -90,8 +90,9 @@ def tune(before: CompiledGraph, budget: Budget, remote: Runner | None, progress:
 
     options = before.stored_options()
     after = before.with_options(options)
-    if is_timed and (slower := _slower_calls(before, after, comparing)):
-        after = before.with_options(options | {key: before.options[key] for key in slower})
+    untuned = before.with_options(before.untuned_options()) if is_timed else None
+    if untuned and (slower := _slower_calls(untuned, after, comparing)):
+        after = before.with_options(options | {key: untuned.options[key] for key in slower})
         what = counted(len(slower), "kernel")
         notes.append(f"Tuned configs were slower inside the model, and aren't used, in {what}.")
     return Tuned(after, [one for one in outcomes if isinstance(one, Result)], notes)

@@ -62,7 +62,8 @@ class Backlog:
             return result.caveat is not None, budget.trials_left(result.trials) > 0, saving
 
         unfinished = [task for task in tasks if task not in self.standings]
-        self.unfinished = sorted(unfinished, key=lambda task: -task.weight)
+        by_weight = sorted(unfinished, key=lambda task: -task.weight)
+        self.unfinished = unfinished if budget.is_strict else by_weight
         self.finished = deque(sorted(self.standings, key=estimated_priority, reverse=True))
 
 
