@@ -43,8 +43,9 @@ class Chooser:
         self._variant, self._threads = call.variant.for_sizes(None), threads
         self._found = records.sources_for(self._variant)
         self._sources = [source for source, _ in self._found]
-        self._fixed = {name: size for name, size in call.sizes.items() if isinstance(size, int)}
-        self._free = [name for name in call.sizes if name not in self._fixed]
+        sizes = {name: call.sizes[name] for name in call.variant.signature.sizes}
+        self._fixed = {name: size for name, size in sizes.items() if isinstance(size, int)}
+        self._free = [name for name in sizes if name not in self._fixed]
         self._likely = dimensions.bounds(call)
         self._usual = sizes_at(call, dimensions.usual)
         shapes = (sizes_at(call, dims) for dims in dimensions.samples)

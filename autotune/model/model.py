@@ -25,6 +25,7 @@ from .compiled import CompiledGraph, Request, can_run
 from .inputs import InputChecker
 from .profiling import thread_count_of, timed_profile, untimed_profile
 from .program import Program
+from .samples import REFUSED
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -216,6 +217,8 @@ class Model:
             if not can_run(target):
                 notes = [f"This machine can't run code for '{target}'.", *self._notes]
                 return untimed_profile(self.program, dims, notes)
+            if inputs is None and not main.samples.are_taken(dims):
+                return untimed_profile(self.program, dims, [f"At these lengths {REFUSED}."])
             feed, _ = self._checked(main.samples.at(dims) if inputs is None else inputs)
             peer = self._reference.peer(threads) if self._reference and not target.gpu else None
             emulated = ["The times are the emulator's."] if target.emulated else []

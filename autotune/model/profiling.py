@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from statistics import median
 
 from autotune.graph.folding import Array
-from autotune.graph.onnx.reference import Run
 from autotune.report.model import KernelProfile, ModelProfile
 from autotune.workloads.dimensions import Dims, sizes_at
 from autotune.workloads.plans import call_key
@@ -41,7 +40,7 @@ def timed_profile(
     executor: Executor,
     inputs: Mapping[str, Array],
     dims: Dims,
-    peer: Run | None,
+    peer: Callable[[Mapping[str, Array]], object] | None,
     notes: Sequence[str],
 ) -> ModelProfile:
     """Returns a program's profile on these inputs, whose dimensions are `dims`."""

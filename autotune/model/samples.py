@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from autotune.graph.folding import Array
-from autotune.graph.plan import Buffer
-from autotune.workloads.dimensions import BATCH, Dimensions, Dims
+from autotune.workloads.dimensions import BATCH, Dimensions, Dims, is_mask
 from tensorc import ArgumentError, dtypes
 from tensorc.runtime import evaluate_dim
 
@@ -14,30 +13,31 @@ from .executor import Executor, kernel_at
 
 # What an input of integers may hold, the most telling first. It may be a divisor or an index.
 _INTEGERS = (range(1, 100), range(1, 4), range(2), range(1))
+REFUSED = "the model refuses made-up inputs; fix its dimensions, or pass inputs= in Python"
 
 
 class SampleInputs:
     """SampleInputs makes inputs for a program, after trying which integers it takes."""
 
     def __init__(self, executor: Executor, dimensions: Dimensions) -> None:
-        self._program, self._dimensions = executor.program, dimensions
+        self._executor, self._dimensions = executor, dimensions
         self._inputs = executor.program.plan.inputs
         dims = next((one for one in dimensions.samples if all(one.values())), dimensions.usual)
-        names = [one.name for one in self._inputs if "int" in one.dtype and not _is_mask(one)]
+        names = [one.name for one in self._inputs if "int" in one.dtype and not is_mask(one)]
         self._integers = dict.fromkeys(names, _INTEGERS[-1])
         for name in names:
             for values in _INTEGERS[:-1]:
                 # An index fails at its greatest value, which a few random ones might miss.
-                tried = self._made(dims, {**self._integers, name: values[-1:]})
-                try:
-                    executor.run(tried)
-                except ArgumentError:
-                    continue
-                self._integers[name] = values
-                break
+                if self._runs(self._made(dims, {**self._integers, name: values[-1:]})):
+                    self._integers[name] = values
+                    break
 
     def at(self, dims: Dims) -> dict[str, Array]:
         return self._made(dims, self._integers)
+
+    def are_taken(self, dims: Dims) -> bool:
+        """Says whether the inputs at these dimensions run. A position table may be too short."""
+        return self._dimensions.is_valid(dims) and self._runs(self.at(dims))
 
     def covering(self) -> list[dict[str, Array]]:
         """Returns a few inputs, which between them run every kernel that is likely to run."""
@@ -47,11 +47,20 @@ class SampleInputs:
         found: list[Dims] = []
         seen: set[int] = set()
         for dims in filter(dimensions.is_valid, [usual, *dimensions.samples, batch]):
-            kernels = {id(kernel_at(step, dims)) for step in self._program.steps}
-            if not (found and kernels <= seen):
+            kernels = {id(kernel_at(step, dims)) for step in self._executor.program.steps}
+            if not (found and kernels <= seen) and self.are_taken(dims):
                 found.append(dims)
                 seen |= kernels
+        if not found:
+            raise ArgumentError(REFUSED)
         return list(map(self.at, found))
+
+    def _runs(self, inputs: Mapping[str, Array]) -> bool:
+        try:
+            self._executor.run(inputs)
+        except ArgumentError:
+            return False
+        return True
 
     def _made(self, dims: Dims, integers: Mapping[str, range]) -> dict[str, Array]:
         random = np.random.default_rng(0)
@@ -59,7 +68,7 @@ class SampleInputs:
         for one in self._inputs:
             shape = [evaluate_dim(length, dims) for length in one.shape]
             values: Array
-            if _is_mask(one):
+            if is_mask(one):
                 values = np.ones(shape)
                 if shape and shape[-1] > 2:
                     values[..., -1] = 0
@@ -70,7 +79,3 @@ class SampleInputs:
                 values = values > 0 if one.dtype == "bool" else values
             made[one.name] = np.asarray(values).astype(dtypes.to_numpy(one.dtype))
         return made
-
-
-def _is_mask(buffer: Buffer) -> bool:
-    return "mask" in buffer.name.lower()

@@ -22,7 +22,7 @@ from autotune.tuner.task import Task
 from autotune.tuner.task_tuner import Progress
 from autotune.ui.progress import visible_progress
 from autotune.ui.terminal import console, print_summaries
-from autotune.workloads.dimensions import Dimensions, sizes_at
+from autotune.workloads.dimensions import Dimensions, Dims, sizes_at
 from autotune.workloads.plans import call_key, tasks_of_call, tasks_of_plan
 from registry import databases
 from registry.ranges import contains
@@ -61,13 +61,14 @@ def tune(before: CompiledGraph, budget: Budget, remote: Runner | None, progress:
         plan.target.check_runs_here()
     # Compiling again takes less than it has so far, as the tuner leaves its winners in the cache.
     reserved = budget.elapsed * RECOMPILING_SHARE
-    is_timed = remote is None and dimensions.is_valid(dimensions.usual) and not plan.target.emulated
+    can_time = remote is None and not plan.target.emulated and budget.seconds_left > reserved
+    samples = list(filter(before.samples.are_taken, dimensions.samples)) if can_time else []
     comparing = min(budget.seconds * COMPARING_SHARE, MAX_COMPARING_SECONDS)
-    if is_timed:
+    if samples:
         started = budget.elapsed
-        (times,) = _time_calls([before], 0)
+        (times,) = _time_calls([before], samples, 0)
         reserved += max(comparing, 2 * (budget.elapsed - started))
-        shares = _shares_of_time(plan, dimensions, request.threads, times)
+        shares = _shares_of_time(plan, dimensions, request.threads, samples, times)
     else:
         shares = _estimated_shares(plan, request.dims, request.threads)
     if (seconds := budget.seconds_left - reserved) <= 0:
@@ -90,8 +91,8 @@ def tune(before: CompiledGraph, budget: Budget, remote: Runner | None, progress:
 
     options = before.stored_options()
     after = before.with_options(options)
-    untuned = before.with_options(before.untuned_options()) if is_timed else None
-    if untuned and (slower := _slower_calls(untuned, after, comparing)):
+    untuned = before.with_options(before.untuned_options()) if samples else None
+    if untuned and (slower := _slower_calls(untuned, after, samples, comparing)):
         after = before.with_options(options | {key: untuned.options[key] for key in slower})
         what = counted(len(slower), "kernel")
         notes.append(f"Tuned configs were slower inside the model, and aren't used, in {what}.")
@@ -123,10 +124,12 @@ def _notes_on_failures(errors: Sequence[TuningError]) -> list[str]:
     return notes
 
 
-def _time_calls(graphs: Sequence[CompiledGraph], seconds: float) -> list[Times]:
+def _time_calls(
+    graphs: Sequence[CompiledGraph], samples: Sequence[Dims], seconds: float
+) -> list[Times]:
     """Times programs of one plan in turns, for about this long but at least once."""
     with thread_count_of(graphs[0].request.threads):
-        feeds = list(map(graphs[0].samples.at, graphs[0].dimensions.samples))
+        feeds = list(map(graphs[0].samples.at, samples))
         return _time_in_turns([one.executor for one in graphs], feeds, seconds)
 
 
@@ -137,14 +140,14 @@ def _time_in_turns(
     keys = [call_key(call) for call in executors[0].program.plan.calls]
     for executor in executors:
         executor.run(feeds[-1])  # which touches the arena and the scratch memory
-    rounds: list[list[list[Counter[Hashable]]]] = [[[] for _ in feeds] for _ in executors]
+    rounds: list[list[Times]] = [[[] for _ in feeds] for _ in executors]
     for _ in range(MAX_ROUNDS):
         started = time.monotonic()
         for at, feed in enumerate(feeds):
             for executor, own in zip(executors, rounds, strict=True):
-                own[at].append(sums := Counter())
+                own[at].append(sums := dict.fromkeys(keys, 0.0))
                 for key, step in zip(keys, executor.time_steps(feed), strict=True):
-                    sums.update({key: step.seconds})
+                    sums[key] += step.seconds
         if 2 * time.monotonic() - started > deadline:
             break
     return [
@@ -154,20 +157,20 @@ def _time_in_turns(
 
 
 def _shares_of_time(
-    plan: Plan, dimensions: Dimensions, threads: int, times: Times
+    plan: Plan, dimensions: Dimensions, threads: int, samples: Sequence[Dims], times: Times
 ) -> dict[Task, float]:
     """Returns each task with its share of the model's time, in which all samples count alike.
 
     A task's weight, times its own time, is in proportion to its share.
     """
     totals = [sum(sample.values()) or 1.0 for sample in times]
-    usual_total = totals[dimensions.samples.index(dimensions.usual)]
+    usual_total = median(totals)
     calls = {call_key(call): call for call in plan.calls}
     tasks: dict[Workload, Task] = {}
     shares: dict[Workload, float] = {}
     weights: dict[Workload, float] = {}
     for key, count in Counter(map(call_key, plan.calls)).items():
-        shapes = [sizes_at(calls[key], dims) for dims in dimensions.samples]
+        shapes = [sizes_at(calls[key], dims) for dims in samples]
         for task in tasks_of_call(calls[key], dimensions, threads, count):
             served = [at for at, sizes in enumerate(shapes) if contains(task.ranges, sizes)]
             share = sum(times[at][key] / totals[at] for at in served) / len(times)
@@ -200,7 +203,9 @@ def _worth_tuning(shares: Mapping[Task, float], options: Options, seconds: float
     return [task for task in ranked if task in taken or task.workload in stored]
 
 
-def _slower_calls(before: CompiledGraph, after: CompiledGraph, seconds: float) -> set[Hashable]:
+def _slower_calls(
+    before: CompiledGraph, after: CompiledGraph, samples: Sequence[Dims], seconds: float
+) -> set[Hashable]:
     """Returns the calls whose kernels have changed, and now take more of the model's time."""
     changed = {
         call_key(old.call)
@@ -209,6 +214,6 @@ def _slower_calls(before: CompiledGraph, after: CompiledGraph, seconds: float) -
     }
     if not changed:
         return set()
-    pairs = list(zip(*_time_calls([before, after], seconds), strict=True))
+    pairs = list(zip(*_time_calls([before, after], samples, seconds), strict=True))
     growth = {k: sum((b[k] - a[k]) / (sum(a.values()) or 1.0) for a, b in pairs) for k in changed}
     return {key for key in changed if growth[key] > 0}

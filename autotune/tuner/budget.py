@@ -55,7 +55,7 @@ class Budget:
         self.seconds = seconds or math.inf
         # How many trials in a row may bring no gain.
         self.patience = DEFAULT_PATIENCE if patience is None else patience or math.inf
-        self.is_strict = is_strict  # It has no overtime, so the tasks that are listed first go first.
+        self.is_strict = is_strict  # It has no overtime, so tasks are taken in the order given.
         self._start = time.monotonic()
 
     @property

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
-from autotune.graph.plan import Call, Plan
+from autotune.graph.plan import Buffer, Call, Plan
 from registry.ranges import Bounds
 from registry.variant import Sizes
 from tensorc import ArgumentError
@@ -25,7 +25,7 @@ class Dimensions:
     """Dimensions holds the likely values of a plan's dimensions.
 
     Attributes:
-        ranges: The bounds of each dimension that no requirement gives a formula for.
+        ranges: The bounds of each dimension that is no formula of the others.
         assumed: The names of those that the user gave no range.
         samples: Values throughout the ranges that the model takes, the least first.
         usual: The one of those that stands for them all.
@@ -65,7 +65,7 @@ class Dimensions:
     def bounds(self, call: Call) -> Bounds:
         """Returns the least and the greatest of each of a call's sizes in the samples."""
         shapes = [sizes_at(call, dims) for dims in self.samples]
-        return {n: (min(s[n] for s in shapes), max(s[n] for s in shapes)) for n in call.sizes}
+        return {n: (min(s[n] for s in shapes), max(s[n] for s in shapes)) for n in shapes[0]}
 
     def free_in(self, dim: Dim) -> set[str]:
         """Returns the dimensions with ranges that a length depends on."""
@@ -94,7 +94,7 @@ class Dimensions:
 
 
 def sizes_at(call: Call, dims: Dims) -> Sizes:
-    return {name: max(evaluate_dim(dim, dims), 0) for name, dim in call.sizes.items()}
+    return {n: max(evaluate_dim(call.sizes[n], dims), 0) for n in call.variant.signature.sizes}
 
 
 def _ends(name: str, lengths: range) -> tuple[int, int]:
@@ -110,14 +110,17 @@ def _assumed(plan: Plan, name: str) -> tuple[int, int]:
         return IMAGE_SIDE
     shapes = [one.shape for one in plan.inputs if name in one.shape]
     leads = all(len(shape) > 1 and name not in shape[1:] for shape in shapes)
-    return BATCH if leads or "batch" in name.lower() else LENGTHS
+    if leads or "batch" in name.lower():
+        return BATCH
+    return (0, LENGTHS[1]) if "past" in name.lower() else LENGTHS
 
 
 def _formulas(plan: Plan, stated: Bounds) -> dict[str, Dim]:
     """Returns the dimensions that must equal a formula, which reads only later ones of them."""
     sides = [pair for a, b in plan.requirements for pair in ((a, b), (b, a))]
+    sides.sort(key=lambda pair: pair[0] in stated)
     formulas: dict[str, Dim] = {}
-    for name, formula in sorted(sides, key=lambda pair: pair[0] in stated):
+    for name, formula in [*sides, *_mask_lengths(plan)]:
         read = set(names_in(formula))
         if not isinstance(name, str) or name in formulas or name in read:
             continue
@@ -126,6 +129,23 @@ def _formulas(plan: Plan, stated: Bounds) -> dict[str, Dim]:
         elif not any(name in names_in(other) for other in formulas.values()):
             formulas = {name: formula, **formulas}
     return formulas
+
+
+def _mask_lengths(plan: Plan) -> Iterator[tuple[Dim, Dim]]:
+    """Pairs the length of a decoder's mask with that of its new cache, which it is meant to equal.
+
+    A model that only indexes its mask states no such requirement.
+    """
+    others = {length for one in plan.inputs if not is_mask(one) for length in one.shape}
+    own = [one.shape[-1] for one in plan.inputs if one.shape and one.shape[-1] not in others]
+    for length in dict.fromkeys(length for one in plan.outputs for length in one.shape):
+        match length:
+            case "+", str(), str() if others.issuperset(names_in(length)):
+                yield from ((name, length) for name in own)
+
+
+def is_mask(buffer: Buffer) -> bool:
+    return "mask" in buffer.name.lower()
 
 
 def _marks(low: int, high: int) -> list[int]:

@@ -48,7 +48,7 @@ def tasks_of_call(call: Call, dimensions: Dimensions, threads: int, weight: floa
 
     def resolve(lengths: Mapping[Hashable, int]) -> tuple[Variant, Sizes]:
         if by_length:
-            sizes = {name: lengths.get(dim, bounds[name][0]) for name, dim in call.sizes.items()}
+            sizes = {name: lengths.get(call.sizes[name], low) for name, (low, _) in bounds.items()}
         else:
             free = {name: lengths.get(name, dimensions.usual[name]) for name in dimensions.ranges}
             sizes = dict(sizes_at(call, dimensions.completed(free)))

@@ -117,6 +117,13 @@ def test_a_dimension_that_others_determine_follows_them():
     assert all(one["total"] == one["past"] + one["new"] for one in dimensions.samples)
 
 
+def test_a_decoders_mask_is_taken_to_be_as_long_as_its_new_cache():
+    inputs = "float[b,past] cache, float[b,new] x, int64[b,total] attention_mask"
+    dimensions = Dimensions(plan_of(model(inputs, "y = Concat<axis=1>(cache, x)")), {})
+    assert dimensions.ranges == {"b": (1, 1), "past": (0, 256), "new": (1, 256)}
+    assert all(one["total"] == one["past"] + one["new"] for one in dimensions.samples)
+
+
 @pytest.mark.parametrize("lengths", [range(0), range(1, 9, 2), range(-1, 4)])
 def test_a_wrong_range_is_refused(lengths):
     with pytest.raises(ArgumentError, match=r"\bn\b"):

@@ -47,6 +47,14 @@ def test_sample_indices_stay_within_their_own_tables():
     assert inputs["ids"].max() > 50 and set(inputs["types"]) == {0, 1}
 
 
+def test_lengths_that_a_table_is_too_short_for_are_not_sampled():
+    body = """s = Shape(x) n = Gather(s, zero) at = Range(zero, n, one)
+        p = Gather(positions, at) y = Add(x, p)"""
+    compiled = autotune.compile(model("float[n] x", body, zero=0, one=1, positions=(10,)))
+    assert [len(one["x"]) for one in compiled._main.samples.covering()] == [1]
+    assert "refuses made-up inputs" in compiled.explain()
+
+
 @pytest.mark.parametrize("has_runtime", [True, False])
 def test_either_reference_catches_a_wrong_output(has_runtime, monkeypatch, tmp_path):
     if not has_runtime:

@@ -62,8 +62,11 @@ def test_only_a_changed_kernel_can_be_slower(seconds, is_slower, monkeypatch):
     candidate = replace(option.choice.candidate, preset={"unroll": 2})
     changed = option._replace(choice=replace(option.choice, candidate=candidate))
     monkeypatch.setattr(tuning, "_time_calls", lambda *_: [[{key: 1.0}], [{key: seconds}]])
-    assert bool(tuning._slower_calls(before, before.with_options({key: [changed]}), 0)) == is_slower
-    assert not tuning._slower_calls(before, before, 0)
+    assert (
+        bool(tuning._slower_calls(before, before.with_options({key: [changed]}), [], 0))
+        == is_slower
+    )
+    assert not tuning._slower_calls(before, before, [], 0)
 
 
 def test_the_largest_shares_get_a_short_budget():
@@ -71,7 +74,7 @@ def test_the_largest_shares_get_a_short_budget():
     (key,) = main.options
     assert [dims["n"] for dims in main.dimensions.samples] == [1, 4, 16, 64]
     times = [{key: 1.0, "rest": 9.0}, {key: 0.0, "rest": 1.0}, {key: 1.0}, {key: 2.0}]
-    shares = tuning._shares_of_time(main.plan, main.dimensions, 1, times)
+    shares = tuning._shares_of_time(main.plan, main.dimensions, 1, main.dimensions.samples, times)
     assert list(shares.values()) == [0.025, 0, 0.5]
     for seconds, ranges in (1, [(9, 64)]), (100, [(9, 64), (1, 1)]):
         tasks = tuning._worth_tuning(shares, main.options, seconds)
