@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import onnx
+
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
 from autotune.graph.ir import Node, agreed, assume_shape, call, constant
@@ -31,8 +33,11 @@ def attention(
     right_window_size: int = -1,
     scale: float | None = None,
     softcap: float = 0,
-    softmax_precision: int = 0,  # It is never less than float32 here.
+    softmax_precision: int | None = None,
 ) -> list[Node]:
+    if q.dtype == "float16" and softmax_precision in (None, onnx.TensorProto.FLOAT16):
+        # This leaves it to ONNX's own definition, which rounds at each step as the node asks.
+        raise ModelError("fused attention needs a softmax_precision of float32")
     check_choice("qk_matmul_output_mode", qk_matmul_output_mode, 0, 1, 2, 3)
     if min(left_window_size, right_window_size) < -1:
         raise ModelError("a window's size should be -1 or more")

@@ -24,7 +24,11 @@ def softmax(x: Node, *, opset: int, axis: int | None = None) -> Node:
 def log_softmax(x: Node, *, opset: int, axis: int | None = None) -> Node:
     def rows(x: Node, axis: int) -> Node:
         shifted = x - shapes.reduce("max", x, [axis], True, initial=-math.inf)
-        return shifted - call("log", shapes.reduce("sum", call("exp", shifted), [axis], True))
+        # One peak's term is left out of the sum, so that a logarithm near 0 keeps its digits.
+        is_peak = call("equal", shifted, 0)
+        ties = shapes.reduce("sum", shapes.astype(is_peak, x.dtype), [axis], True) - 1
+        others = shapes.reduce("sum", call("where", is_peak, 0, call("exp", shifted)), [axis], True)
+        return shifted - call("log1p", others + ties)
 
     return shapes.astype(_along_rows(rows, shapes.widened(x), axis, opset), x.dtype)
 

@@ -64,6 +64,10 @@ def average_pool(
 ) -> Node:
     windows = _windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     counts_padding = bool(count_include_pad)
+    # What lies past the padding isn't counted, as in PyTorch and ONNX Runtime, though ONNX's
+    # evaluator counts it. PyTorch has no dilated pool, so nothing says which of them that means.
+    if counts_padding and ceil_mode and set(dilations) - {1}:
+        raise ModelError("count_include_pad is ambiguous with both ceil_mode and dilations")
     if y := _layer("avg_pool2d", x, windows, ceil_mode, auto_pad, count_include_pad=counts_padding):
         return y
     wide = shapes.widened(x)

@@ -1,0 +1,135 @@
+"""ONNX Runtime's fused nodes give what ONNX Runtime itself does."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from autotune.graph.errors import ModelError
+
+from support.onnx_graphs import import_model, model, onnx, ops_of
+from support.onnx_runtime import check_against_runtime, onnxruntime
+
+slow = partial(pytest.param, marks=pytest.mark.slow)
+TOKENS = "float[2,s,8] x"
+WEIGHTS = {
+    "g": (8,), "b": (8,), "c": (8,), "table": (6, 8), "kernel": (8, 8, 1, 3), "qkv": (8, 24),
+    "qkv_bias": (24,), "cos": (12, 2), "sin": (12, 2), "wide_cos": (12, 8), "wide_sin": (12, 8),
+    "first": [2], "one": 1,
+}  # fmt: skip
+
+
+def fused(inputs, outputs, node):
+    named = ", ".join(name for name in outputs.split(", ") if name)
+    return model(inputs, f"{outputs} = com.microsoft.{node}", named, **WEIGHTS)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "node"),
+    [
+        (TOKENS, "y", "BiasGelu(x, b)"),
+        (TOKENS, "y", "QuickGelu(x)"),
+        (f"{TOKENS}, float[s,8] z", "y, , , sum", "SkipLayerNormalization(x, z, g, b, c)"),
+        ("float[3,3,3,3] x", "y", "FusedMatMul<alpha=0.5, transA=1, transBatchB=1>(x, x)"),
+        ("float[2,3,8] x, int32[2,3] m", "y", "Attention<num_heads=2>(x, qkv, qkv_bias, m)"),
+        slow(TOKENS, "y", "Gelu(x)"),
+        slow(TOKENS, "y", "FastGelu(x, b)"),
+        slow(TOKENS, "y, , , sum", "SkipSimplifiedLayerNormalization(x, x, g, c)"),
+        slow("float[2,6] x", "y", 'FusedGemm<activation="Elu", activation_alpha=0.2>(x, table, b)'),
+        slow(
+            "float[1,8,2,5] x",
+            "y",
+            """FusedConv<activation="Clip", activation_params=[-1.0,2.0],
+                pads=[0,1,0,1]>(x, kernel, b, x)""",
+        ),
+        slow(
+            "int32[2,3] i, int32[2,3] m",
+            "y, n, sum",
+            "EmbedLayerNormalization(i, m, table, table, table, g, b, m)",
+        ),
+        slow(
+            f"{TOKENS}, int32[2] m",
+            "y",
+            "Attention<num_heads=2, qkv_hidden_sizes=[10,10,4]>(x, qkv, qkv_bias, m)",
+        ),
+        slow(
+            f"{TOKENS}, float[2,2,2,p,4] z",
+            "y, kv",
+            "Attention<num_heads=2, unidirectional=1>(x, qkv, qkv_bias, , z)",
+        ),
+        slow(
+            f"{TOKENS}, float[2,5,8] z, float[1,2,s,5] m",
+            "y",
+            "MultiHeadAttention<num_heads=2, scale=0.3>(x, z, z, qkv_bias, , m)",
+        ),
+        slow(
+            f"{TOKENS}, float[2,2,p,4] z",
+            "y, k, v",
+            "MultiHeadAttention<num_heads=2, unidirectional=1>(x, x, x, , , , z, z)",
+        ),
+        slow(TOKENS, "y", "RotaryEmbedding<interleaved=1>(x, first, cos, sin)"),
+        slow(
+            f"{TOKENS}, int64[2,s] i",
+            "y",
+            "RotaryEmbedding<num_heads=1, rotary_embedding_dim=4>(x, i, cos, sin)",
+        ),
+    ],
+)
+def test_a_fused_node_agrees_with_the_runtime(inputs, outputs, node):
+    proto = fused(inputs, outputs, node)
+    # A mask hides some of a sequence, but not all.
+    masks = {"int32[2,3] m": np.int32([[1, 1, 1], [1, 1, 0]]), "int32[2] m": np.int32([3, 1])}
+    feeds = next(({"m": mask} for declared, mask in masks.items() if declared in inputs), {})
+    check_against_runtime(proto, feeds, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("attrs", "lengths", "last"),
+    [
+        ("scale=0.1", {"s": 1, "p": 4, "t": 5}, [4, 2]),
+        slow("do_rotary=1", {"s": 1, "p": 4, "t": 5}, [4, 2]),
+        slow("do_rotary=1, rotary_interleaved=1", {"s": 3, "p": 0, "t": 3}, [2, 2]),
+        slow("local_window_size=2, softcap=2.0", {"s": 1, "p": 9, "t": 5}, [4, 3]),
+    ],
+)
+def test_group_query_attention_appends_to_each_sequence_s_own_cache(attrs, lengths, last):
+    inputs = "float[2,s,128] x, float[2,2,p,16] pk, float[2,2,p,16] pv, int32[2] last, bool[2,t] m"
+    body = f"""shape = Shape(m) length = Gather(shape, one) total = Cast<to=6>(length)
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2, {attrs}>(
+            x, , , pk, pv, last, total, wide_cos, wide_sin)"""
+    dims = None if "rotary" in attrs else lengths  # Dynamic lengths take several kernels more.
+    proto = model(inputs, body, "y, k, v", **WEIGHTS)
+    check_against_runtime(proto, {"last": np.int32(last)}, dims, lengths)
+
+
+@pytest.mark.slow
+def test_a_model_that_the_optimizer_saved_is_compiled(tmp_path):
+    body = """t = Conv(x, kernel) r = Relu(t) f = Flatten(r) p = Gemm<transB=1>(f, table)
+        y = Tanh(p)"""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    original = model("float[n,8,1,3] x", body, **WEIGHTS)
+    onnxruntime.InferenceSession(original.SerializeToString(), options)
+    saved = onnx.load(options.optimized_model_filepath)
+    assert {"FusedConv", "FusedGemm"} <= {node.op_type for node in saved.graph.node}
+    check_against_runtime(saved)
+
+
+def test_the_runtime_s_norm_needs_no_schema():
+    proto = model(TOKENS, "y = SimplifiedLayerNormalization(x, g)", opset=14, g=(8,))
+    assert ops_of(import_model(proto)) == ["rms_norm"]
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("nchwc.ReorderInput<channels_last=0>(x)", "ORT_ENABLE_EXTENDED"),
+        ("Attention<num_heads=3>(x, qkv, qkv_bias)", "can't be split into 3 heads"),
+        ("Attention<num_heads=2, past_present_share_buffer=1>(x, qkv)", "share_buffer"),
+        ("MultiHeadAttention<num_heads=2>(x, x, x, , , , , , one)", "updated in place"),
+    ],
+)
+def test_what_cannot_be_done_is_refused(node, message):
+    with pytest.raises(ModelError, match=message):
+        import_model(fused(TOKENS, "y", node))
