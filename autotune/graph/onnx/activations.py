@@ -135,6 +135,18 @@ def dropout(
     return x, shapes.full(x.shape, True, "bool")
 
 
+def _selu(x: Node, alpha: float = _SELU_ALPHA, beta: float = _SELU_GAMMA) -> Node:
+    return selu(x, alpha=alpha, gamma=beta)
+
+
+def _affine(x: Node, alpha: float = 1, beta: float = 0) -> Node:
+    return x * alpha + beta
+
+
+def _scaled_tanh(x: Node, alpha: float = 1, beta: float = 1) -> Node:
+    return call("tanh", x * beta) * alpha
+
+
 # The activations that an attribute may name, each with how many parameters it takes.
 _NAMED: dict[str, tuple[int, Callable[..., Node]]] = {
     "relu": (0, lambda x: call("maximum", x, 0)),
@@ -147,9 +159,9 @@ _NAMED: dict[str, tuple[int, Callable[..., Node]]] = {
     "leakyrelu": (1, leaky_relu),
     "thresholdedrelu": (1, thresholded_relu),
     "hardsigmoid": (2, hard_sigmoid),
-    "selu": (2, lambda x, alpha=_SELU_ALPHA, beta=_SELU_GAMMA: selu(x, alpha=alpha, gamma=beta)),
-    "affine": (2, lambda x, alpha=1, beta=0: x * alpha + beta),
-    "scaledtanh": (2, lambda x, alpha=1, beta=1: call("tanh", x * beta) * alpha),
+    "selu": (2, _selu),
+    "affine": (2, _affine),
+    "scaledtanh": (2, _scaled_tanh),
 }
 
 
