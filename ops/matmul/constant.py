@@ -18,7 +18,7 @@ from ..arguments import FLOATS
 from ..schedules import Scheduled, knob
 from ..shapes import ceildiv, round_up
 from ..spec import OperatorSpec, Predicate
-from . import cpu, gpu
+from . import cpu, gpu, short_sums
 from .compute import Matmul
 
 COPY_GRAIN = 1 << 14
@@ -30,10 +30,15 @@ def schedule_panels(matmul: Matmul) -> Scheduled:
     """Multiplies by panels of B on a CPU. Half types stay narrow until they are in registers."""
     (mr, nr), group = cpu.register_tiles(matmul)[0], cpu.dot_group(matmul)
     l2, dtype = Target.current().cache_bytes[1], matmul.acc_dtype
+    rows, unrolls = [mr, mr - 1], [4, 2] if group == 1 else [2, 1, 4]
+    if is_short := matmul.has_small_weights and short_sums.are_faster_on(Target.current()):
+        # The tuner's random weights never take the shortcut, so it can't choose the microkernel.
+        (mr, nr), group = short_sums.register_tile(), 4
+        rows, unrolls = [mr], [short_sums.WORDS]
     tiling = PanelTiling(
-        rows=knob("rows", [mr, mr - 1]),
+        rows=knob("rows", rows),
         block_bytes=knob("block_bytes", [l2 // 2, l2 // 4, 2 * l2]),
-        unroll=knob("unroll", [4, 2] if group == 1 else [2, 1, 4]),
+        unroll=knob("unroll", unrolls),
         streams=knob("streams", [2, 1, 4, 0]),
     )
     M, K, N, steps = matmul.M, matmul.K, matmul.N, ceildiv(matmul.K, group)
@@ -56,7 +61,8 @@ def schedule_panels(matmul: Matmul) -> Scheduled:
     needs_copy = matmul.trans_a or matmul.A.dtype != dtype
     A = te.compute((M, steps), a, f"packed_{matmul.A.name}") if needs_copy else matmul.A
     B = column_panels(b, steps, N, nr, f"packed_{matmul.B.name}")
-    C = multiply_panels(A, B, N, product, matmul.epilogue, matmul.inputs[2:], tiling)
+    shortcut = short_sums.shortcut(matmul, B) if is_short else None
+    C = multiply_panels(A, B, N, product, matmul.epilogue, matmul.inputs[2:], tiling, shortcut)
     s, args = matmul.create_schedule(C)
     if needs_copy:
         row, step = s[A].op.axis

@@ -22,6 +22,7 @@ from .expr import (
     Reinterpret,
     Scalar,
     Select,
+    ShortDot,
     Shuffle,
     TileLoad,
     Trap,

@@ -128,6 +128,16 @@ class PackedDot(Expr):
         return total
 
 
+class ShortDot(PackedDot):
+    """A ShortDot is an unsigned PackedDot of bytes, whose maker knows that its sums are short.
+
+    It is one of `terms` in a sum. The products of the low halves of all their words add up within
+    int16, and so do those of the high halves. If they don't, the result is unspecified.
+    """
+
+    terms: int
+
+
 class Call(Expr):
     name: str  # a function of C's math library, by its float64 name
     args: tuple[Expr, ...]

@@ -33,6 +33,7 @@ from .loops import bind_elementwise, parallelize, register_tile, vector_lanes
 from .packing import avoid_cache_conflicts as avoid_cache_conflicts
 from .packing import transpose_in_registers as transpose_in_registers
 from .panels import PanelTiling as PanelTiling
+from .panels import Shortcut as Shortcut
 from .panels import column_panels as column_panels
 from .panels import in_words as in_words
 from .panels import multiply_panels as multiply_panels

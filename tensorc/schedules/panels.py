@@ -50,6 +50,19 @@ class PanelTiling:
         check_positive("a PanelTiling", rows=self.rows, unroll=self.unroll)
 
 
+@dataclass(frozen=True)
+class Shortcut:
+    """A Shortcut is a faster way to sum the `unroll` terms of a step, which only some steps allow.
+
+    Attributes:
+        is_allowed: Whether each does, by panel and step.
+        products: The sum of a step's terms, from its elements of A and of B.
+    """
+
+    is_allowed: te.Tensor
+    products: Callable[[Sequence[te.Expr], Sequence[te.Expr]], te.Expr]
+
+
 def in_words(
     element: Callable[[te.Expr], te.Expr],
     K: _Index,
@@ -87,6 +100,7 @@ def multiply_panels(
     epilogue: Callable[[te.Expr, te.Expr, te.Expr], te.Expr],
     reads: Sequence[te.Tensor],
     tiling: PanelTiling,
+    shortcut: Shortcut | None = None,
 ) -> te.Tensor:
     """Returns the M×N tensor `epilogue(sum(product(A[i, k], B[k, j]) for k), i, j)`, scheduled.
 
@@ -98,6 +112,7 @@ def multiply_panels(
         epilogue: An element of the result.
         reads: The tensors that the epilogue reads. Those with two dimensions are read at `i, j`.
         tiling: The sizes of the loops.
+        shortcut: What replaces `product` where it can.
     """
     (M, K), (panels, _, nr) = A.shape, B.shape
     assert isinstance(nr, int)
@@ -136,11 +151,35 @@ def multiply_panels(
         return ir.block(*(_prefetch(one[row, panel * nr + j]) for one in matrices for j in ends))
 
     @T.macro
+    def add_panel(acc: BufferView, top: te.Expr, first: te.Expr, panel: int, k: te.Expr) -> None:
+        for i in T.unroll(acc.shape[0]):
+            for j in T.vectorized(nr):
+                acc[i, panel * nr + j] += product(A[top + i, k], B[first + panel, k, j])
+
+    @T.macro
     def add_products(acc: BufferView, top: te.Expr, first: te.Expr, k: te.Expr) -> None:
         for panel in T.unroll(acc.shape[1] // nr):
-            for i in T.unroll(acc.shape[0]):
-                for j in T.vectorized(nr):
-                    acc[i, panel * nr + j] += product(A[top + i, k], B[first + panel, k, j])
+            add_panel(acc, top, first, panel, k)
+
+    def step_products(row: te.Expr, panel: te.Expr, step: te.Expr, j: te.Expr) -> te.Expr:
+        assert shortcut
+        ks = [step * unroll + k for k in range(unroll)]
+        return shortcut.products([A[row, k] for k in ks], [B[panel, k, j] for k in ks])
+
+    @T.macro
+    def add_step(acc: BufferView, top: te.Expr, first: te.Expr, step: te.Expr) -> None:
+        if shortcut is None:
+            for k in T.unroll(unroll):
+                add_products(acc, top, first, step * unroll + k)
+        else:
+            for panel in T.unroll(acc.shape[1] // nr):
+                if shortcut.is_allowed[first + panel, step]:
+                    for i in T.unroll(acc.shape[0]):
+                        for j in T.vectorized(nr):
+                            acc[i, panel * nr + j] += step_products(top + i, first + panel, step, j)
+                else:
+                    for k in T.unroll(unroll):
+                        add_panel(acc, top, first, panel, step * unroll + k)
 
     @T.macro
     def microkernel(
@@ -164,8 +203,7 @@ def multiply_panels(
                 for j in T.vectorized(width):
                     acc[i, j] = sums[turn, i, j]
         for step in T.serial(start, end):
-            for k in T.unroll(unroll):
-                add_products(acc, top, first, step * unroll + k)
+            add_step(acc, top, first, step)
             # These come last, since LLVM clusters the loads that follow one, and then spills them.
             if chunk is not None and streams:
                 for line in T.unroll(lines):
@@ -240,5 +278,6 @@ def multiply_panels(
             multiply(BufferView(outputs[0].buffer))
         return builder.finish()
 
-    C: te.Tensor = te.extern((M, N), [A, B, *reads], statements, "C", dtype)
+    inputs = [A, B, *reads, *([shortcut.is_allowed] if shortcut else [])]
+    C: te.Tensor = te.extern((M, N), inputs, statements, "C", dtype)
     return C

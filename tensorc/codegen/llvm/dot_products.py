@@ -32,6 +32,13 @@ class UnsignedDot(NamedTuple):
     unsigned: Value
     signed: Value
     largest: int  # of the unsigned bytes
+    share: int  # how much of `MAX_BYTES_IN_INT16` it takes
+
+    @classmethod
+    def of(cls, dot: ir.PackedDot, unsigned: Value, signed: Value) -> "UnsignedDot":
+        largest = largest_byte(dot.a)
+        share = MAX_BYTES_IN_INT16 // dot.terms if isinstance(dot, ir.ShortDot) else largest
+        return cls(unsigned, signed, largest, share)
 
 
 def is_unsigned_dot(expr: ir.Expr) -> bool:
@@ -77,13 +84,13 @@ def add_unsigned_dots(
     """Adds dot products to a total, or returns None if the CPU has no instruction for them."""
     lanes = max(value.lanes for dot in dots for value in (total, dot.unsigned, dot.signed))
     total = code.splat(total, lanes)
-    dots = [UnsignedDot(code.splat(a, lanes), code.splat(b, lanes), most) for a, b, most in dots]
+    dots = [UnsignedDot(code.splat(a, lanes), code.splat(b, lanes), *rest) for a, b, *rest in dots]
     if name := _vpdpbusd(code, lanes) or _find(code, _USDOT, lanes):
-        for a, b, _ in dots:
+        for a, b, _, _ in dots:
             total = _accumulate(code, name, total, a, b)
     elif name := _find(code, _SDOT, lanes):
         top_bits = code.splat(constant(0x80808080, "i32"), lanes)
-        for a, b, largest in dots:
+        for a, b, largest, _ in dots:
             if largest > 127:  # Flipping a byte's top bit takes 128 from it, which is put back.
                 lost = _accumulate(code, name, total._replace(ref="zeroinitializer"), top_bits, b)
                 total, a = code.binary("sub", total, lost), code.binary("xor", a, top_bits)
@@ -101,15 +108,15 @@ def _x86_products(code: FunctionBuilder, dots: Sequence[UnsignedDot], lanes: int
     name, parts = _find(code, _PMADDUBSW, lanes), list[Value]()
     ones, room = code.splat(constant(1, "i16"), lanes * 2), -1
     pairs: list[Value] = []
-    for a, b, largest in dots:
-        if not name or largest > MAX_BYTES_IN_INT16:
+    for a, b, _, share in dots:
+        if not name or share > MAX_BYTES_IN_INT16:
             parts += _widened_products(code, a, b)
             continue
         pair = code.pure_call(name, [code.bitcast(x, "i8", lanes * 4) for x in (a, b)], ones)
-        if largest <= room:
-            pairs[-1], room = code.binary("add", pairs[-1], pair), room - largest
+        if share <= room:
+            pairs[-1], room = code.binary("add", pairs[-1], pair), room - share
         else:
-            pairs, room = [*pairs, pair], MAX_BYTES_IN_INT16 - largest
+            pairs, room = [*pairs, pair], MAX_BYTES_IN_INT16 - share
     return [*parts, *(_pmaddwd(code, pair, ones) for pair in pairs)]
 
 

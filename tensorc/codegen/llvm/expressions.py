@@ -183,9 +183,7 @@ class ValueEmitter:
         start, dots = dot_products.split_sum(expr)
         if dots:
             operands = [
-                dot_products.UnsignedDot(
-                    self.value(dot.a), self.value(dot.b), dot_products.largest_byte(dot.a)
-                )
+                dot_products.UnsignedDot.of(dot, self.value(dot.a), self.value(dot.b))
                 for dot in dots
             ]
             return dot_products.add_unsigned_dots(self.code, self.value(start), operands)
