@@ -5,6 +5,7 @@ from math import isclose
 from typing import NamedTuple
 
 from ops.arguments import shortest_spelling
+from ops.matmul import short_sums
 from tensorc import Target
 
 from .ir import Node
@@ -27,6 +28,26 @@ def _dense(node: Node, target: Target) -> BuiltinCall | None:
     axes |= {"weight_dtype": w.dtype} if w.dtype != x.dtype else {}
     sizes = {"M": product(x.shape[:-1]), "K": w.shape[1], "N": w.shape[0]}
     return BuiltinCall("dense", axes, sizes, node.operands, ["W"])
+
+
+def _dense_integer(node: Node, target: Target) -> BuiltinCall | None:
+    (x, w, *added, scales, compensation), (_, _, bias, residual, _, _) = node.operands, node.inputs
+    axes = {"dtype": x.dtype, "bias": bool(bias), "residual": bool(residual), **node.attrs}
+    is_small = w.value is not None and short_sums.suit(w.value, target)
+    axes |= {"scaled": True, "small_weights": is_small}
+    sizes = {"M": product(x.shape[:-1]), "K": w.shape[1], "N": w.shape[0]}
+    return BuiltinCall("dense", axes, sizes, [x, w, scales, compensation, *added], ["W"])
+
+
+def _dense_quantized(node: Node, target: Target) -> BuiltinCall | None:
+    (x, packed, *_), (_, _, _, zeros, bias) = node.operands, node.inputs
+    if any(one.dtype not in (x.dtype, "uint8") for one in node.operands):
+        return None
+    (N, _, length), per_byte = packed.shape, 2 if node.attrs["bits"] == 4 else 1
+    axes = {"dtype": x.dtype, "bias": bool(bias), "group": length * per_byte, **node.attrs}
+    axes["zeros"] = zeros and ("packed" if zeros.dtype == "uint8" else "float")
+    sizes = {"M": product(x.shape[:-1]), "K": x.shape[-1], "N": N}
+    return BuiltinCall(node.op, axes, sizes, node.operands, ["packed", "scales", "zero_points"])
 
 
 def _matmul(node: Node, target: Target) -> BuiltinCall | None:
@@ -102,6 +123,8 @@ def _pool2d(node: Node, target: Target) -> BuiltinCall | None:
 # Where one of these gives None, the node gets a generated kernel.
 BUILTIN_CALLS: dict[str, Callable[[Node, Target], BuiltinCall | None]] = {
     "dense": _dense,
+    "dense_integer": _dense_integer,
+    "dense_quantized": _dense_quantized,
     "matmul": _matmul,
     "attention": _attention,
     "conv2d": _conv2d,

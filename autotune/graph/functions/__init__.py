@@ -1,6 +1,6 @@
 """These are the functions that a node may call. Each is a few lines on `tensorc.numpy` or `nn`."""
 
-from . import arrays, layers
+from . import arrays, layers, quantized
 from .table import FUNCTIONS, Kind, apply
 
-__all__ = ["FUNCTIONS", "Kind", "apply", "arrays", "layers"]
+__all__ = ["FUNCTIONS", "Kind", "apply", "arrays", "layers", "quantized"]

@@ -27,13 +27,13 @@ def conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Node:
-    kernel = _kernel(x, w, kernel_shape, group)
+    kernel = kernel_of(x, w, kernel_shape, group)
     windows = windows_of(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
     x = assume_shape(x, [x.shape[0], w.shape[1] * group, *x.shape[2:]])
     return _convolved(x, w, bias, windows, group)
 
 
-def _kernel(x: Node, w: Node, kernel_shape: Sequence[int], group: int) -> list[int]:
+def kernel_of(x: Node, w: Node, kernel_shape: Sequence[int], group: int) -> list[int]:
     """Returns the kernel's lengths, once the weights are known to fit the attributes."""
     if x.ndim != w.ndim or x.ndim < 3:
         raise ModelError(f"the input and the weights should have one rank, from 3 up: {x}, {w}")
@@ -78,7 +78,7 @@ def conv_transpose(
 ) -> Node:
     """Returns the interleaved results of a plain filter for each phase of the stride."""
     check_choice("auto_pad", auto_pad, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-    kernel, rank = _kernel(x, w, kernel_shape, group), x.ndim - 2
+    kernel, rank = kernel_of(x, w, kernel_shape, group), x.ndim - 2
     strides = per_axis("strides", strides, rank, 1)
     windows = list(map(Window, kernel, strides, per_axis("dilations", dilations, rank, 1)))
     pads = per_axis("pads", pads if auto_pad == "NOTSET" else (), 2 * rank, 0)

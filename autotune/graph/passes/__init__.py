@@ -14,6 +14,7 @@ from .convolutions import fuse_convolutions
 from .layouts import choose_layouts
 from .norms import find_norm
 from .products import find_dense, merge_dense, narrow_weights
+from .quantized import dequantize_late, find_dense_integer, fold_dequantized, multiply_levels
 from .rotary import find_rotary
 from .simplification import simplify
 
@@ -27,6 +28,10 @@ def _everywhere(rule: Rule) -> Pass:
 
 # These run in order.
 PASSES: dict[str, Pass] = {
+    "dequantize_late": _everywhere(dequantize_late),
+    "multiply_levels": _everywhere(multiply_levels),
+    "fold_dequantized": _everywhere(fold_dequantized),
+    "find_dense_integer": _everywhere(find_dense_integer),
     "simplify": _everywhere(simplify),
     "find_activations": _everywhere(find_activation),
     "find_norms": _everywhere(find_norm),

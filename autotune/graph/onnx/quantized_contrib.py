@@ -1,0 +1,207 @@
+"""These converters are for ONNX Runtime's own quantized operators."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from autotune.graph import shapes
+from autotune.graph.errors import ModelError
+from autotune.graph.ir import Node, assume_shape, call, constant
+from autotune.graph.quantization import dequantize, pack_nibbles, quantize_dynamically
+
+from .converters import CONVERTERS, converts, fixed
+from .quantized import in_bytes, matmul_integer, one_value, quantize_linear, requantize, spread
+
+_INT8_ACCURACY = 4  # the `accuracy_level` that lets activations be rounded to int8
+
+
+@converts("com.microsoft.MatMulNBits")
+def matmul_nbits(
+    a: Node,
+    b: Node,
+    scales: Node,
+    zeros: Node | None = None,
+    g_idx: Node | None = None,
+    bias: Node | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Node:
+    if g_idx or bits not in (4, 8):
+        raise ModelError("only 4 or 8 bits, with no g_idx, are supported")
+    if block_size < 16 or block_size.bit_count() != 1:
+        raise ModelError(f"block_size is a power of two from 16 up, not {block_size}")
+    blocks = -(-K // block_size)
+    if zeros and zeros.dtype == "uint8":
+        zeros = shapes.reshape(zeros, [N, -(-blocks * bits // 8)])
+    elif zeros:
+        zeros = shapes.reshape(zeros, [N, blocks])
+    return call(
+        "dense_quantized",
+        assume_shape(a, [*a.shape[:-1], K]),
+        shapes.reshape(b, [N, blocks, block_size * bits // 8]),
+        shapes.reshape(scales, [N, blocks]),
+        zeros,
+        bias and shapes.reshape(bias, [N]),
+        bits=bits,
+        activations="int8" if accuracy_level == _INT8_ACCURACY else "float",
+    )
+
+
+@converts("com.microsoft.GatherBlockQuantized", any_dtype=True)
+def gather_block_quantized(
+    data: Node,
+    indices: Node,
+    scales: Node,
+    zeros: Node | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Node:
+    """Returns rows of a table, which stays packed: only those that are taken are unpacked."""
+    axis, last = shapes.as_axis(gather_axis, data.ndim), data.ndim - 1
+    if axis == last or shapes.as_axis(quantize_axis, data.ndim) != last or bits not in (2, 4, 8):
+        raise ModelError(
+            "only whole rows of 2, 4 or 8 bits, in blocks along the row, are supported"
+        )
+
+    def rows(table: Node) -> Node:
+        return shapes.take(table, indices, axis)
+
+    length, scales = fixed(data.shape[-1], "the table's width"), rows(scales)
+    if data.dtype == "uint8":
+        length, zero = length * 8 // bits, constant(2 ** (bits - 1), "uint8")
+        if zeros:
+            blocks = fixed(scales.shape[-1], "the number of blocks")
+            zeros = assume_shape(zeros, [*data.shape[:-1], -(-blocks * bits // 8)])
+            zero = call("unpack_bits", rows(zeros), bits=bits, length=blocks)
+    elif data.dtype in ("int4", "uint4") and bits == 4:
+        offset = 8 if data.dtype == "int4" else 0
+        zero = rows(in_bytes(zeros) + offset) if zeros else constant(offset, "uint8")
+        data = constant(pack_nibbles(np.asarray((in_bytes(data) + offset).value, np.uint8)))
+    else:
+        raise ModelError(f"a table of {data.dtype} can't have {bits} bits")
+    levels = call("unpack_bits", rows(data), bits=bits, length=length)
+    return dequantize(levels, *(spread(one, levels, -1, block_size) for one in (scales, zero)))
+
+
+@converts("com.microsoft.MatMulIntegerToFloat")
+def matmul_integer_to_float(
+    a: Node,
+    b: Node,
+    a_scale: Node,
+    b_scale: Node,
+    a_zero: Node | None = None,
+    b_zero: Node | None = None,
+    bias: Node | None = None,
+) -> Node:
+    scale = shapes.astype(one_value(a_scale, "A"), "float32") * shapes.astype(b_scale, "float32")
+    sums = matmul_integer(a, b, a_zero and one_value(a_zero, "A"), b_zero)
+    y = shapes.astype(shapes.astype(sums, "float32") * scale, a_scale.dtype)
+    return y + bias if bias else y
+
+
+@converts("com.microsoft.DynamicQuantizeMatMul")
+def dynamic_quantize_matmul(
+    a: Node, b: Node, b_scale: Node, b_zero: Node | None = None, bias: Node | None = None
+) -> Node:
+    levels, scale, zero = quantize_dynamically(a)
+    return matmul_integer_to_float(levels, b, scale, b_scale, zero, b_zero, bias)
+
+
+@converts("com.microsoft.QGemm")
+def qgemm(
+    a: Node,
+    a_scale: Node,
+    a_zero: Node,
+    b: Node,
+    b_scale: Node,
+    b_zero: Node,
+    c: Node | None = None,
+    y_scale: Node | None = None,
+    y_zero: Node | None = None,
+    *,
+    alpha: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Node:
+    a, b = (shapes.transpose(x, [1, 0]) if flag else x for x, flag in [(a, transA), (b, transB)])
+    sums = matmul_integer(a, b, one_value(a_zero, "A"), b_zero)
+    sums, scale = sums + c if c else sums, one_value(a_scale, "A") * b_scale * alpha
+    if y_scale and y_zero:
+        return requantize(sums, scale, one_value(y_scale, "Y"), one_value(y_zero, "Y"))
+    if y_scale or y_zero:
+        raise ModelError("y_scale and y_zero_point are given together")
+    return shapes.astype(sums, "float32") * scale
+
+
+def _floats(levels: Node, scale: Node, zero: Node | None) -> Node:
+    return dequantize(levels, one_value(scale, "an input"), zero and one_value(zero, "an input"))
+
+
+def _levels(y: Node, scale: Node, zero: Node | None, like: Node) -> Node:
+    zero = one_value(zero, "the result") if zero else constant(0, like.dtype)
+    return quantize_linear(y, one_value(scale, "the result"), zero)
+
+
+def _binary(op: str) -> Callable[..., Node]:
+    def convert(
+        a: Node,
+        a_scale: Node,
+        a_zero: Node | None,
+        b: Node,
+        b_scale: Node,
+        b_zero: Node | None,
+        y_scale: Node,
+        y_zero: Node | None = None,
+    ) -> Node:
+        y = call(op, _floats(a, a_scale, a_zero), _floats(b, b_scale, b_zero))
+        return _levels(y, y_scale, y_zero, a)
+
+    return convert
+
+
+CONVERTERS["com.microsoft.QLinearAdd"] = _binary("add")
+CONVERTERS["com.microsoft.QLinearMul"] = _binary("multiply")
+
+
+@converts("com.microsoft.QLinearSigmoid")
+def qlinear_sigmoid(
+    x: Node, scale: Node, zero: Node | None, y_scale: Node, y_zero: Node | None = None
+) -> Node:
+    return _levels(call("sigmoid", _floats(x, scale, zero)), y_scale, y_zero, x)
+
+
+@converts("com.microsoft.QLinearLeakyRelu")
+def qlinear_leaky_relu(
+    x: Node,
+    scale: Node,
+    zero: Node | None,
+    y_scale: Node,
+    y_zero: Node | None = None,
+    *,
+    alpha: float = 0.01,
+) -> Node:
+    y = _floats(x, scale, zero)
+    return _levels(call("where", call("less", y, 0), y * alpha, y), y_scale, y_zero, x)
+
+
+@converts("com.microsoft.QLinearGlobalAveragePool")
+def qlinear_global_average_pool(
+    x: Node, scale: Node, zero: Node, y_scale: Node, y_zero: Node, *, channels_last: int = 0
+) -> Node:
+    image = range(1, x.ndim - 1) if channels_last else range(2, x.ndim)
+    return _levels(shapes.reduce("mean", _floats(x, scale, zero), image, True), y_scale, y_zero, x)
+
+
+@converts("com.microsoft.QLinearConcat")
+def qlinear_concat(y_scale: Node, y_zero: Node, *inputs: Node, axis: int) -> Node:
+    if not inputs or len(inputs) % 3:
+        raise ModelError("each tensor comes with its scale and its zero point")
+    parts = [_floats(*inputs[at : at + 3]) for at in range(0, len(inputs), 3)]
+    return _levels(shapes.concatenate(parts, axis), y_scale, y_zero, inputs[0])

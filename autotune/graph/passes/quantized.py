@@ -1,0 +1,146 @@
+"""Products with quantized weights become `dense_integer` or `dense_quantized`, and stay small."""
+
+import numpy as np
+
+from autotune.graph.ir import Node, call, constant, with_inputs
+from autotune.graph.quantization import (
+    BYTES,
+    blocks_of,
+    folded,
+    integer_matmul,
+    pack_nibbles,
+)
+from autotune.graph.rewriting import Uses
+from autotune.graph.shapes import astype, broadcast_to, expand_dims, reshape, take, transpose
+
+from .matching import as_vector, either_order, ints, is_like, is_private
+
+MAX_EXACT_K = (2**31 - 1) // 255**2  # Longer sums of products of bytes may overflow.
+GROUPS = (128, 64, 32, 16)  # of `dense_quantized`. Longer ones would save little memory.
+
+
+def dequantize_late(node: Node, _: Uses) -> Node | None:
+    """Takes from a quantized constant, or transposes it, before it becomes floats."""
+    match node:
+        case Node("transpose" | "take", [Node("dequantize", [Node("constant"), *_]) as x, *_]):
+            parts = [_moved(node, one) for one in x.operands]
+            return broadcast_to(with_inputs(x, parts), node.shape)
+    return None
+
+
+def _moved(move: Node, part: Node) -> Node:
+    """Returns a transpose or a take of something that broadcasts to that node's input."""
+    if not part.shape:
+        return part
+    blocks, axis, count = blocks_of(part)
+    part = expand_dims(part, range(move.operands[0].ndim - part.ndim))
+    if move.op == "transpose":
+        order = ints(move, "axes")
+        if count == 1:
+            return transpose(part, order)
+        return with_inputs(part, [transpose(blocks, order)], axis=order.index(axis))
+    indices, along = move.operands[1], move.attrs["axis"]
+    assert isinstance(along, int)
+    if count > 1 and axis == along:
+        from_start = call("remainder", astype(indices, "int64"), part.shape[axis])
+        return take(blocks, call("floor_divide", from_start, count), along)
+    if count > 1:
+        axis += indices.ndim - 1 if axis > along else 0
+        return with_inputs(part, [take(blocks, indices, along)], axis=axis)
+    if part.shape[along] == 1:
+        return reshape(part, [*part.shape[:along], *[1] * indices.ndim, *part.shape[along + 1 :]])
+    return take(part, indices, along)
+
+
+def multiply_levels(node: Node, _: Uses) -> Node | None:
+    """Multiplies by a constant's levels, where a product would first dequantize them."""
+    match node:
+        case Node("matmul", [Node() as x, Node("dequantize", [Node("constant", ndim=2), *_]) as w]):
+            if x.dtype == w.dtype == node.dtype and w.operands[0].dtype in BYTES:
+                return _integer_product(x, w) or _weight_only_product(x, w)
+    return None
+
+
+def _integer_product(x: Node, w: Node) -> Node | None:
+    if x.op != "dequantize" or not isinstance(K := w.shape[0], int) or K > MAX_EXACT_K:
+        return None
+    (a, a_scale, a_zero), (b, b_scale, b_zero) = x.operands, w.operands
+    is_by_column = all(one.shape[:-1] in ((), (1,)) for one in (b_scale, b_zero))
+    if a.dtype not in BYTES or a_scale.shape or a_zero.shape or not is_by_column:
+        return None
+    scales = astype(a_scale, "float32") * astype(b_scale, "float32")
+    return astype(astype(integer_matmul(a, a_zero, b, b_zero), "float32") * scales, x.dtype)
+
+
+def _weight_only_product(x: Node, w: Node) -> Node | None:
+    levels = np.asarray(w.operands[0].value).T
+    N, K = levels.shape
+    parts = [blocks_of(one) for one in w.operands[1:]]
+    # Each scale or zero point must serve whole groups along K.
+    counts = [
+        count if axis == 0 else 1 for b, axis, count in parts if b.shape[:-1] not in ((), (1,))
+    ]
+    group = next((one for one in GROUPS if all(count % one == 0 for count in counts)), None)
+    if not (group and N and K and all(blocks.is_constant for blocks, _, _ in parts)):
+        return None
+    if any(count > 1 and axis for _, axis, count in parts):
+        return None
+    starts = np.arange(0, K, group)
+    scales, zeros = (
+        np.broadcast_to(np.asarray(blocks.value), (-(-K // count), N))[starts // count].T
+        for blocks, _, count in parts
+    )
+    is_signed = levels.dtype == np.int8
+    low, high = min(levels.min(), zeros.min()), max(levels.max(), zeros.max())
+    bits = 4 if low >= -8 * is_signed and high < 16 - 8 * is_signed else 8
+    offset = np.uint8(is_signed << bits - 1)
+    levels, zeros = (one.astype(np.uint8) + offset for one in (levels, zeros))
+    levels = np.pad(levels, [(0, 0), (0, -K % group)]).reshape(N, -1, group)
+    is_centred = np.all(zeros == 1 << bits - 1)
+    if bits == 4:
+        levels, zeros = pack_nibbles(levels), pack_nibbles(zeros)
+    weights = constant(levels), constant(scales), None if is_centred else constant(zeros)
+    return call("dense_quantized", x, *weights, None, bits=bits, activations="float")
+
+
+def find_dense_integer(node: Node, uses: Uses) -> Node | None:
+    """Finds an integer product that is scaled to floats, and adds a bias to `dense_quantized`."""
+    for floats, factor in either_order(node, "multiply"):
+        if floats.op == "astype" and floats.dtype == "float32" and is_like(floats, node):
+            scales = as_vector(factor, node, -1)
+            if (
+                scales
+                and is_private(floats, uses)
+                and (dense := _scaled(floats.operands[0], scales, uses))
+            ):
+                return dense
+    for dense, term in either_order(node, "add"):
+        is_open = dense.op == "dense_quantized" and not dense.inputs[4] and is_private(dense, uses)
+        if is_open and is_like(dense, node) and (bias := as_vector(term, dense, -1)):
+            return with_inputs(dense, [*dense.inputs[:4], bias])
+    return None
+
+
+def _scaled(sums: Node, scales: Node, uses: Uses) -> Node | None:
+    compensation = broadcast_to(constant(0, "int32"), scales.shape)
+    while is_private(sums, uses) and sums.dtype == "int32":
+        match sums:
+            case Node("add", [Node() as rest, Node() as term]) if is_like(rest, sums):
+                if not (vector := as_vector(term, sums, -1)):
+                    return None
+                sums, compensation = rest, compensation + vector
+            case Node(
+                "matmul", [Node(dtype="uint8") as x, Node("constant", dtype="int8", ndim=2) as w]
+            ):
+                rows = transpose(w, [1, 0])
+                return call(
+                    "dense_integer", x, rows, None, None, scales, compensation, activation=None
+                )
+            case _:
+                return None
+    return None
+
+
+def fold_dequantized(node: Node, _: Uses) -> Node | None:
+    """Turns the quantized constants that are left, such as a convolution's, into floats."""
+    return folded(node) if node.op == "dequantize" else None
