@@ -9,6 +9,7 @@ from functools import partial
 from typing import TextIO
 
 from autotune.graph.formula import fused
+from autotune.graph.passes.weight_quantization import BITS
 from autotune.model.compiled import can_run
 from autotune.model.export import check_exportable, model_targets
 from autotune.model.model import Model, compile
@@ -41,6 +42,8 @@ def configure_compile(parser: ArgumentParser) -> None:
     what = "tune, so that the whole command takes this long (default: only use stored records)"
     add("--time", type=float, metavar="SECONDS", help=what)
     what = "cpu (the default), cuda, 'llvm -mcpu=...' or 'cuda -arch=sm_90'; may be repeated"
+    what = "round the weights of dense layers, and say what error that makes"
+    add("--quantize", choices=list(BITS), help=what)
     add("--target", action="append", help=what)
     add_options(parser, "db", "threads", "json")
     add("--wheel", action="store_true", help="add a package that pip installs")
@@ -73,7 +76,8 @@ def run_compile(args: Namespace) -> None:
         workloads = [result_item(one) | {"weight": one.weight} for one in model._results]
         print_json([{"files": paths, **asdict(profile), "workloads": workloads}])
     else:
-        print(*([model_text(profile)] if profile and is_explained else []), *paths, sep="\n")
+        said = [model_text(profile)] if profile and is_explained else model._quantization_notes()
+        print(*said, *paths, sep="\n")
 
 
 def _compiled(args: Namespace) -> Model:
@@ -90,6 +94,7 @@ def _compiled(args: Namespace) -> Model:
         args.model,
         _parse_dims(args.dim),
         time=time,
+        quantize=args.quantize,
         target=next(iter(runnable or targets), None),
         threads=args.threads,
         db=args.db,

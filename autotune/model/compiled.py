@@ -10,6 +10,7 @@ from typing import Self
 from autotune.graph.ir import Graph
 from autotune.graph.lowering import lower
 from autotune.graph.passes import optimize
+from autotune.graph.passes.weight_quantization import WeightError, quantize_weights
 from autotune.workloads.dimensions import Dimensions
 from registry import databases
 from registry.nearest import Source, sources_from
@@ -28,6 +29,8 @@ class Request:
     dims: Mapping[str, object] = field(default_factory=dict)
     threads: int = field(default_factory=get_num_threads)
     database: str | None = None  # None for those that calls read
+    quantize: str | None = None
+    is_fake_quantized: bool = False  # The weights are rounded, but kept as floats.
 
 
 class CompiledGraph:
@@ -36,6 +39,10 @@ class CompiledGraph:
     def __init__(self, graph: Graph, target: Target, request: Request) -> None:
         self.request = request
         self.graph = optimize(graph, target)
+        self.weight_errors: list[WeightError] = []
+        if request.quantize:
+            how = request.quantize, target, request.is_fake_quantized
+            self.graph, self.weight_errors = quantize_weights(self.graph, *how)
         self.plan = lower(self.graph, target)
         self.dimensions = Dimensions(self.plan, request.dims)
         self.options = self.stored_options()

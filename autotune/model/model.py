@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from autotune.graph.folding import Array
 from autotune.graph.ir import Graph
+from autotune.graph.passes.weight_quantization import check_kind
 from autotune.graph.plan import Plan
 from autotune.report.model import ModelProfile, model_text
 from autotune.tuner.budget import Budget
@@ -25,6 +28,7 @@ from .compiled import CompiledGraph, Request, can_run
 from .inputs import InputChecker
 from .profiling import thread_count_of, timed_profile, untimed_profile
 from .program import Program
+from .quantization import describe_output_errors, describe_weight_errors
 from .samples import REFUSED
 
 if TYPE_CHECKING:
@@ -39,6 +43,7 @@ def compile(
     dims: Mapping[str, int | range] | None = None,
     *,
     time: float | None = None,
+    quantize: str | None = None,
     target: str | Target | None = None,
     threads: int | None = None,
     db: str | os.PathLike[str] | None = None,
@@ -57,6 +62,8 @@ def compile(
             fix the value of an input that has one element.
         time: The seconds that this call may take, set-up included, all kernels together. With
             None, nothing is tuned, and stored records are used.
+        quantize: "int8" or "int4", to round the weights of dense layers to that many bits.
+            `explain` says what error that makes.
         target: What to compile for. The default is this CPU.
         threads: The number of CPU threads to tune and explain for. The default is what a call
             would use. A run uses the count of `tensorc.set_num_threads`.
@@ -77,6 +84,8 @@ def compile(
     budget = None if time is None else Budget(None, time)
     if not isinstance(dims, Mapping | None):
         raise ArgumentError(f"dims maps names to lengths or ranges, and can't be {dims!r}")
+    if quantize is not None:
+        check_kind(quantize)
     if not find_spec("onnx"):
         raise ArgumentError("to read a model, pip install '.[onnx]' in a clone of op-autotune")
     from autotune.graph.onnx import import_model
@@ -85,7 +94,7 @@ def compile(
     dims, location = dict(dims or {}), None if db is None else database_location(db)
     with open_measure_target(target, threads, remote, key, certs, insecure) as where:
         graph = import_model(model, dims)
-        request = Request(dims, where.threads, location)
+        request = Request(dims, where.threads, location, quantize)
         compiled = Model(graph, where.target or Target(), request, Reference(model, dims))
         if budget:
             from .tuning import tune
@@ -205,21 +214,53 @@ class Model:
         if (reference := self._reference) is None:
             raise ExportError("a graph with no file has no reference to be checked against")
         used = {node.dtype for node in self._imported.nodes if not node.is_constant}
-        if reason := mismatch(outputs, reference.run(inputs), used, reference.is_quantized):
-            at = describe(self._checked(inputs)[1])
-            where = f" at {at}" if at else ""
+        at = describe(self._checked(inputs)[1])
+        where = f" at {at}" if at else ""
+        # The error of rounded weights could hide a fault, so each side of the rounding is checked.
+        is_rounded = bool(self._main.weight_errors)
+        own = self._unquantized.executor.run(inputs) if is_rounded else outputs
+        if reason := mismatch(own, reference.run(inputs), used, reference.is_quantized):
             raise ExportError(f"the library disagrees with {reference.name}{where}: {reason}")
+        if is_rounded and (
+            reason := mismatch(outputs, self._fake_quantized.executor.run(inputs), used, True)
+        ):
+            raise ExportError(f"the library disagrees with its weights as floats{where}: {reason}")
+
+    @cached_property
+    def _unquantized(self) -> CompiledGraph:
+        return CompiledGraph(self._imported, Target(), replace(self._main.request, quantize=None))
+
+    @cached_property
+    def _fake_quantized(self) -> CompiledGraph:
+        request = replace(self._main.request, is_fake_quantized=True)
+        return CompiledGraph(self._imported, Target(), request)
+
+    def _quantization_notes(self, inputs: Mapping[str, object] | None = None) -> list[str]:
+        """Says what error `quantize` makes, if it was asked for."""
+        if not (kind := self._main.request.quantize):
+            return []
+        notes = [describe_weight_errors(kind, self._main.weight_errors)]
+        if self._main.weight_errors:
+            here = self._main if can_run(self.plan.target) else self._compiled_for(Target())
+            if inputs is None and not here.samples.are_taken(here.dimensions.usual):
+                return [*notes, f"The outputs' error isn't measured, as {REFUSED}."]
+            feed = here.samples.at(here.dimensions.usual) if inputs is None else inputs
+            actual, exact = (one.executor.run(feed) for one in (here, self._unquantized))
+            source = "made-up inputs" if inputs is None else "these inputs"
+            notes.append(describe_output_errors(actual, exact, source))
+        return notes
 
     def _profile(self, inputs: Mapping[str, object] | None = None) -> ModelProfile:
         main, target, threads = self._main, self.plan.target, self._main.request.threads
         dims = main.dimensions.usual if inputs is None else self._checked(inputs)[1]
+        notes = [*self._quantization_notes(inputs), *self._notes]
         with thread_count_of(threads):
             if not can_run(target):
-                notes = [f"This machine can't run code for '{target}'.", *self._notes]
+                notes = [f"This machine can't run code for '{target}'.", *notes]
                 return untimed_profile(self.program, dims, notes)
             if inputs is None and not main.samples.are_taken(dims):
-                return untimed_profile(self.program, dims, [f"At these lengths {REFUSED}."])
+                return untimed_profile(self.program, dims, [f"At these lengths {REFUSED}.", *notes])
             feed, _ = self._checked(main.samples.at(dims) if inputs is None else inputs)
             peer = self._reference.peer(threads) if self._reference and not target.gpu else None
             emulated = ["The times are the emulator's."] if target.emulated else []
-            return timed_profile(main.executor, feed, dims, peer, [*emulated, *self._notes])
+            return timed_profile(main.executor, feed, dims, peer, [*emulated, *notes])
