@@ -30,7 +30,9 @@ def generate(seed, target="cpu"):
     outputs += [g.pick(g.weight([3]), g.constant([1.0, 2.0]), g.Shape(x))] if g.chance(0.1) else []
     used += ["near miss"] if g.misses else []
     settings = {"opset": g.opset, "target": target, "seed": seed, "motifs": tuple(used)}
-    case = RandomModel("", g.inputs, g.weights, has_nans=g.chance(0.1), **settings)
+    # Whether a NaN spreads from a hidden key is unspecified.
+    has_nans = family is not _cnn and tokens.attention not in motifs and g.chance(0.15)
+    case = RandomModel("", g.inputs, g.weights, has_nans=has_nans, **settings)
     case = case.pruned(g.lines, [one.name for one in outputs])
     runs, fixed = _runs(g, sorted(case.dims))
     return RandomModel(**vars(case) | {"runs": runs, "fixed": fixed})
@@ -59,7 +61,7 @@ def _transformer(g):
 def _cnn(g):
     N, C, H, W = g.pick("B", 1, 1), g.pick(3, *images.CHANNELS), g.pick("H", 4, 8), g.pick(4, 8, 5)
     motifs = [g.pick(*images.CONVOLUTIONS), *g.rng.choices(images.BETWEEN, k=g.pick(0, 1, 1, 2))]
-    motifs += [g.pick(*images.CONVOLUTIONS)] if g.chance(0.6) else []
+    motifs += [g.pick(*images.CONVOLUTIONS)] if g.chance(0.85) else []
     motifs += [g.pick(*tensors.MOTIFS)] if g.chance(0.2) else []
     if g.chance(0.25):
         return g.Transpose(g.input([N, H, W, C]), perm=[0, 3, 1, 2]), motifs

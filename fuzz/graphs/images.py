@@ -5,7 +5,7 @@ A convolution is slow to compile and is cached by its attrs, so they are drawn f
 
 from .tokens import activation, either_way, norm
 
-CHANNELS = (8, 8, 16, 4, 12)
+CHANNELS = (8, 8, 16, 16, 15, 4)
 
 
 def _conv(g, x, filters, size, stride=1, groups=1, padding=None):

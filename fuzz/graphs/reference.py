@@ -13,6 +13,8 @@ MARGIN = 16  # times the furthest that the noise moves a result
 FLOOR = 2e-5  # of a result's usual magnitude, for the errors of long sums
 # What these do with NaN or an infinity depends on the algorithm, or ONNX doesn't say.
 NEED_FINITE = ("Conv", "MaxPool", "AveragePool", "Resize", "ArgMax", "Quantize", "DynamicQuantize")
+# These round even where they give a whole number, as when they saturate.
+APPROXIMATE = ("Softmax", "LogSoftmax", "Softplus", "Sigmoid", "Tanh", "Erf", "Exp")
 
 
 class NoAnswer(Exception):
@@ -40,6 +42,8 @@ def run_node(line, opset, values):
         raise NoAnswer(line) from error
     if node.op_type.startswith(NEED_FINITE) and not all(map(_is_finite, inputs.values())):
         raise NoAnswer(line)
+    if node.op_type in ("LogSoftmax", "Softplus") and np.isinf(results[0]).any():
+        raise NoAnswer(line)  # The reference takes the logarithm of an exponential that overflowed.
     return {name: np.asarray(one) for name, one in zip(node.output, results, strict=True)}
 
 
@@ -53,14 +57,16 @@ def evaluate(lines, opset, given, rng=None):
     for line in lines:
         for name, result in run_node(line, opset, values).items():
             is_rounded = rng and result.dtype.kind == "f" and parsed(line).input
-            values[name] = _disturbed(result, rng) if is_rounded else result
+            values[name] = _disturbed(result, parsed(line).op_type, rng) if is_rounded else result
     return values
 
 
-def _disturbed(array, rng):
-    noise = max(NOISE, float(np.finfo(array.dtype).eps))
+def _disturbed(array, op, rng):
+    noise = max(NOISE, float(np.finfo(array.dtype).eps)) * rng.uniform(-1, 1, array.shape)
     with np.errstate(all="ignore"):
-        moved = (array * (1 + noise * rng.uniform(-1, 1, array.shape))).astype(array.dtype)
+        moved = (array * (1 + noise)).astype(array.dtype)
+    if op in APPROXIMATE:
+        return (moved + noise / 16).astype(array.dtype)
     return np.where(array == np.rint(array), array, moved)  # A mask's values are exact.
 
 
