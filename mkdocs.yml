@@ -84,6 +84,7 @@ nav:
       - reference/math.md
       - reference/runtime.md
       - reference/gpu_backends.md
+      - reference/onnx.md
       - reference/cli.md
       - reference/exported_library.md
       - reference/model_library.md

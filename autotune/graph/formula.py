@@ -33,7 +33,7 @@ from tensorc.tracing import kernel_outputs
 from .functions import FUNCTIONS, apply
 from .functions.arrays import as_expr
 from .ir import Node, walk
-from .sizes import Size, as_dim, as_shape, from_dim
+from .sizes import Size, as_dim, as_shape, from_dim, variables_in
 
 # A longer float was likely learned or calibrated, and would give each layer a kernel of its own.
 LITERAL_DIGITS = 5
@@ -65,7 +65,7 @@ def formula_of(outputs: Sequence[Node], arguments: Collection[Node]) -> Formula:
     inputs = [node for node in read if node not in nodes and _literal(node) is None]
     lengths = [length for node in (*inputs, *outputs) for length in node.shape]
     variables = dict.fromkeys(n for n in lengths if isinstance(n, ir.Var))
-    used = _variables((*lengths, *(_sorted_values(node.attrs) for node in nodes)))
+    used = variables_in((*lengths, *(_sorted_values(node.attrs) for node in nodes)))
     if others := dict.fromkeys(var for var in used if var not in variables):
         # A kernel reads its sizes off its arguments, so an empty one has those that the rest lack.
         inputs.append(Node("constant", (), {}, "uint8", (0, *others), np.empty(0, np.uint8)))
@@ -76,14 +76,6 @@ def formula_of(outputs: Sequence[Node], arguments: Collection[Node]) -> Formula:
 
 def _sorted_values(attrs: Mapping[str, object]) -> tuple[object, ...]:
     return tuple(attrs[name] for name in sorted(attrs))
-
-
-def _variables(attr: object) -> Iterator[ir.Var]:
-    if isinstance(attr, tuple):
-        for part in attr:
-            yield from _variables(part)
-    elif isinstance(attr, ir.Index):
-        yield from sorted(attr.vars, key=lambda var: var.serial)
 
 
 @cache  # These are made in order, which is the order of the terms in a sum of them.

@@ -19,7 +19,7 @@ from .errors import ModelError, UnknownValueError
 from .folding import Array, fold
 from .functions import FUNCTIONS, Kind, apply
 from .functions.arrays import as_expr
-from .sizes import Shape, Size, as_shape, as_size
+from .sizes import Shape, Size, as_shape, as_size, variables_in
 
 # A number takes the dtype of the last node beside it.
 Operand: TypeAlias = "Node | float | ir.Index"
@@ -236,10 +236,18 @@ def broadcastable(*nodes: Node) -> Iterator[Node]:
         yield assume_shape(node, [1 if own == 1 else full for own, full in pairs])
 
 
+def dynamic_error(what: str, sizes: object) -> UnknownValueError:
+    """Returns the error for something that must be fixed, but depends on these sizes."""
+    if names := sorted({var.name for var in variables_in(sizes)}):
+        return UnknownValueError(f"{what} depends on a dynamic dimension; fix {', '.join(names)}")
+    return UnknownValueError(f"{what} can't be computed before the model runs")
+
+
 def known(node: Node, what: str) -> Array:
     """Returns a value that compiling needs, such as a shape. Its elements may be sizes."""
     if node.value is None:
-        names = tuple(str(one.attrs["name"]) for one in walk([node]) if one.op == "input")
-        why = f"the values in {', '.join(names)}" if names else "a dynamic dimension; fix that"
-        raise UnknownValueError(f"{what} depends on {why}", names)
+        nodes = list(walk([node]))
+        if names := tuple(str(one.attrs["name"]) for one in nodes if one.op == "input"):
+            raise UnknownValueError(f"{what} depends on the values in {', '.join(names)}", names)
+        raise dynamic_error(what, tuple(attr for one in nodes for attr in one.attrs.values()))
     return node.value

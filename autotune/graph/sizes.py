@@ -1,7 +1,7 @@
 """A size is a number, or a formula of a model's dynamic dimensions, which are never negative."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import SupportsIndex, TypeAlias
 
 from tensorc import ir
@@ -31,6 +31,15 @@ def as_size(size: ir.Index | SupportsIndex) -> Size:
 
 def as_shape(sizes: Iterable[ir.Index | SupportsIndex]) -> Shape:
     return tuple(map(as_size, sizes))
+
+
+def variables_in(attr: object) -> Iterator[ir.Var]:
+    """Yields the dynamic dimensions that a size, or any attr of a node, depends on."""
+    if isinstance(attr, tuple):
+        for part in attr:
+            yield from variables_in(part)
+    elif isinstance(attr, ir.Index):
+        yield from sorted(attr.vars, key=lambda var: var.serial)
 
 
 def product(sizes: Iterable[Size]) -> Size:

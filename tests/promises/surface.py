@@ -108,6 +108,7 @@ def python_names():
         for name in _names(module):
             yield from _describe(f"{module.__name__}.{name}", getattr(module, name))
     yield "autotune.torch_op"  # which can't be imported without PyTorch
+    yield "autotune.onnx_backend"  # nor this without ONNX, whose interface it has
     yield from _describe("autotune.compile", autotune.compile)
     for error in (OperatorError, RecordWarning):
         yield from _describe(f"registry.errors.{error.__name__}", error)

@@ -12,9 +12,9 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 import onnx
 
-from autotune.graph.errors import ModelError, UnknownValueError
+from autotune.graph.errors import ModelError
 from autotune.graph.folding import Array
-from autotune.graph.ir import Node, known
+from autotune.graph.ir import Node, dynamic_error, known
 from autotune.graph.sizes import Size, as_size
 from tensorc import dtypes
 
@@ -73,7 +73,7 @@ def ints_in(given: Node | Sequence[int], what: str) -> list[int]:
 def fixed(size: Size, what: str) -> int:
     """Returns a size that mustn't depend on a dynamic dimension."""
     if not isinstance(size, int):
-        raise UnknownValueError(f"{what} depends on a dynamic dimension; fix that")
+        raise dynamic_error(what, size)
     return size
 
 

@@ -71,6 +71,8 @@ def import_model(model: Source, dims: Mapping[str, object] | None = None) -> Gra
     message = f"{file.name} has {count} that can't be compiled:\n{_listed(causes)}"
     if all(one.needs is not None for one in causes):
         needed = dict.fromkeys(name for one in causes for name in one.needs or ())
+        for name in (name for name in needed if set(graph.inputs[name].shape) <= {1}):
+            message += f"\nTo fix the value in {name}, give --dim {name}=N (in Python, dims=)"
         raise UnknownValueError(message, tuple(needed))
     raise ModelError(message)
 

@@ -122,14 +122,14 @@ def test_only_the_branch_that_is_taken_is_converted():
     assert (list(graph.inputs), ops_of(graph)) == (["x"], ["absolute", "add"])
     with pytest.raises(ModelError, match=r"1 my\.Thing"):
         import_model(proto, {"flag": False})
-    with pytest.raises(UnknownValueError, match="the condition depends on the values in flag"):
+    with pytest.raises(UnknownValueError, match="values in flag\n.* give --dim flag=N"):
         import_model(proto)
 
 
 def test_a_branch_may_depend_on_a_fixed_dimension():
     proto = model("float[n] x", f"n = Size(x) flag = Less(n, four) {_BRANCHES}", four=4)
     assert ops_of(import_model(proto, {"n": 3})) == ["absolute", "add"]
-    with pytest.raises(UnknownValueError, match="the condition depends on a dynamic dimension"):
+    with pytest.raises(UnknownValueError, match="condition depends on a dynamic dimension; fix n"):
         import_model(proto)
 
 

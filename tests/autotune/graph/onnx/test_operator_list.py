@@ -3,10 +3,8 @@
 import re
 
 from support import ROOT
-from support.onnx_graphs import import_model
 
 from autotune.graph.onnx.converters import CONVERTERS  # isort: skip (it needs onnx)
-from benchmarks.onnx_nodes import load_cases  # isort: skip
 
 SECTION = re.search(r"## Operators\n(.*?)###", (ROOT / "docs/reference/onnx.md").read_text(), re.S)
 TABLE, _, BODIES = SECTION[1].rpartition("|")

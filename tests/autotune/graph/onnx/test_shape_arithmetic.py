@@ -54,7 +54,7 @@ def test_a_formula_of_a_length_is_known(body):
 )
 def test_floats_whose_rounding_matters_need_a_fixed_length(body):
     proto = computing(f"{FLOAT} {body} c = Cast<to=7>(b) y = ConstantOfShape(c)")
-    with pytest.raises(UnknownValueError, match="a dynamic dimension"):
+    with pytest.raises(UnknownValueError, match="a dynamic dimension; fix n"):
         import_model(proto)
     expected = reference(proto, {"x": np.zeros(10, np.float32)})["y"]
     assert import_model(proto, {"n": 10}).outputs["y"].shape == expected.shape
