@@ -12,6 +12,7 @@ from .attention import find_attention
 from .channels_last import sink_transposes
 from .convolutions import fuse_convolutions
 from .layouts import choose_layouts
+from .log_softmax import find_log_softmax
 from .norms import find_norm
 from .products import find_dense, merge_dense, narrow_weights
 from .quantized import dequantize_late, find_dense_integer, fold_dequantized, multiply_levels
@@ -35,6 +36,7 @@ PASSES: dict[str, Pass] = {
     "simplify": _everywhere(simplify),
     "find_activations": _everywhere(find_activation),
     "find_norms": _everywhere(find_norm),
+    "find_log_softmax": _everywhere(find_log_softmax),
     "find_rotary": _everywhere(find_rotary),
     "find_attention": _everywhere(find_attention),
     "sink_transposes": lambda graph, _: sink_transposes(graph),
