@@ -1,7 +1,7 @@
 """This runs ONNX's own node tests, and counts those that pass, are declined, and are wrong.
 
-python -m benchmarks.onnx_nodes                      # all of them
-python -m benchmarks.onnx_nodes 'conv*' pad -k edge  # those of some files in ONNX, by name
+python benchmarks/onnx_nodes.py                      # all of them
+python benchmarks/onnx_nodes.py 'conv*' pad -k edge  # those of some files in ONNX, by name
 """
 
 import argparse

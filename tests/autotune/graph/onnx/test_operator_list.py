@@ -1,13 +1,19 @@
 """The manual's list of ONNX operators is true."""
 
 import re
+from importlib import import_module
+
+import pytest
 
 from support import ROOT
+from support.requirements import framework
 
-from autotune.graph.onnx.converters import CONVERTERS  # isort: skip (it needs onnx)
+framework("onnx")
+CONVERTERS = import_module("autotune.graph.onnx.converters").CONVERTERS
+onnx_nodes = import_module("benchmarks.onnx_nodes")
 
 SECTION = re.search(r"## Operators\n(.*?)###", (ROOT / "docs/reference/onnx.md").read_text(), re.S)
-TABLE, _, BODIES = SECTION[1].rpartition("|")
+TABLE, _, BY_FUNCTION = SECTION[1].rpartition("|")
 
 
 def test_the_table_lists_each_converter():
@@ -17,3 +23,14 @@ def test_the_table_lists_each_converter():
         listed += [domain + name for name in re.findall(r"`(\w+)`", row)]
     converted = [name for name in CONVERTERS if ".nchwc." not in name]  # Those only say why not.
     assert sorted(listed) == sorted([*converted, "If"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op_type", re.findall(r"`(\w+)`", BY_FUNCTION))
+def test_an_operator_with_no_converter_passes_its_first_node_test(op_type):
+    cases = [one for one in onnx_nodes.load_cases() if one.model.graph.node[0].op_type == op_type]
+    if not cases:
+        pytest.skip("this version of onnx lacks the operator")
+    kind, detail = onnx_nodes.run_case(cases[0])
+    assert op_type not in CONVERTERS
+    assert kind in ("passed", "folded"), detail
