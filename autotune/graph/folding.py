@@ -79,6 +79,10 @@ def fold(
     if any(value.dtype == object for value in given):
         is_shape = dtype in ("int32", "int64", "bool") and math.prod(lengths) <= MAX_SIZES
         return _fold_sizes(op, given, attrs, dtype) if is_shape else None
+    if dtype in dtypes.HALVES and function.kind in (Kind.REDUCTION, Kind.CONTRACTION):
+        # A kernel accumulates in float32 too.
+        values = [x if x is None or x.dtype.name != dtype else x.astype("f4") for x in values]
+        attrs = {name: "float32" if name == "dtype" else attr for name, attr in attrs.items()}
     with np.errstate(all="ignore"):
         return np.asarray(function.numpy(*values, **attrs), dtypes.to_numpy(dtype))
 

@@ -9,6 +9,7 @@ import numpy as np
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
 from autotune.graph.ir import Node, call
+from autotune.graph.passes.log_softmax import normalized_logs
 from autotune.graph.sizes import exact_quotient, product
 
 from .converters import converts, dtype_of
@@ -23,12 +24,7 @@ def softmax(x: Node, *, opset: int, axis: int | None = None) -> Node:
 @converts("LogSoftmax")
 def log_softmax(x: Node, *, opset: int, axis: int | None = None) -> Node:
     def rows(x: Node, axis: int) -> Node:
-        shifted = x - shapes.reduce("max", x, [axis], True, initial=-math.inf)
-        # One peak's term is left out of the sum, so that a logarithm near 0 keeps its digits.
-        is_peak = call("equal", shifted, 0)
-        ties = shapes.reduce("sum", shapes.astype(is_peak, x.dtype), [axis], True) - 1
-        others = shapes.reduce("sum", call("where", is_peak, 0, call("exp", shifted)), [axis], True)
-        return shifted - call("log1p", others + ties)
+        return normalized_logs(x - shapes.reduce("max", x, [axis], True, initial=-math.inf), [axis])
 
     return shapes.astype(_along_rows(rows, shapes.widened(x), axis, opset), x.dtype)
 

@@ -109,3 +109,8 @@ def test_einsum_is_a_product_of_matrices_where_it_can_be(equation, inputs, op):
     proto = model(inputs, f'y = Einsum<equation="{equation}">(a, b)')
     assert op in ops_of(import_model(proto))
     check(proto)
+
+
+def test_a_folded_sum_of_halves_accumulates_in_float32():
+    proto = model("", "h = Cast<to=16>(x) y = ReduceSum(h)", x=np.ones(1024, np.float32))
+    assert import_model(proto).outputs["y"].value.tolist() == [1024]
