@@ -96,7 +96,7 @@ def tune_all(
     workloads: Path | Iterable[Sequence[object]],
     /,
     *,
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | range] | None = None,
     trials: int | None = None,
     time: float | None = None,
     patience: int | None = None,
@@ -119,7 +119,7 @@ def tune_all(
         workloads: The path of a CSV file or an ONNX model, what `record` collected, or items
             `(op, sizes_and_axes)` or `(op, sizes_and_axes, weight)`. A weight says how often the
             workload runs. Equal workloads merge, and their weights add up.
-        dims: The lengths of an ONNX model's free dimensions, by name.
+        dims: A length or a `range` for each of an ONNX model's free dimensions, by name.
         trials: The total for each workload, earlier runs included.
         time: The seconds that this run may take, for all workloads together.
 

@@ -1,8 +1,6 @@
 """The command `compile` turns a whole model into a library."""
 
-import re
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
@@ -22,14 +20,12 @@ from registry.loading import load_operators
 from registry.store import Store, database_location
 from tensorc import ArgumentError, Target, set_num_threads
 
-from .options import add_options, parse_words
+from .options import add_options, parse_dims
 from .output import print_json, prints_to_stderr, result_item
 from .remote import add_connection_options
 
 # Of --time, this is kept for each target's export, and for the explanation.
 CLOSING_SHARE, MAX_CLOSING_SECONDS = 0.1, 8.0
-
-_RANGE = re.compile(r"(\d+)\.\.(\d+)")
 
 
 def configure_compile(parser: ArgumentParser) -> None:
@@ -92,7 +88,7 @@ def _compiled(args: Namespace) -> Model:
         time = max(time - closing * max(len(targets), 1), time / 2)
     return compile(
         args.model,
-        _parse_dims(args.dim),
+        parse_dims(args.dim),
         time=time,
         quantize=args.quantize,
         target=next(iter(runnable or targets), None),
@@ -104,18 +100,6 @@ def _compiled(args: Namespace) -> Model:
         insecure=args.insecure,
         progress=not args.quiet,
     )
-
-
-def _parse_dims(words: Sequence[str]) -> dict[str, int | range]:
-    dims: dict[str, int | range] = {}
-    for name, value in parse_words(words).items():
-        if isinstance(value, int):
-            dims[name] = value
-        elif (ends := _RANGE.fullmatch(str(value))) and int(ends[1]) <= int(ends[2]):
-            dims[name] = range(int(ends[1]), int(ends[2]) + 1)
-        else:
-            raise ArgumentError(f"{name}={value} is no whole number, nor a range such as 1..256")
-    return dims
 
 
 def _write_report(file: TextIO, model: Model, profile: ModelProfile, location: str) -> None:

@@ -1,5 +1,6 @@
 """Several commands share these arguments, which name a workload, a target or a database."""
 
+import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ from registry.selection import Choice, choose
 from registry.store import Store
 from tensorc import ArgumentError, Target
 
+_RANGE = re.compile(r"(\d+)\.\.(\d+)")
 _OPTIONS: dict[str, dict[str, Any]] = {
     "from": {
         "dest": "sources",
@@ -117,6 +119,19 @@ def parse_words(
         except ArgumentError as error:
             raise ArgumentError(f"{name}: {error}") from None
     return values
+
+
+def parse_dims(words: Sequence[str]) -> dict[str, int | range]:
+    """Parses a model's --dim words."""
+    dims: dict[str, int | range] = {}
+    for name, value in parse_words(words).items():
+        if isinstance(value, int):
+            dims[name] = value
+        elif (ends := _RANGE.fullmatch(str(value))) and int(ends[1]) <= int(ends[2]):
+            dims[name] = range(int(ends[1]), int(ends[2]) + 1)
+        else:
+            raise ArgumentError(f"{name}={value} is no whole number, nor a range such as 1..256")
+    return dims
 
 
 def _parse_axis(text: str, listed: Sequence[object]) -> object:

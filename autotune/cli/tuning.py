@@ -21,7 +21,7 @@ from registry.selection import untuned
 from registry.store import database_location
 from tensorc import ArgumentError
 
-from .options import add_options, add_workload, choice_of, named_calls, named_tasks, parse_words
+from .options import add_options, add_workload, choice_of, named_calls, named_tasks, parse_dims
 from .output import print_json, prints_to_stderr, result_item, workload_item
 from .remote import add_connection_options
 
@@ -31,7 +31,7 @@ def configure_tune(parser: ArgumentParser) -> None:
     add_options(parser, "json")
     add = parser.add_argument
     add("--workloads", metavar="FILE", help="a CSV or an ONNX model, in place of OP")
-    what = "fix a free dimension of the model; can be repeated"
+    what = "a length, or a range such as 1..256, for a model's free dimension; can be repeated"
     add("--dim", action="append", default=[], metavar="NAME=N", help=what)
     what = f"the total for each workload, so a rerun resumes ({DEFAULT_TRIALS} without --time)"
     add("--trials", type=int, metavar="N", help=what)
@@ -61,7 +61,7 @@ def run_tune(args: Namespace) -> None:
         if args.workloads is None:
             tasks = named_tasks(args, where.target, where.threads)
         else:
-            dims, log = parse_words(args.dim), console(stderr=True).print
+            dims, log = parse_dims(args.dim), console(stderr=True).print
             tasks = tasks_from(args.workloads, where.target, where.threads, args.sources, dims, log)
         settings = Settings(budget, args.tuner, args.seed, location, progress, where.remote)
         outcomes = run_tuning(tasks, settings)

@@ -16,6 +16,7 @@ import ast
 import itertools
 import keyword
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
@@ -72,6 +73,11 @@ def formula_of(outputs: Sequence[Node], arguments: Collection[Node]) -> Formula:
     sizes = {var: _size(at) for at, var in enumerate(variables | others)}
     text = ";".join(_Writer(sizes).statements(inputs, nodes, outputs))
     return Formula(text, {size.name: var for var, size in sizes.items()}, inputs, nodes)
+
+
+def without_declarations(text: str) -> str:
+    """Returns what a formula computes, for a reader who needn't know its arguments' types."""
+    return re.sub(r"^(x\d+:[^;]*;)*(y0=(?!.*;))?", "", text)
 
 
 def _sorted_values(attrs: Mapping[str, object]) -> tuple[object, ...]:
@@ -277,7 +283,7 @@ def generated(formula: str) -> list[te.Tensor]:
     """Computes some of a model's nodes in one kernel, with a generated schedule.
 
     Args:
-        formula: The text that a model's `explain` gives for the kernel.
+        formula: The kernel's text, as `autotune best` lists it.
     """
     try:
         return _Reader().arguments(ast.parse(formula).body)

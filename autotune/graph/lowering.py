@@ -86,7 +86,7 @@ class _Lowering:
         if call is None:
             return None
         try:
-            variant = _variant(_builtin_operators()[call.op], call.axes, call.sizes, self._target)
+            variant = _variant(builtin_operators()[call.op], call.axes, call.sizes, self._target)
         except (ArgumentError, TargetError):
             return None
         types = [param.dtype for param in (*variant.inputs, *variant.outputs)]
@@ -231,7 +231,8 @@ def _buffer(kind: Literal["input", "output", "temporary"], name: str, node: Node
     return Buffer(kind, name, node.dtype, tuple(map(as_dim, node.shape)))
 
 
-def _builtin_operators() -> dict[str, Operator]:
+def builtin_operators() -> dict[str, Operator]:
+    """Returns the operators of `ops` by name, even where a user's module has that name."""
     return {op.name: op for op in load_operators() if op.namespace == BUILTIN}
 
 

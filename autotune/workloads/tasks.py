@@ -39,9 +39,9 @@ def tasks_from(
         if not find_spec("onnx"):
             how = "pip install '.[onnx]' in a clone of op-autotune"
             raise ArgumentError(f"to read {workloads}, {how}")
-        from .onnx_model import read_model
+        from .models import tasks_of_model
 
-        tasks = (Task(*call, threads) for call in read_model(workloads, dims or {}, where, log))
+        tasks = tasks_of_model(workloads, dims or {}, where, threads, log)
     elif dims:
         raise ArgumentError("--dim and dims= are for a model, whose name ends in .onnx")
     elif isinstance(workloads, str | os.PathLike):

@@ -9,6 +9,7 @@ import ops
 import tensorc
 from autotune.graph import fusion, shapes
 from autotune.graph.builtin_calls import BUILTIN_CALLS, BuiltinCall
+from autotune.graph.formula import without_declarations
 from autotune.graph.ir import Graph, assume_shape, call, constant, placeholder, walk
 from autotune.graph.lowering import STRIDED, lower
 from autotune.graph.sizes import minimum
@@ -73,8 +74,7 @@ def assert_close(got, *wanted):
 
 def work(plan):
     """Returns each call's operator, or its formula without the declarations."""
-    texts = (one.variant.params.get("formula", one.variant.op) for one in plan.calls)
-    return [";".join(part for part in text.split(";") if ":" not in part) for text in texts]
+    return [without_declarations(c.variant.params.get("formula", c.variant.op)) for c in plan.calls]
 
 
 def dense(x, w):
@@ -98,7 +98,7 @@ def test_work_that_many_kernels_read_is_done_once_and_layers_are_alike():
     shared, x = call("exp", given("mask", S, 8)), given("x", S, 8)
     for _ in range(5):
         x = dense(x, constant(normal(8, 8))) * shared
-    assert sorted(work(plan_of(x))) == [*["dense"] * 5, "y0=exp(x0)", *["y0=x0*x1"] * 5]
+    assert sorted(work(plan_of(x))) == [*["dense"] * 5, "exp(x0)", *["x0*x1"] * 5]
 
 
 def test_a_long_chain_is_cut():
@@ -115,8 +115,8 @@ def test_a_contraction_takes_its_prologue_and_epilogue_and_packs_its_constants()
     hidden = call("tanh", call("einsum", x * 2, constant(w), subscripts="ik,kj->ij"))
     plan = plan_of(call("einsum", hidden, x, subscripts="ik,jk->ij") + 1)
     assert work(plan) == [
-        "y0=tanh(einsum(x0*2.0,x1,subscripts='ik,kj->ij'))",
-        "y0=einsum(x0,x1,subscripts='ik,jk->ij')+1.0",
+        "tanh(einsum(x0*2.0,x1,subscripts='ik,kj->ij'))",
+        "einsum(x0,x1,subscripts='ik,jk->ij')+1.0",
     ]
     assert [one.variant.constants for one in plan.calls] == [("x1",), ()]
     assert_close(run(plan, x=normal(5, 8)), np.tanh(normal(5, 8) * 2 @ w) @ normal(5, 8).T + 1)
@@ -127,7 +127,7 @@ def test_work_on_constants_is_done_while_compiling(target):
     w = call("softmax", constant(normal(4, 8)), axis=1)
     y = dense(given("x", S, 8), w) + shapes.narrow(shapes.reshape(w, [32]), 0, 8, 4)
     plan = plan_of(y, w, target=target)
-    assert work(plan) == ["dense", "y0=x0+x1", "y0=reshape(x0,shape=(4,8))"]
+    assert work(plan) == ["dense", "x0+x1", "reshape(x0,shape=(4,8))"]
     assert plan.calls[0].variant.constants == ("W",)
     wanted = np.exp(normal(4, 8)) / np.exp(normal(4, 8)).sum(1, keepdims=True)
     assert_close([plan.calls[0].operands[1].buffer.value], wanted)
@@ -152,7 +152,7 @@ def test_a_node_that_a_built_in_refuses_gets_a_generated_kernel(change, monkeypa
 
     monkeypatch.setitem(BUILTIN_CALLS, "dense", refused)
     plan = plan_of(dense(given("x", S, 8), given("w", 4, 8)))
-    assert work(plan) == ["y0=dense(x0,x1,None,None,activation=None)"]
+    assert work(plan) == ["dense(x0,x1,None,None,activation=None)"]
 
 
 def test_reshapes_and_dense_slices_cost_nothing_and_outputs_are_written_in_place():
@@ -176,7 +176,7 @@ def test_a_kernel_assumes_nothing_of_its_sizes_and_takes_its_indices_as_argument
     ids = placeholder("ids", "int64", [P]) * 1000
     words = call("take", given("words", 1001, 8), ids, axis=0)
     plan = plan_of(words + assume_shape(positions, (P, 8)))
-    assert work(plan)[-1] == "y0=take(x0,x1,axis=0)+x2"
+    assert work(plan)[-1] == "take(x0,x1,axis=0)+x2"
     last = plan.calls[-1]
     assert Problem.of(last.variant, {"M": 9}).properties.gathers == ((1, 1001),)
     arrays = {"table": normal(4, 8), "words": normal(1001, 8), "ids": np.array([1, 0, 1])}

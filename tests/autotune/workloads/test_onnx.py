@@ -21,7 +21,7 @@ onnx = framework("onnx")
 def model(tmp_path):
     def write(inputs, body, opset=20, outputs="float y", external=False, **constants):
         made = onnx.parser.parse_model(
-            f'<ir_version: 9, opset_import: ["" : {opset}, "my" : 1]> '
+            f'<ir_version: 9, opset_import: ["" : {opset}, "my" : 1, "com.microsoft" : 1]> '
             f"g ({inputs}) => ({outputs}) {{ {body} }}"
         )
         for value in made.graph.output:
@@ -38,9 +38,11 @@ def model(tmp_path):
 
 
 def read(path, **dims):
+    """Returns the weights of the plain calls, and what was said of skipped nodes."""
     told = []
     tasks = tasks_from(path, None, 1, dims=dims, log=told.append)
-    return {task.workload: task.weight for task in tasks}, "".join(told)
+    plain = [one for one in tasks if one.variant.is_built_in and not one.variant.constants]
+    return {task.workload: task.weight for task in plain}, "".join(told)
 
 
 def workload(op, **values):
@@ -63,7 +65,7 @@ def test_a_convolution_keeps_its_attributes(model, attrs, expected):
     found, told = read(path)
     sizes = {"N": 1, "C": 2, "H": 8, "W": 9, "F": 3, "KH": 3, "KW": 3, "groups": 2}
     assert found == {workload(ops.conv2d, **sizes, **expected): 1}
-    assert told == "skipped, only the bias, which conv2d lacks: 1 Conv"
+    assert not told
 
 
 ERF = "d = Div(s, root) e = Erf(d) p = Add(e, one)"
@@ -74,7 +76,7 @@ ERF = "d = Div(s, root) e = Erf(d) p = Add(e, one)"
     [
         ("y = Relu(s)", "relu"),
         ("y = Gelu(s)", "gelu"),
-        ('y = Gelu<approximate="tanh">(s)', None),
+        ('y = Gelu<approximate="tanh">(s)', "gelu_tanh"),
         (f"{ERF} q = Mul(s, p) y = Mul(q, half)", "gelu"),
         (f"{ERF} q = Mul(half, p) y = Mul(s, q)", "gelu"),
         (f"{ERF} q = Mul(s, half) y = Mul(q, p)", "gelu"),
@@ -85,25 +87,27 @@ ERF = "d = Div(s, root) e = Erf(d) p = Add(e, one)"
 def test_a_layer_is_one_dense(model, rest, activation):
     constants = {"w": (8, 6), "b": (6,), "root": 2**0.5, "one": 1.0, "half": 0.5}
     path = model("float[2,5,8] x", f"m = MatMul(x, w) s = Add(b, m) {rest}", **constants)
-    found, told = read(path)
+    found, _ = read(path)
     assert found.pop(workload(ops.dense, M=10, K=8, N=6, activation=activation)) == 1
-    assert bool(found or told) == (activation is None)
+    assert bool(found) == (activation is None)
 
 
 def test_products_reductions_and_repeats(model):
     body = """
-        a = MatMul(x, k) b = MatMul(x, k) c = Softmax<axis=1>(a) d = ReduceSum<keepdims=0>(c, axes)
-        e = Gemm<transB=1>(m, m) f = Gemm<transB=1>(m, w, bias) g = MatMul(x, n) y = Add(f, bias)
+        a = MatMul(x, k) b = MatMul(z, k) c = Softmax<axis=1>(a) d = ReduceSum<keepdims=0>(c, axes)
+        e = Gemm<transB=1>(m, m) f = Gemm<transB=1>(m, w, bias) g = MatMul(x, n) y = Mul(f, r)
     """
-    inputs = "float[2,3,4,8] x, float[1,8,5] k, float[4,8] m, float[8,7] n"
+    inputs = """float[2,3,4,8] x, float[2,3,4,8] z, float[2,3,8,5] k, float[4,8] m, float[8,7] n,
+        float[6] r"""
     assert read(model(inputs, body, axes=[2], w=(6, 8), bias=(6,)))[0] == {
-        workload(ops.batch_matmul, B=6, B_rhs=1, M=4, K=8, N=5): 2,
+        workload(ops.batch_matmul, B=6, M=4, K=8, N=5): 2,
         workload(ops.softmax, B=2, C=3, M=4, N=5, axis=1): 1,
         workload(ops.sum, B=2, C=3, M=4, N=5, axis=2): 1,
         workload(ops.gemm, M=4, K=8, N=4, trans_b=True): 1,
+        workload(ops.dense, M=4, K=8, N=4, bias=False): 1,  # which is how that one is compiled
         workload(ops.dense, M=4, K=8, N=6): 1,
         workload(ops.gemm, M=24, K=8, N=7): 1,
-        workload(ops.add, M=4, N=6, M_rhs=1): 1,
+        workload(ops.multiply, M=4, N=6, M_rhs=1): 1,
     }
 
 
@@ -122,15 +126,17 @@ def test_a_layer_norm_is_found_whole_or_decomposed(model, opset):
 def test_shapes_that_the_graph_computes(model, external):
     body = """
         s = Shape(x) twice = Mul(s, two) e = Equal(s, eight) w = Where(e, s, twice)
-        z = ConstantOfShape(w) t = Tile(x, repeats) y = Add(t, z)
+        t = Tile(x, repeats) z = Reshape(r, w) y = Add(t, z)
         u = my.Thing(y) v = Softmax(u) i = Add(n, n)
     """
     constants = {"two": 2, "eight": 8, "repeats": [2, 1]}
-    path = model("float[batch,8] x, int64[2] n", body, external=external, **constants)
+    path = model("float[batch,8] x, int64[2] n, float[48] r", body, external=external, **constants)
     found, told = read(path, batch=3)
     assert found == {workload(ops.add, M=6, N=8): 1}
-    for part in ("1 Tile, 1 my.Thing", "unknown: 1 Softmax", "too small to matter: 1 Add"):
-        assert part in told
+    assert told.splitlines() == [
+        "skipped, the operator isn't supported: 1 my.Thing",
+        "skipped, a shape is unknown: 1 Softmax",
+    ]
 
 
 def test_external_weights_need_not_be_there(model):
@@ -140,12 +146,15 @@ def test_external_weights_need_not_be_there(model):
 
 
 def test_mistakes_are_named(model):
-    path = model("float[batch,?] x", "y = Tanh(x)")
+    path = model("float[batch,?] x", "y = my.Thing(x)")
     for dims, message in [
         ({}, "--dim batch=N --dim x:1=N"),
         ({"bach": 1}, "no free dimension 'bach'; it has batch, x:1"),
-        ({"batch": 0}, "above 0"),
-        ({"batch": 1, "x:1": 4}, "no workload to tune\nskipped, no built-in operator: 1 Tanh"),
+        ({"batch": -1}, "whole number"),
+        (
+            {"batch": 1, "x:1": 4},
+            "no workload to tune\nskipped, the operator isn't supported: 1 my",
+        ),
     ]:
         with pytest.raises(ArgumentError, match=message):
             autotune.tune_all(path, dims=dims)
@@ -155,11 +164,52 @@ def test_mistakes_are_named(model):
             autotune.tune_all(path)
 
 
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "b = Sigmoid(a)",
+        "b = com.microsoft.FastGelu(a)",
+        "b = If<then_branch=t () => (p) {p = Neg(a)}, else_branch=e () => (q) {q = Abs(a)}>(on)",
+    ],
+)
+def test_stale_shapes_do_not_override_the_dimensions(model, middle):
+    path = model("float[batch,32] x", f"a = MatMul(x, w) {middle} y = MatMul(b, w)", w=(32, 32))
+    proto = onnx.load(path)
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.array(True), "on"))
+    proto.graph.value_info.extend(onnx.helper.make_tensor_value_info(n, 1, (1, 32)) for n in "ab")
+    onnx.save(proto, path)
+    products = [t for t in tasks_from(path, None, 1, dims={"batch": 16}) if t.variant.op == "dense"]
+    assert {task.sizes["M"] for task in products} == {16}
+    assert sum(task.weight for task in products) == 4  # Each is both compiled and plain.
+
+
+def test_a_model_that_onnx_runtime_fused_keeps_its_layers(model):
+    body = """
+        b = com.microsoft.FusedConv<activation="Relu">(x, k) c = Conv(b, k) d = Flatten(c)
+        y = MatMul(d, w)
+    """
+    found, told = read(model("float[n,4,8,8] x", body, k=(4, 4, 3, 3), w=(64, 10)), n=2)
+    assert ([one.op for one in found], told) == (["conv2d", "maximum", "conv2d", "dense"], "")
+
+
+def test_a_range_is_cut_into_pieces_of_the_compiled_kernels(model):
+    path = model("float[n,8] x", "y = MatMul(x, w)", w=(8, 8))
+    *pieces, plain = tasks_from(path, None, 1, dims={"n": range(1, 65)})
+    assert [one.ranges["M"] for one in pieces] == [(1, 1), (2, 8), (9, 64)]
+    assert plain.workload == workload(ops.dense, M=64, K=8, N=8, bias=False)
+
+
 @pytest.mark.usefixtures("in_process")
-def test_the_command_tunes_a_model(model, capsys):
-    path = model("float[batch,8] x", "a = Add(x, x) b = Tanh(a) y = Add(b, x)")
+def test_the_command_tunes_for_the_compiled_model_and_for_plain_calls(model, capsys):
+    path = model("float[batch,8] x", "a = MatMul(x, w) y = Tanh(a)", w=(8, 4))
     assert not main(["tune", "--workloads", str(path), "--dim", "batch=2", "--trials=1", "--json"])
-    printed = capsys.readouterr()
-    (item,) = json.loads(printed.out)
-    assert (item["op"], item["sizes"], item["weight"]) == ("add", {"M": 2, "N": 8}, 2)
-    assert "1 Tanh" in printed.err
+    items = json.loads(capsys.readouterr().out)
+    assert [(one["op"], one["weight"]) for one in items] == [
+        ("dense", 1),
+        ("fused", 1),
+        ("dense", 1),
+    ]
+    steps = autotune.compile(path, {"batch": 2}).program.steps
+    assert [kernel.choice.is_exact for step in steps for kernel in step.kernels] == [True, True]
+    x, w = np.ones((2, 8), np.float32), np.ones((4, 8), np.float32)
+    assert "the fastest that was measured for this shape" in ops.dense.explain(x, w)
