@@ -16,7 +16,6 @@ import ast
 import itertools
 import keyword
 import math
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
@@ -73,11 +72,6 @@ def formula_of(outputs: Sequence[Node], arguments: Collection[Node]) -> Formula:
     sizes = {var: _size(at) for at, var in enumerate(variables | others)}
     text = ";".join(_Writer(sizes).statements(inputs, nodes, outputs))
     return Formula(text, {size.name: var for var, size in sizes.items()}, inputs, nodes)
-
-
-def without_declarations(text: str) -> str:
-    """Returns what a formula computes, for a reader who needn't know its arguments' types."""
-    return re.sub(r"^(x\d+:[^;]*;)*(y0=(?!.*;))?", "", text)
 
 
 def _sorted_values(attrs: Mapping[str, object]) -> tuple[object, ...]:
@@ -194,8 +188,13 @@ class _Reader:
         if not names or not self._tensors.keys() >= set(names):
             raise ValueError("it must assign y0, and number any other results from there")
         results = [self._tensors[name] for name in names]
-        # Another result reads the stage before this copy, so that it can be inlined in both.
-        results[:-1] = [te.compute(one.shape, one, "copy") for one in results[:-1]]
+        # A result is computed whole, before any that reads it. With a copy as the result, both are
+        # stored by one loop instead, in whose tiles the original stays.
+        shape = results[-1].buffer.shape
+        for at, result in enumerate(results[:-1]):
+            results[at] = (
+                tnp.broadcast_to(result, shape) if result.buffer.shape == shape else result
+            )
         return [*inputs, *kernel_outputs(results, inputs)]
 
     def _placeholder(self, name: str, type_: ast.expr) -> te.Tensor:

@@ -1,6 +1,7 @@
 """Small graphs become few calls, whose results are right."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -9,7 +10,6 @@ import ops
 import tensorc
 from autotune.graph import fusion, shapes
 from autotune.graph.builtin_calls import BUILTIN_CALLS, BuiltinCall
-from autotune.graph.formula import without_declarations
 from autotune.graph.ir import Graph, assume_shape, call, constant, placeholder, walk
 from autotune.graph.lowering import STRIDED, lower
 from autotune.graph.sizes import minimum
@@ -74,7 +74,8 @@ def assert_close(got, *wanted):
 
 def work(plan):
     """Returns each call's operator, or its formula without the declarations."""
-    return [without_declarations(c.variant.params.get("formula", c.variant.op)) for c in plan.calls]
+    texts = (one.variant.params.get("formula", one.variant.op) for one in plan.calls)
+    return [re.sub(r"^(x.:.*?;)*(y0=)?", "", text) for text in texts]
 
 
 def dense(x, w):
@@ -89,7 +90,9 @@ def residual_and_norm():
 
 def test_a_residual_sum_and_its_norm_are_one_kernel():
     plan, a, b = plan_of(*residual_and_norm()), normal(5, 16), normal(16, 5).T.copy()
-    assert len(plan.calls) == 1
+    (only,) = plan.calls
+    decisions = only.variant.default_for({"M": 64}).instantiate().config.decisions
+    assert any("each tile of out0+out1" in text for text in decisions.values())  # in one loop
     centred = a + b - (a + b).mean(1, keepdims=True)
     assert_close(run(plan, a=a, b=b), a + b, centred / centred.std(1, keepdims=True))
 
