@@ -121,7 +121,7 @@ def as_dim(size: Size, names: Mapping[ir.Var, str] | None = None) -> Dim:
     return to_dim(ir.as_index(size), lambda var, own: own if names is None else names[var])
 
 
-def from_dim(dim: Dim, variables: Mapping[str, ir.Var]) -> Size:
+def from_dim(dim: Dim, variables: Mapping[str, Size]) -> Size:
     if isinstance(dim, tuple):
         left, right = (ir.as_index(from_dim(side, variables)) for side in dim[1:])
         return as_size(_OPERATORS[dim[0]](left, right))
