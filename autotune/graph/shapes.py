@@ -90,8 +90,12 @@ def swapaxes(x: Node, first: int, second: int) -> Node:
 
 def broadcast_to(x: Node, shape: Iterable[Size]) -> Node:
     """Returns `x` stretched to the shape that its own and this one broadcast to."""
-    whole = broadcast_shape(x.shape, as_shape(shape))
+    asked = as_shape(shape)
+    whole = broadcast_shape(x.shape, asked)
     _check_lengths(whole)
+    # A dynamic length may be 1 in a run, and must then not pass for a longer one that was asked.
+    met = zip(x.shape, ((1,) * x.ndim + asked)[len(asked) :], strict=True)
+    x = assume_shape(x, [own if isinstance(own, int) or n == 1 else n for own, n in met])
     pairs = zip(x.shape, whole[len(whole) - x.ndim :], strict=True)
     x = assume_shape(x, [1 if own == 1 else length for own, length in pairs])
     return x if whole == x.shape else call("broadcast_to", x, shape=whole)

@@ -10,7 +10,7 @@ from autotune.graph.errors import ModelError
 from autotune.graph.float_sizes import range_length
 from autotune.graph.folding import Array
 from autotune.graph.ir import Node, assume_shape, call, constant, known
-from autotune.graph.sizes import Size, as_size, at_least, maximum, product, quotient
+from autotune.graph.sizes import Size, as_size, at_least, less, maximum, product, quotient
 from tensorc import dtypes
 
 from .converters import check_choice, converts, dtype_of, ints_in, sizes_in, stored, supported
@@ -176,8 +176,9 @@ def slice_(
     along = range(len(first)) if axes is None else ints_in(axes, "the axes")
     strides = [1] * len(first) if steps is None else ints_in(steps, "the steps")
     for axis, start, stop, step in zip(along, first, last, strides, strict=True):
-        if step < 0 and at_least(-2, start):  # Unlike NumPy's, it starts no earlier than 0.
-            start = maximum(as_size(start + x.shape[shapes.as_axis(axis, x.ndim)]), 0)
+        if step < 0 and not at_least(start, -1):  # Unlike NumPy's, it starts no earlier than 0.
+            length = x.shape[shapes.as_axis(axis, x.ndim)]
+            start = maximum(as_size(less(start, 0) * length + start), 0)
         x = shapes.slice_axis(x, axis, start, stop, step)
     return x
 

@@ -93,6 +93,12 @@ def test_parts_must_make_up_the_whole():
         compiled.run({"x": np.float32([1, 2, 3])})
 
 
+def test_a_dynamic_length_of_one_is_never_left_unexpanded():
+    compiled = compile_model(model("float[n] x, float[m] z", "s = Shape(z) y = Expand(x, s)"))
+    with pytest.raises(TensorcError):
+        compiled.run({"x": np.zeros(1, np.float32), "z": np.zeros(3, np.float32)})
+
+
 def test_a_rank_cant_depend_on_a_dynamic_dimension():
     with pytest.raises(ModelError, match="the rank depends on a dynamic dimension"):
         import_model(model("float[n,1] x", "y = Squeeze(x)"))
