@@ -85,3 +85,10 @@ def test_it_runs_on_a_gpu(backend, target, monkeypatch):
 
 def test_a_model_with_no_inputs_or_kernels_to_speak_of_runs():
     check(model("", "y = Identity(w)", w=(2,)))
+
+
+def test_an_image_may_have_any_size_that_a_window_fits():
+    proto = model("float[1,1,h,w] x", "y = MaxPool<kernel_shape=[4,4]>(x)")
+    compiled = check(proto, sizes=[{"h": 4, "w": 9}, {"h": 20, "w": 5}])
+    with pytest.raises(ArgumentError, match=r"too small.* h is 1 \(axis 2 of x\)"):
+        compiled.run(random_inputs(proto, {"h": 1, "w": 9}))

@@ -88,3 +88,17 @@ assert "distributed" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_models_kernels_are_measured_there(tracker, worker, monkeypatch):
+    from autotune.tuner.budget import Budget
+
+    from support.onnx_graphs import model
+
+    monkeypatch.setattr("autotune.model.tuning.Budget", lambda *_, **__: Budget(1, None))
+    monkeypatch.setattr("autotune.tuner.run.LocalRunner", None)
+    options = {"remote": tracker.address, "key": "steady", "progress": False}
+    compiled = autotune.compile(model("float[4] x", "y = Exp(x)"), time=600, **options)
+    (step,) = compiled.program.steps
+    assert step.kernels[0].choice.record.trial.status == Status.OK
+    np.testing.assert_allclose(compiled.run({"x": np.zeros(4, np.float32)})["y"], 1)
