@@ -42,7 +42,8 @@ def schedule_few_channels(conv: Conv2d) -> Scheduled:
     # In NHWC each tap of each pixel would need a register for its address.
     layout = "NCHW" if conv.layout == "NHWC" else conv.layout
     image = PaddedImage(conv, "NHWC" if conv.groups > 1 else layout)
-    return _schedule(conv, KernelInside(image, panels.kernel_row_unroll()))
+    # With fixed sizes, LLVM keeps the pixels that an unrolled row's windows share, and spills sums.
+    return _schedule(conv, KernelInside(image, knob("unroll", panels.ROW_WIDTHS)))
 
 
 def schedule_packing_tasks(conv: Conv2d) -> Scheduled:

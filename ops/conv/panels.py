@@ -22,6 +22,7 @@ _T = TypeVar("_T", int, str)
 
 CACHE_LINE_BYTES = 64
 MIN_TILE_ROWS = 4  # with fewer, a multiply waits for the last one into its accumulator
+ROW_WIDTHS = [1, 3, 5, 7]  # of the kernels whose rows can be unrolled
 
 
 def panel_width(conv: Conv2d) -> int:
@@ -43,8 +44,7 @@ def sized_knob(name: str, values: Sequence[_T], default: Callable[[Sizes], _T]) 
 
 def kernel_row_unroll() -> int:
     """Declares the knob for the taps that are unrolled, which by default are a usual row's."""
-    widths = [1, 3, 5, 7]
-    return sized_knob("unroll", widths, lambda sizes: sizes["KW"] if sizes["KW"] in widths else 1)
+    return sized_knob("unroll", ROW_WIDTHS, lambda s: s["KW"] if s["KW"] in ROW_WIDTHS else 1)
 
 
 def tile_rows(conv: Conv2d, count: Callable[[int, int], int]) -> int:
