@@ -1,23 +1,25 @@
-"""These motifs are the layers of CNNs. Each takes a builder and NCHW images, and gives the same.
+"""These motifs are the layers of CNNs. Each takes a builder and NCHW images, and gives such."""
 
-A convolution is slow to compile and is cached by its attrs, so they are drawn from few values.
-"""
+import math
 
 from .tokens import activation, either_way, norm
 
 CHANNELS = (8, 8, 16, 16, 15, 4)
 
 
-def _conv(g, x, filters, size, stride=1, groups=1, padding=None):
-    padding = size // 2 if padding is None else padding
+def _conv(g, x, filters, size, groups=1, **attrs):
     w = g.weight([filters, x.shape[1] // groups, size, size])
-    return g.Conv(x, w, g.weight([filters]), pads=[padding] * 4, strides=[stride] * 2, group=groups)
+    bias = [g.weight([filters])] if g.chance(0.7) else []
+    return g.Conv(x, w, *bias, group=groups, **{"pads": [size // 2] * 4} | attrs)
 
 
 def _any_conv(g, x):
-    if x.shape[1] == 8 and g.chance(0.3):
-        return _conv(g, x, 8, 3, groups=8)
-    return _conv(g, x, g.pick(*CHANNELS), g.pick(1, 1, 3))
+    C, attrs = x.shape[1], g.pick({}, {}, {"strides": [2, 2]}, {"strides": [1, 2]})
+    if g.chance(0.3):
+        return _conv(g, x, C * g.pick(1, 1, 2), 3, groups=g.pick(C, C, math.gcd(C, 2)), **attrs)
+    if g.chance(0.2):
+        return _conv(g, x, g.pick(*CHANNELS), 2, pads=[0, 1, 2, 1], dilations=[1, 2], **attrs)
+    return _conv(g, x, g.pick(*CHANNELS), g.pick(1, 1, 3), **attrs)
 
 
 def _epilogue(g, y):
@@ -39,10 +41,15 @@ def convolution(g, x):
     return _epilogue(g, _any_conv(g, x))
 
 
+def residual_block(g, x):
+    x = pool(g, x) if g.chance(0.5) else x
+    return _epilogue(g, either_way(g, "Add", _conv(g, x, x.shape[1], g.pick(1, 3)), x))
+
+
 def padded_convolution(g, x):
     widths = g.pick([0, 0, 1, 1, 0, 0, 1, 1], [0, 0, 0, 0, 0, 0, 1, 1])
     padded = g.Pad(x, widths, 0.0) if g.chance(0.8) else g.Pad(x, widths, mode="edge")
-    return _conv(g, padded, g.pick(*CHANNELS), 3, padding=0)
+    return _conv(g, padded, g.pick(*CHANNELS), 3, pads=[0] * 4)
 
 
 def channels_last(g, x):
@@ -64,10 +71,18 @@ def channels_last(g, x):
 
 def patches(g, x):
     """Returns a patch embedding, which goes through rows of tokens."""
-    y = _conv(g, x, g.pick(*CHANNELS), 2, stride=2, padding=0)
+    y = _conv(g, x, g.pick(*CHANNELS), 2, strides=[2, 2], pads=[0] * 4)
     rows = g.Transpose(g.Reshape(y, [0, 0, -1]), perm=[0, 2, 1])
     rows = g.Add(rows, g.weight(rows.shape[1:]))
     return g.Reshape(g.Transpose(rows, perm=[0, 2, 1]), g.lengths(y.shape))
+
+
+def convolution_1d(g, x):
+    """Returns a convolution of each image's pixels as one row."""
+    filters = g.pick(*CHANNELS)
+    y = g.Conv(g.Reshape(x, [0, 0, -1]), g.weight([filters, x.shape[1], 3]), pads=[1, 1])
+    y = g.Relu(g.Add(g.Mul(y, g.weight([filters, 1])), g.like(y)))
+    return g.Unsqueeze(y, [g.pick(2, 2, 3)])
 
 
 def pool(g, x):
@@ -100,5 +115,13 @@ def resize(g, x):
     return g.Resize(x, None, scales, mode=g.pick("nearest", "linear"))
 
 
-CONVOLUTIONS = (convolution, convolution, convolution, padded_convolution, channels_last, patches)
+CONVOLUTIONS = (
+    convolution,
+    convolution,
+    residual_block,
+    padded_convolution,
+    channels_last,
+    patches,
+    convolution_1d,
+)
 BETWEEN = (pool, gate, gate, channels, channels, resize)

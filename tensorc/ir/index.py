@@ -214,6 +214,13 @@ class Named(Atom):
     def rebuild(cls, name: str, formula: Index, /) -> Index:
         return formula if isinstance(formula, Var) or not formula.terms else cls(name, formula)
 
+    @classmethod
+    def spelled_out(cls, index: Index) -> Index:
+        """Returns an index with each Named replaced by its formula, so that equal sizes compare."""
+        if isinstance(index, Named):
+            return cls.spelled_out(index.formula)
+        return index.map(cls.spelled_out) if Named in index.kinds else index
+
     @cached_property
     def rank(self) -> Rank:
         serial, depth = self.formula.innermost.rank[:2]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tensorc import te
+from tensorc import ir, te
 from tensorc.dtypes import FLOATS, HALVES
 from tensorc.errors import DefinitionError
 from tensorc.te.expr import as_index
@@ -233,5 +233,7 @@ def conv2d(
 
 
 def _has_shape(tensor: te.Tensor, shape: Sequence[Index]) -> bool:
-    found, wanted = ([as_index(n, "a size") for n in one] for one in (tensor.shape, shape))
+    found, wanted = (
+        [ir.Named.spelled_out(as_index(n, "a size")) for n in one] for one in (tensor.shape, shape)
+    )
     return found == wanted

@@ -54,13 +54,7 @@ def function(
 def apply(op: str, inputs: Sequence[te.Tensor | None], attrs: Mapping[str, object]) -> te.Tensor:
     """Returns a function's result, with no derived size in its shape, so that shapes compare."""
     result = FUNCTIONS[op].compute(*inputs, **attrs)
-    shape = tuple(map(_spelled_out, result.buffer.shape))
+    shape = tuple(map(ir.Named.spelled_out, result.buffer.shape))
     if shape == result.buffer.shape:
         return result
     return te.compute(tuple(map(from_index, shape)), lambda *i: result(*i), op)
-
-
-def _spelled_out(index: ir.Index) -> ir.Index:
-    if isinstance(index, ir.Named):
-        return _spelled_out(index.formula)
-    return index.map(_spelled_out) if ir.contains(index, ir.Named) else index

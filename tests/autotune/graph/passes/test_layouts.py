@@ -125,6 +125,16 @@ def test_a_sum_of_images_that_came_from_nhwc_stays_there():
     assert not copies(optimized(conv(x + y, 8)))
 
 
+def test_1d_convolutions_stay_in_blocks_too():
+    def layer(x):
+        return shapes.squeeze(conv(shapes.expand_dims(x, [2]), 8), [2])
+
+    x = relu(layer(image(2, 3, 8)) * weight(8, 1))
+    nodes = optimized(layer(call("tanh", layer(x) + x) * weight(8)))
+    assert layouts(nodes) == [("NCHW", "NCHW8c"), ("NCHW8c", "NCHW8c"), ("NCHW8c", "NCHW")]
+    assert {node.op for node in nodes} == {"reshape", "conv2d", "tanh", "multiply"}
+
+
 def test_rows_of_tokens_are_images_in_nhwc():
     x = shapes.reshape(shapes.swapaxes(image(2, 12, 8), 1, 2), [2, 8, 3, 4])
     nodes = optimized(shapes.swapaxes(shapes.reshape(conv(x, 16, 3), [2, 16, 12]), 1, 2))
