@@ -85,3 +85,15 @@ def test_an_integer_convolution_pads_with_the_zero_point(group):
     weights = {"w": levels("int8", 6, 4 // group, 3, 2), "u": np.uint8(77), "v": np.int8(-5)}
     proto = model("uint8[n,4,7,6] x", f"y = ConvInteger{how}(x, w, u, v)", **weights)
     check(proto, {"x": levels("uint8", 2, 4, 7, 6)})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("group", [1, 2, 4])
+def test_each_filter_may_have_its_own_zero_point(group):
+    x, w, zeros = levels("int8", 1, 4, 9), levels("uint8", 8, 4 // group, 3), levels("uint8", 8)
+    body = f"y = ConvInteger<group={group}>(x, w, u, v)"
+    compiled = compile_model(model("int8[1,4,9] x", body, w=w, u=np.int8(3), v=zeros))
+    patches = np.lib.stride_tricks.sliding_window_view(x[0].astype(int) - 3, 3, 1)
+    filters = (w.astype(int) - zeros[:, None, None]).reshape(group, 8 // group, -1, 3)
+    expected = np.einsum("gcpt,gfct->gfp", patches.reshape(group, -1, 7, 3), filters)
+    np.testing.assert_array_equal(compiled.run({"x": x})["y"], expected.reshape(1, 8, 7))
