@@ -22,7 +22,9 @@ from peers import isa_handicaps
 from autotune.measure.timing import speedup
 
 TOLERANCE = 1e-4  # of an output's RMS error, over its RMS
-QUANTIZED_TOLERANCE = 0.1  # An activation near a tie moves by a whole step.
+# In a quantized model an activation near a tie moves by a whole step, and ONNX Runtime differs even
+# from itself. So ours may be this many times as far from the float model as ONNX Runtime is.
+QUANTIZED_MARGIN = 1.2
 TURN_SECONDS = 0.1
 STARTS = 3
 
@@ -51,7 +53,7 @@ class Benchmark(NamedTuple):
     fixed: dict[str, int]
     ranges: dict[str, str]
     cases: dict[str, Arrays]
-    tolerance: float = TOLERANCE
+    float_model: str | None = None  # if it is quantized
 
 
 ENCODER = Benchmark(
@@ -74,7 +76,7 @@ DECODER = Benchmark(
 # real_models.py has a function of each name.
 MODELS = {
     "minilm": ENCODER,
-    "minilm_quantized": ENCODER._replace(tolerance=QUANTIZED_TOLERANCE),
+    "minilm_quantized": ENCODER._replace(float_model="minilm"),
     "resnet18": CLASSIFIER,
     "resnet50": CLASSIFIER,
     "mobilenetv2": CLASSIFIER,
@@ -205,16 +207,27 @@ def label(budget: float) -> str:
     return f"Tuned for {budget:g} s" if budget else "Untuned"
 
 
+def checked_error(path: Path, feeds: Arrays, ours: list[Run], theirs: Run) -> float:
+    """Returns our largest error beside ONNX Runtime, and exits if one of our outputs is wrong."""
+    benchmark, results = MODELS[path.stem], [run(feeds) for run in ours]
+    truth = expected = theirs(feeds)
+    allowed = TOLERANCE
+    if name := benchmark.float_model:
+        truth = onnx_runtime(model_file(path.parent, name), benchmark.fixed, 1)(feeds)
+        allowed = QUANTIZED_MARGIN * relative_error(expected, truth)
+    for result in results:
+        if not (error := relative_error(result, truth)) <= allowed:
+            sys.exit(f"{path.stem} is off by {error:.2g} of its RMS, and {allowed:.2g} is allowed")
+    return max(relative_error(result, expected) for result in results)
+
+
 def compare(path: Path, loaders: dict[str, Path], threads: int, rounds: int) -> None:
-    """Prints a row for each case, and exits if one of our outputs is wrong."""
+    """Checks and times each case, and prints its row."""
     benchmark = MODELS[path.stem]
     runs = {peer: start(path, benchmark.fixed, threads) for peer, start in PEERS.items()}
     runs |= {who: exported(loader, threads) for who, loader in loaders.items()}
     for case, feeds in benchmark.cases.items():
-        expected = runs["ONNX Runtime"](feeds)
-        error = np.max([relative_error(runs[who](feeds), expected) for who in loaders])
-        if not error <= benchmark.tolerance:
-            sys.exit(f"{path.stem}, {case}: our outputs are off by {error:.2g} of their RMS")
+        error = checked_error(path, feeds, [runs[who] for who in loaders], runs["ONNX Runtime"])
         calls = {who: partial(run, feeds) for who, run in runs.items()}
         samples = time_calls(calls, rounds, threads, TURN_SECONDS)
         ratios = [
