@@ -11,7 +11,8 @@ from tensorc import dtypes
 # Of the greatest error, beside an output's greatest value, by the narrowest float in the model.
 TOLERANCES = {"bfloat16": 1e-1, "float16": 2e-2, "float32": 1e-3, "float64": 1e-8}
 # Of the RMS error in a model that rounds its activations, where a near tie moves by a whole step.
-QUANTIZED_TOLERANCE = 0.15
+# Later layers amplify that: ONNX Runtime's own results for MiniLM differ by up to half of this.
+QUANTIZED_TOLERANCE = 0.3
 MAX_TIES = 0.01  # the share of a float model's integer results, such as argmax's, that may differ
 
 

@@ -150,10 +150,10 @@ _SPEC = OperatorSpec(
             "gelu_tanh".
         residual: An array like the result, given by name, or None. Where a workload is given by
             its sizes, it is True or False.
-        scales: For uint8, N values in float32, given by name. Where a workload is given by its
-            sizes, `scaled` is then True.
+        scales: For uint8, N values in float32, given by name.
         compensation: For uint8, N values in int32, given by name. For a zero point `z` of `x`, they
             are `-z * w.sum(1)`.
+        scaled: True for uint8, where a workload is given by its sizes. A call needn't give it.
         small_weights: A hint that most constant int8 weights are within about ±40. It never
             changes the result.
         out: The array of shape `[..., N]` to write to. By default a new one is returned.

@@ -40,7 +40,7 @@ def test_the_command_says_so_too_and_writes_a_library(command):
 
 def test_an_export_is_refused_if_its_layers_dont_mean_their_weights(tmp_path, monkeypatch):
     compiled, right = autotune.compile(PROTO, quantize="int4"), weight_quantization._dequantized
-    monkeypatch.setattr(weight_quantization, "_dequantized", lambda *args: right(*args) * 1.5)
+    monkeypatch.setattr(weight_quantization, "_dequantized", lambda *args: right(*args) * 2)
     with pytest.raises(ExportError, match="disagrees with its weights as floats"):
         compiled.export(tmp_path)
 

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from autotune.graph.lowering import lower
+from autotune.workloads.models import tasks_of_model
 from tensorc import Target
 
-from support.onnx_graphs import check, import_model, model, ops_left, optimize
+from support.onnx_graphs import check, import_model, model, onnx, ops_left, optimize
 
 RANDOM = np.random.default_rng(0)
 ROUND_TRIP = "q = QuantizeLinear(x, a, u) d = DequantizeLinear(q, a, u)"
@@ -90,3 +91,13 @@ def test_a_table_is_dequantized_only_after_its_rows_are_taken(how, shape):
     proto = model("int64[2,n] i", body, opset=21, **weights)
     compiled = check(proto, {"i": RANDOM.integers(-500, 500, (2, 3))})
     assert max(one.nbytes for one in compiled.program.weights) == 500 * 40
+
+
+def test_an_integer_product_is_offered_for_tuning(tmp_path):
+    body = """q, a, u = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, u) f = Cast<to=1>(p)
+        t = Mul(a, s) y = Mul(f, t)"""
+    onnx.save(model("float[8,64] x", body, w=levels("int8", 64, 48), s=0.01), tmp_path / "m.onnx")
+    tasks = tasks_of_model(tmp_path / "m.onnx", {}, Target(), 1, None)
+    assert ("dense", "uint8") in [
+        (one.variant.op, one.variant.params.get("dtype")) for one in tasks
+    ]
