@@ -14,8 +14,9 @@ import numpy as np
 from .case import random_array
 from .reference import NoAnswer, run_node
 
-# The dynamic dimensions: a batch, a sequence, its past, and an image's height.
-PROBES = ({"B": 2, "S": 3, "P": 5, "H": 6}, {"B": 3, "S": 7, "P": 2, "H": 10})
+# The dynamic dimensions: a batch, a sequence, its past, and an image's height. Halving,
+# doubling or cropping one mustn't give the values of another, or its own.
+PROBES = ({"B": 3, "S": 3, "P": 5, "H": 7}, {"B": 2, "S": 8, "P": 2, "H": 10})
 MAX_ELEMENTS = 30_000
 SIBLINGS = (
     ("Add", "Sub", "Mul"),
@@ -207,7 +208,8 @@ class Builder:
 
     def _value(self, name):
         first, second = (probe[name] for probe in self._probes)
-        dims = {(PROBES[0][dim], PROBES[1][dim]): dim for dim in PROBES[0]}
+        used = {length for _, shape in self.inputs.values() for length in shape}
+        dims = {(PROBES[0][dim], PROBES[1][dim]): dim for dim in used & PROBES[0].keys()}
         pairs = zip(first.shape, second.shape, strict=True)
         shape = tuple(a if a == b else dims.get((a, b), (a, b)) for a, b in pairs)
         return Value(name, first.dtype.name, shape)

@@ -51,10 +51,10 @@ def _absorb(conv: Node, op: str, other: Node) -> Node | None:
 
 def _without_pad(conv: Node) -> Node | None:
     match conv.inputs[0]:
-        case Node("pad", [x, value], {"mode": "constant", "widths": [(0, 0), (0, 0), *sides]}):
-            (top, bottom), (left, right) = sides
-            widths = top, left, bottom, right
-            if (not value or scalar(value) == 0) and not has_sizes(widths):
-                padding = np.add(ints(conv, "padding"), widths).tolist()
-                return with_inputs(conv, [x, *conv.inputs[1:]], padding=padding)
+        case Node("pad", [x, value], {"mode": "constant"}) as pad:
+            images, channels, *sides = ints(pad, "widths")
+            is_zero = not value or scalar(value) == 0
+            if is_zero and not has_sizes(pad.attrs["widths"]) and not np.any([images, channels]):
+                padding = np.transpose(sides).ravel() + ints(conv, "padding")
+                return with_inputs(conv, [x, *conv.inputs[1:]], padding=padding.tolist())
     return None

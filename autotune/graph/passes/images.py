@@ -69,14 +69,12 @@ def image_operands(node: Node, block: int, axis: int = 1) -> list[Node]:
         case "concatenate", {"axis": along}:
             lengths = [one.shape[axis] for one in node.operands[:-1] if along == axis]
             return node.operands if all(length % block == 0 for length in lengths) else []
-        case "strided_slice", {"starts": (*starts,), "steps": (*steps,)}:
-            is_free = starts[axis] % block == 0 and steps[axis] == 1
+        case "strided_slice", _:
+            is_free = ints(node, "starts")[axis] % block == 0 and ints(node, "steps")[axis] == 1
         case "mean" | "sum" | "max" | "min", {"axis": (*reduced,)}:
             is_free = axis not in reduced
-        case "take", {"axis": along}:
-            is_free = along != axis and node.operands[1].ndim == 1
-        case "repeat", {"axis": along}:
-            is_free = along != axis
+        case "take" | "repeat", {"axis": along}:
+            is_free = along != axis and all(indices.ndim == 1 for indices in node.operands[1:])
         case "pad", {"widths": (*widths,)}:
             is_free = widths[axis] == (0, 0)
         case "assume_shape" | "broadcast_to", _:

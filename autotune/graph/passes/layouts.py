@@ -35,6 +35,7 @@ from .simplification import simplify
 # NCHW is transposed in the cache. A GPU's threads lie along the pixels of one channel.
 CPU_COSTS = {"NCHW": 0.75, "NHWC": 0.25}
 GPU_COSTS = {"NCHW": 0.0, "NHWC": 0.5}
+ODD_GROUPS_COST = 5.0  # outside NCHW, where vectors of channels don't fit a convolution's groups
 USUAL_LENGTH = 64  # of a dynamic dimension
 
 
@@ -106,6 +107,18 @@ def _charges(
         assert isinstance(C, int)
         yield image, {layout: uses[image] * size * cost for layout, cost in costs.items()}
         yield image, {one: size * (-C % block) / C for one in costs if nn.channel_block(one)}
+        if _has_odd_groups(image):
+            yield image, {one: size * ODD_GROUPS_COST for one in costs if one != "NCHW"}
+
+
+def _has_odd_groups(node: Node) -> bool:
+    """Returns whether a node is a convolution with groups that no vector of channels suits."""
+    groups = node.attrs.get("groups", 1)
+    if node.op != "conv2d" or groups == 1:
+        return False
+    filters, channels, _, _ = node.operands[1].shape
+    assert isinstance(filters, int) and isinstance(groups, int)
+    return filters < 8 * groups and (channels, filters // groups) not in ((1, 1), (4, 4))
 
 
 def _elements(node: Node) -> int:

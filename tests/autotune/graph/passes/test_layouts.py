@@ -92,6 +92,11 @@ def test_a_lone_convolution_is_not_worth_a_copy():
     assert len(nodes) == 1 and layouts(nodes) == [("NCHW", "NCHW")]
 
 
+def test_groups_that_fill_no_vector_keep_nchw():
+    nodes = optimized(conv(conv(conv(image(1, 3, 6, 6), 8), 16, 3, groups=8), 4))
+    assert set(layouts(nodes)) == {("NCHW", "NCHW")}
+
+
 def written_in_nhwc():
     def layer(x, filters):
         x = call("pad", x, None, widths=((0, 0), (0, 1), (0, 1), (0, 0)), mode="constant")
