@@ -24,7 +24,7 @@ from .options import add_options, parse_dims
 from .output import print_json, prints_to_stderr, result_item
 from .remote import add_connection_options
 
-# Of --time, this is kept for each target's export, and for the explanation.
+# Of --time, this is kept for each program that the export and the explanation need.
 CLOSING_SHARE, MAX_CLOSING_SECONDS = 0.1, 8.0
 
 
@@ -85,7 +85,8 @@ def _compiled(args: Namespace) -> Model:
     time = args.time
     if time is not None:
         closing = min(Budget(None, time).seconds * CLOSING_SHARE, MAX_CLOSING_SECONDS)
-        time = max(time - closing * max(len(targets), 1), time / 2)
+        programs = max(len(targets), 1) + (2 if args.quantize else 0)  # Its check takes two.
+        time = max(time - closing * programs, time / 2)
     return compile(
         args.model,
         parse_dims(args.dim),

@@ -11,9 +11,10 @@ from tensorc import dtypes
 # Of the greatest error, beside an output's greatest value, by the narrowest float in the model.
 TOLERANCES = {"bfloat16": 1e-1, "float16": 2e-2, "float32": 1e-3, "float64": 1e-8}
 # Of the RMS error in a model that rounds its activations, where a near tie moves by a whole step.
-# Later layers amplify that: ONNX Runtime's own results for MiniLM differ by up to half of this.
+# Later layers amplify that: ONNX Runtime can differ from itself by 0.14 in an encoder.
 QUANTIZED_TOLERANCE = 0.3
-MAX_TIES = 0.01  # the share of a float model's integer results, such as argmax's, that may differ
+# The shares of a float model's integer results, such as argmax's, that may differ.
+MAX_TIES, MAX_QUANTIZED_TIES = 0.01, 0.15
 
 
 def mismatch(
@@ -37,7 +38,7 @@ def _difference(actual: Array, wanted: Array, tolerance: float, is_quantized: bo
         return f"is {actual.dtype} {actual.shape}, not {wanted.dtype} {wanted.shape}"
     if wanted.dtype.name not in dtypes.FLOATS and not (is_quantized and wanted.itemsize == 1):
         count = np.count_nonzero(actual != wanted)
-        allowed = (QUANTIZED_TOLERANCE if is_quantized else MAX_TIES) if tolerance else 0
+        allowed = (MAX_QUANTIZED_TIES if is_quantized else MAX_TIES) if tolerance else 0
         return f"differs in {count} of {wanted.size}" if count > allowed * wanted.size else None
     got, want = actual.astype(np.float64), wanted.astype(np.float64)
     is_finite = np.isfinite(want) & np.isfinite(got)
