@@ -3,6 +3,7 @@
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -45,6 +46,12 @@ def test_views_and_foreign_byte_orders_are_copied(model):
         "ids": inputs["ids"].astype(">q"),
     }
     models.assert_right(model.run(odd), inputs)
+
+
+def test_any_dlpack_tensor_is_an_input(model):
+    inputs = models.feeds()
+    tensors = {name: SimpleNamespace(__dlpack__=x.__dlpack__) for name, x in inputs.items()}
+    models.assert_right(model.run(tensors), inputs)
 
 
 @pytest.mark.parametrize(
