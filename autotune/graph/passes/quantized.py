@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from autotune.graph.folding import Array
 from autotune.graph.ir import Node, call, constant, with_inputs
 from autotune.graph.quantization import (
     BYTES,
@@ -65,7 +66,7 @@ def _integer_product(x: Node, w: Node) -> Node | None:
     if x.op != "dequantize" or not isinstance(K := w.shape[0], int) or K > MAX_EXACT_K:
         return None
     (a, a_scale, a_zero), (b, b_scale, b_zero) = x.operands, w.operands
-    is_by_column = all(one.shape[:-1] in ((), (1,)) for one in (b_scale, b_zero))
+    is_by_column = _is_by_column(b_scale) and _is_by_column(b_zero)
     if a.dtype not in BYTES or a_scale.shape or a_zero.shape or not is_by_column:
         return None
     scales = astype(a_scale, "float32") * astype(b_scale, "float32")
@@ -74,46 +75,51 @@ def _integer_product(x: Node, w: Node) -> Node | None:
 
 def _weight_only_product(x: Node, w: Node) -> Node | None:
     levels = np.asarray(w.operands[0].value).T
-    N, K = levels.shape
-    parts = [blocks_of(one) for one in w.operands[1:]]
-    # Each scale or zero point must serve whole groups along K.
-    counts = [
-        count if axis == 0 else 1 for b, axis, count in parts if b.shape[:-1] not in ((), (1,))
-    ]
-    group = next((one for one in GROUPS if all(count % one == 0 for count in counts)), None)
-    if not (group and N and K and all(blocks.is_constant for blocks, _, _ in parts)):
+    for group in GROUPS if levels.size else ():
+        scales, zeros = (_by_group(one, group, *levels.shape) for one in w.operands[1:])
+        if scales is not None and zeros is not None:
+            bits, packed, zero_points = _packed(levels, zeros, group)
+            weights = packed, constant(scales), zero_points
+            return call("dense_quantized", x, *weights, None, bits=bits, activations="float")
+    return None
+
+
+def _by_group(values: Node, group: int, N: int, K: int) -> Array | None:
+    """Returns a K×N matrix's scales or zero points as `[N, groups]`, if each group has just one."""
+    blocks, axis, count = blocks_of(values)
+    is_by_block = axis == 0 and count % group == 0
+    if blocks.value is None or not (is_by_block or _is_by_column(values)):
         return None
-    if any(count > 1 and axis for _, axis, count in parts):
-        return None
-    starts = np.arange(0, K, group)
-    scales, zeros = (
-        np.broadcast_to(np.asarray(blocks.value), (-(-K // count), N))[starts // count].T
-        for blocks, _, count in parts
-    )
+    by_block = np.broadcast_to(blocks.value, (-(-K // count), N))
+    return by_block[np.arange(0, K, group) // count].T
+
+
+def _is_by_column(values: Node) -> bool:
+    return values.shape[:-1] in ((), (1,)) and blocks_of(values)[0] is values
+
+
+def _packed(levels: Array, zeros: Array, group: int) -> tuple[int, Node, Node | None]:
+    """Returns the fewest bits that hold them, and the levels and zero points as unsigned bytes."""
     is_signed = levels.dtype == np.int8
-    low, high = min(levels.min(), zeros.min()), max(levels.max(), zeros.max())
-    bits = 4 if low >= -8 * is_signed and high < 16 - 8 * is_signed else 8
-    offset = np.uint8(is_signed << bits - 1)
-    levels, zeros = (one.astype(np.uint8) + offset for one in (levels, zeros))
-    levels = np.pad(levels, [(0, 0), (0, -K % group)]).reshape(N, -1, group)
-    is_centred = np.all(zeros == 1 << bits - 1)
+    nibbles = range(-8, 8) if is_signed else range(16)
+    extremes = (int(one) for both in (levels, zeros) for one in (both.min(), both.max()))
+    bits = 4 if all(one in nibbles for one in extremes) else 8
+    middle = np.uint8(1 << bits - 1)
+    rows, points = (one.astype(np.uint8) + middle * is_signed for one in (levels, zeros))
+    rows = np.pad(rows, [(0, 0), (0, -rows.shape[1] % group)]).reshape(len(rows), -1, group)
+    is_centred = np.all(points == middle)
     if bits == 4:
-        levels, zeros = pack_nibbles(levels), pack_nibbles(zeros)
-    weights = constant(levels), constant(scales), None if is_centred else constant(zeros)
-    return call("dense_quantized", x, *weights, None, bits=bits, activations="float")
+        rows, points = pack_nibbles(rows), pack_nibbles(points)
+    return bits, constant(rows), None if is_centred else constant(points)
 
 
 def find_dense_integer(node: Node, uses: Uses) -> Node | None:
     """Finds an integer product that is scaled to floats, and adds a bias to `dense_quantized`."""
     for floats, factor in either_order(node, "multiply"):
-        if floats.op == "astype" and floats.dtype == "float32" and is_like(floats, node):
-            scales = as_vector(factor, node, -1)
-            if (
-                scales
-                and is_private(floats, uses)
-                and (dense := _scaled(floats.operands[0], scales, uses))
-            ):
-                return dense
+        is_cast = floats.op == "astype" and floats.dtype == "float32" and is_private(floats, uses)
+        scales = as_vector(factor, node, -1) if is_cast and is_like(floats, node) else None
+        if scales and (dense := _scaled(floats.operands[0], scales, uses)):
+            return dense
     for dense, term in either_order(node, "add"):
         is_open = dense.op == "dense_quantized" and not dense.inputs[4] and is_private(dense, uses)
         if is_open and is_like(dense, node) and (bias := as_vector(term, dense, -1)):
@@ -122,22 +128,18 @@ def find_dense_integer(node: Node, uses: Uses) -> Node | None:
 
 
 def _scaled(sums: Node, scales: Node, uses: Uses) -> Node | None:
+    """Returns a product times scales, with what was added to its columns as the compensation."""
     compensation = broadcast_to(constant(0, "int32"), scales.shape)
-    while is_private(sums, uses) and sums.dtype == "int32":
-        match sums:
-            case Node("add", [Node() as rest, Node() as term]) if is_like(rest, sums):
-                if not (vector := as_vector(term, sums, -1)):
-                    return None
-                sums, compensation = rest, compensation + vector
-            case Node(
-                "matmul", [Node(dtype="uint8") as x, Node("constant", dtype="int8", ndim=2) as w]
-            ):
-                rows = transpose(w, [1, 0])
-                return call(
-                    "dense_integer", x, rows, None, None, scales, compensation, activation=None
-                )
-            case _:
-                return None
+    while sums.op == "add" and sums.dtype == "int32" and is_private(sums, uses):
+        rest, term = sums.operands
+        if not (is_like(rest, sums) and (vector := as_vector(term, sums, -1))):
+            return None
+        sums, compensation = rest, compensation + vector
+    match sums:
+        case Node("matmul", [Node(dtype="uint8") as x, Node("constant", dtype="int8") as w]):
+            if w.ndim == 2 and sums.dtype == "int32" and is_private(sums, uses):
+                inputs = x, transpose(w, [1, 0]), None, None, scales, compensation
+                return call("dense_integer", *inputs, activation=None)
     return None
 
 
