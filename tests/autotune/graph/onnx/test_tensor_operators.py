@@ -12,6 +12,7 @@ LENGTHS = [{"n": 1}, {"n": 6}]
 NUMBERS = {"zero": [0], "one": [1], "two": [2], "last": [-1]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "constants"),
     [
