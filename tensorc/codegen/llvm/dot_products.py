@@ -66,8 +66,9 @@ def signed_dot(code: FunctionBuilder, a: Value, b: Value, group: int) -> Value |
     if not (name := _find(code, _PMADDWD if group == 2 else _SDOT, a.lanes)):
         return None
     if group == 2:
-        b = code.bitcast(b, "i8" if b.element == "i16" else "i16", a.lanes * 2)
-        return _pmaddwd(code, code.bitcast(a, "i16", b.lanes), code.convert("sext", b, "i16"))
+        a = code.bitcast(a, "i16", a.lanes * 2)
+        b = code.bitcast(b, "i8" if b.element == "i16" else "i16", a.lanes)
+        return _pmaddwd(code, a, code.convert("sext", b, "i16"))
     return _accumulate(code, name, a._replace(ref="zeroinitializer"), a, b)
 
 
