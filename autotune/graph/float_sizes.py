@@ -106,7 +106,11 @@ def _ratios(root: Node) -> Array:
     """Returns the ratio that each element of a node is."""
     found: dict[Node, Array] = {}
     for node in walk([root]):
-        if node.op == "input" or has_sizes(node.shape) or math.prod(node.shape) > MAX_SIZES:
+        if (
+            node.op == "input"
+            or has_sizes(node.shape)
+            or not at_least(MAX_SIZES, product(node.shape))
+        ):
             raise _Inexact
         if node.value is not None:
             is_float = node.dtype in dtypes.FLOATS

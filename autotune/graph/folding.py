@@ -6,7 +6,7 @@ A known value is an array. In shape arithmetic it is an array of objects, which 
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -97,9 +97,9 @@ def _fold_sizes(
 ) -> Array | None:
     function = FUNCTIONS[op]
     assert function.numpy
+    result: object
     if op in _ON_SIZES or op == "astype":
-        to_dtype = (lambda a: _differ(a, 0)) if dtype == "bool" else as_size
-        formula = _ON_SIZES.get(op, to_dtype)
+        formula = _ON_SIZES.get(op, partial(_differ, 0) if dtype == "bool" else as_size)
         result = np.frompyfunc(lambda *x: formula(*map(as_size, x)), len(values), 1)(*values)
         if any(item is None for item in np.asarray(result, object).flat):
             return None

@@ -154,12 +154,13 @@ def last_position(places: te.Tensor, *, axis: int, length: Size) -> te.Tensor:
     """Returns where along an axis each index below `length` last occurs, or -1 if it never does."""
     k = te.reduce_axis((0, places.shape[axis]), "k")
 
-    def latest(*i: te.Expr) -> te.Expr:
+    def position(*i: te.Expr) -> te.Expr:
         is_hit = places(*i[:axis], k, *i[axis + 1 :]) == i[axis].astype("int64")
-        return te.max(te.if_then_else(is_hit, k.astype("int64"), -1), axis=k)
+        return te.if_then_else(is_hit, k.astype("int64"), -1)
 
     shape = (*places.shape[:axis], as_expr(length), *places.shape[axis + 1 :])
-    return tnp.maximum(te.compute(shape, latest, "last_position"), -1)
+    latest = te.compute(shape, lambda *i: te.max(position(*i), axis=k), "last_position")
+    return tnp.maximum(latest, -1)
 
 
 @function(Kind.CONTRACTION)
@@ -171,9 +172,9 @@ def sorted_position(x: te.Tensor, *, axis: int, descending: bool) -> te.Tensor:
         low, high = (b, a) if descending else (a, b)
         return (low < high) | ((high != high) & (low == low))
 
-    def count_before(*i: te.Expr) -> te.Expr:
+    def one_if_before(*i: te.Expr) -> te.Expr:
         own, other = x(*i), x(*i[:axis], k, *i[axis + 1 :])
         is_before = te.if_then_else(k < i[axis], ~precedes(own, other), precedes(other, own))
-        return te.sum(is_before.astype("int64"), axis=k)
+        return is_before.astype("int64")
 
-    return te.compute(x.shape, count_before, "sorted_position")
+    return te.compute(x.shape, lambda *i: te.sum(one_if_before(*i), axis=k), "sorted_position")

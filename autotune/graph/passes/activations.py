@@ -51,7 +51,7 @@ def _clipped(node: Node) -> Node | None:
                 return call("activation", clipped[0], name="relu6")
             return call("activation", x, name="relu")
     match beside_scalar(node, "minimum"):
-        case (Node("activation", [x], {"name": "relu"}), 6):
+        case (Node("activation", [Node() as x], {"name": "relu"}), 6):
             return call("activation", x, name="relu6")
     return None
 
