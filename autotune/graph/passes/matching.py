@@ -63,13 +63,6 @@ def is_private(node: Node, uses: Uses) -> bool:
     return uses[node] <= 1
 
 
-def before_reshapes(node: Node, uses: Uses | None = None) -> Node:
-    """Returns the node whose elements these are, in order. With `uses`, it passes no shared one."""
-    while node.op in RESHAPES and (uses is None or is_private(node, uses)):
-        node = node.operands[0]
-    return node
-
-
 def as_vector(node: Node, like: Node, axis: int) -> Node | None:
     """Returns the vector that a node is along one axis of `like`, if it varies along no other."""
     shape = (1,) * (like.ndim - node.ndim) + node.shape

@@ -93,10 +93,11 @@ def merge_dense(graph: Graph) -> Graph:
     siblings: dict[Hashable, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         match node:
-            case Node(op, [x, Node("constant") as w, None | Node("constant"), None, *_]):
+            case Node(op, [Node() as x, Node("constant") as w, None | Node("constant"), None, *_]):
                 if op in LAYERS and node not in graph.outputs.values():
                     attrs = frozenset({**node.attrs, "activation": None}.items())
-                    siblings[op, x, w.dtype, attrs].append(node)
+                    rows = x.inputs[0] if x.op == "reshape" else x
+                    siblings[op, rows, x.shape[-1], w.dtype, attrs].append(node)
     slices: dict[Node, Node] = {}
     for layers in (one for one in siblings.values() if len(one) > 1):
         x, *others = layers[0].inputs
@@ -105,6 +106,7 @@ def merge_dense(graph: Graph) -> Graph:
         start: Size = 0
         for layer in layers:
             part, name = narrow(merged, -1, start, layer.shape[-1]), layer.attrs["activation"]
+            part = reshape(part, layer.shape)
             slices[layer] = call("activation", part, name=name) if name else part
             start += layer.shape[-1]
     return substitute(graph, slices)

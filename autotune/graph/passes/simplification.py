@@ -110,6 +110,10 @@ def _shorter_view(node: Node) -> Node | None:
             return reshape(x, node.shape) if moved == sorted(moved) else None
         case Node("reshape", [Node("transpose", [Node("reshape") as x]) as inner]):
             return _split_first(x, ints(inner, "axes"), node.shape)
+        case Node("reshape", [Node("softmax", [Node("reshape", [Node() as x])]) as rows]):
+            is_along_rows = rows.attrs["axis"] == rows.ndim - 1
+            if is_along_rows and is_like(x, node) and x.shape[-1:] == rows.shape[-1:]:
+                return call("softmax", x, axis=x.ndim - 1)
         case Node("strided_slice", [Node("strided_slice", [Node() as x]) as inner]):
             starts, steps = ints(inner, "starts"), ints(inner, "steps")
             outer = list(zip(starts, steps, ints(node, "starts"), ints(node, "steps"), strict=True))

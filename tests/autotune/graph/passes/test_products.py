@@ -61,6 +61,11 @@ def test_layers_with_one_input_are_one_product():
     assert the(graph, "dense").shape == (2, N, 12)
 
 
+def test_a_single_head_is_merged_with_the_others():
+    q, k = reshape(linear(X), [2, N, 2, 4]), reshape(linear(X, 4), [2, N, 1, 4])
+    assert work(optimized(q * k, dims=DIMS)) == {"dense": 1, "multiply": 1}
+
+
 def test_merged_layers_may_follow_one_another():
     y = X
     for _ in range(3):

@@ -84,5 +84,13 @@ def test_a_function_is_computed_before_its_input_is_stretched():
     assert the(graph, "multiply").shape == (2, 1, N)
 
 
+def test_a_softmax_needs_no_flattening_unless_that_changes_its_rows():
+    def flattened(length, axis=1):
+        return reshape(call("softmax", reshape(X, [-1, length]), axis=axis), X.shape)
+
+    assert ops_of(flattened(12)) == ["softmax"]
+    assert ops_of(flattened(6)) == ops_of(flattened(12, 0)) == ["reshape", "softmax", "reshape"]
+
+
 def test_small_powers_are_products():
     assert ops_of(call("power", X, 3)) == ["multiply", "multiply"]
