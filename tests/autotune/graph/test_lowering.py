@@ -221,11 +221,19 @@ def test_attention_takes_strides_in_every_template(queries):
         assert compilation.twin(views)[0] == views
 
 
-def test_a_gpu_gets_dense_and_aligned_operands(opencl):
+def test_a_gpu_gets_dense_and_aligned_operands():
     odd = dense(shapes.narrow(given("a", 3, 3), 0, 1, 2), constant(normal(2, 3)))
     for one in plan_of(odd, *cached_attention(), target="cuda -arch=sm_90").calls:
         assert all(operand.strides is None and operand.offset == 0 for operand in one.operands)
+
+
+@pytest.mark.slow
+def test_a_gpu_runs_attention_and_its_cache(target):
+    device = tensorc.Device(target.kind, 0)
+    check_cached_attention(plan_of(*cached_attention(), target=target), device)
+
+
+def test_a_gpu_reads_sizes_from_an_empty_argument(opencl):
     device = tensorc.Device("opencl", 0)
-    check_cached_attention(plan_of(*cached_attention(), target="opencl"), device)
     plan = plan_of(call("sum", given("x", S), axis=(0,)) / S + P, target="opencl")
     assert_close(run(plan, device, x=normal(5)), [normal(5).mean() + 3])

@@ -9,6 +9,7 @@ import numpy as np
 
 import autotune
 from autotune.cli import main
+from autotune.graph.formula import fused
 from registry import jit
 from registry.store import Status, Store
 from tensorc import Target
@@ -66,6 +67,13 @@ def test_a_jit_function_is_tuned_remotely(tracker, worker):
     result = autotune.tune(op, x, trials=2, remote=tracker.address, key="steady", progress=False)
     assert result.trials == 2 and not result.failures
     assert "the fastest that was measured for this shape" in op.explain(x)
+
+
+def test_a_kernel_of_a_model_is_tuned_remotely(tracker, worker):
+    sizes = {"formula": "x0:float32[50,8];x1:int64[M];y0=take(x0,x1,axis=0);y1=exp(y0)", "M": 9}
+    where = {"remote": tracker.address, "key": "steady"}
+    result = autotune.tune(fused, sizes, trials=2, progress=False, **where)
+    assert result.trials == 2 and not result.failures
 
 
 def test_the_command_tunes_remotely(tracker, worker, capsys):

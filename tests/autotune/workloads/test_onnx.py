@@ -192,6 +192,17 @@ def test_a_model_that_onnx_runtime_fused_keeps_its_layers(model):
     assert ([one.op for one in found], told) == (["conv2d", "maximum", "conv2d", "dense"], "")
 
 
+def test_a_quantized_model_offers_its_product(model):
+    body = """
+        q, scale, zero = DynamicQuantizeLinear(x) w = Cast<to=3>(levels)
+        m = MatMulInteger(q, w, zero) c = Cast<to=1>(m) s = Mul(scale, step) y = Mul(c, s)
+    """
+    path = model("float[8,64] x", body, levels=np.arange(64 * 48).reshape(64, 48) % 99, step=0.1)
+    compiled, *_ = (task for task in tasks_from(path, None, 1) if task.variant.is_built_in)
+    assert (compiled.variant.op, compiled.variant.params["dtype"]) == ("dense", "uint8")
+    assert compiled.sizes == {"M": 8, "K": 64, "N": 48}
+
+
 def test_a_range_is_cut_into_pieces_of_the_compiled_kernels(model):
     path = model("float[n,8] x", "y = MatMul(x, w)", w=(8, 8))
     *pieces, plain = tasks_from(path, None, 1, dims={"n": range(1, 65)})
