@@ -100,8 +100,8 @@ def merge_dense(graph: Graph) -> Graph:
                     siblings[op, rows, x.shape[-1], w.dtype, attrs].append(node)
     slices: dict[Node, Node] = {}
     for layers in (one for one in siblings.values() if len(one) > 1):
-        x, *others = layers[0].inputs
-        inputs = [_joined(layers, at) for at in range(1, 1 + len(others))]
+        x, count = layers[0].operands[0], len(layers[0].inputs)
+        inputs = [_joined(layers, at) for at in range(1, count)]
         merged = with_inputs(layers[0], [x, *inputs], activation=None)
         start: Size = 0
         for layer in layers:
