@@ -38,9 +38,9 @@ def configure_compile(parser: ArgumentParser) -> None:
     what = "tune, so that the whole command takes this long (default: only use stored records)"
     add("--time", type=float, metavar="SECONDS", help=what)
     what = "cpu (the default), cuda, 'llvm -mcpu=...' or 'cuda -arch=sm_90'; may be repeated"
+    add("--target", action="append", help=what)
     what = "round the weights of dense layers, and say what error that makes"
     add("--quantize", choices=list(BITS), help=what)
-    add("--target", action="append", help=what)
     add_options(parser, "db", "threads", "json")
     add("--wheel", action="store_true", help="add a package that pip installs")
     add("--explain", action="store_true", help="time the model, and list its kernels")
@@ -55,7 +55,7 @@ def run_compile(args: Namespace) -> None:
     if args.output is None and (args.wheel or len(args.target or ()) > 1):
         raise ArgumentError("--wheel and several targets are for a library; add -o DIR")
     if args.output is not None:
-        check_exportable(args.name, model_targets(args.target), args.wheel)
+        check_exportable(args.output, args.name, model_targets(args.target), args.wheel)
     is_explained = args.explain or args.output is None
     with prints_to_stderr(), ExitStack() as stack:
         # It is opened first, so that a wrong path costs no tuning.

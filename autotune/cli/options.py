@@ -124,13 +124,14 @@ def parse_words(
 def parse_dims(words: Sequence[str]) -> dict[str, int | range]:
     """Parses a model's --dim words."""
     dims: dict[str, int | range] = {}
-    for name, value in parse_words(words).items():
+    for word, (name, value) in zip(words, parse_words(words).items(), strict=True):
         if isinstance(value, int):
             dims[name] = value
         elif (ends := _RANGE.fullmatch(str(value))) and int(ends[1]) <= int(ends[2]):
             dims[name] = range(int(ends[1]), int(ends[2]) + 1)
         else:
-            raise ArgumentError(f"{name}={value} is no whole number, nor a range such as 1..256")
+            hint = "; give each dimension a --dim of its own" * (word.count("=") > 1)
+            raise ArgumentError(f"{word} is no whole number, nor a range such as 1..256{hint}")
     return dims
 
 

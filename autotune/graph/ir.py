@@ -248,6 +248,6 @@ def known(node: Node, what: str) -> Array:
     if node.value is None:
         nodes = list(walk([node]))
         if names := tuple(str(one.attrs["name"]) for one in nodes if one.op == "input"):
-            raise UnknownValueError(f"{what} depends on the values in {', '.join(names)}", names)
+            raise UnknownValueError(f"the values in {', '.join(names)} decide {what}", names)
         raise dynamic_error(what, tuple(attr for one in nodes for attr in one.attrs.values()))
     return node.value

@@ -183,12 +183,13 @@ class Model:
             The paths of the files.
 
         Raises:
+            ArgumentError: The name or the folder can't be used.
             ExportError: The library couldn't be linked or written, or it failed its check.
         """
         from .export import check_exportable, export_library, model_targets
 
         targets = model_targets(self.plan.target if target is None else target)
-        check_exportable(name, targets, wheel)
+        check_exportable(directory, name, targets, wheel)
         given = None if inputs is None else self._checked(inputs)[0]
         graphs = list(map(self._compiled_for, targets))
 

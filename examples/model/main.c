@@ -33,6 +33,18 @@ static const char *argument(char **argv, const char *name) {
   return NULL;
 }
 
+/* Stops at an argument that names nothing, such as a mistyped output. */
+static void check_names(char **argv, const struct model_signature *signature) {
+  for (; argv[1]; argv++) {
+    char *one[] = {argv[0], argv[1], NULL};
+    int found = 0;
+    for (int i = 0; i < signature->dim_count; i++) found |= !!argument(one, signature->dims[i]);
+    for (int i = 0; i < signature->input_count; i++) found |= !!argument(one, signature->inputs[i].name);
+    for (int i = 0; i < signature->output_count; i++) found |= !!argument(one, signature->outputs[i].name);
+    if (!found) stop("no dimension, input or output is named by ", argv[1]);
+  }
+}
+
 static int64_t read_dim(char **argv, const char *name) {
   const char *text = argument(argv, name);
   char *end = NULL;
@@ -72,6 +84,7 @@ static void print_output(int index, const int64_t *dims) {
 int main(int argc, char **argv) {
   (void)argc;
   const struct model_signature *signature = model_describe();
+  check_names(argv, signature);
   int64_t *dims = allocate(signature->dim_count, sizeof *dims);
   for (int i = 0; i < signature->dim_count; i++) dims[i] = read_dim(argv, signature->dims[i]);
 

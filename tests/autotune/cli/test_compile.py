@@ -48,14 +48,32 @@ def test_it_writes_a_library_and_a_report(compile_model):
     [
         ("--dim n=8..2", "n=8..2 is no whole number, nor a range"),
         ("--dim n=many", "n=many is no whole number"),
+        ("--dim n=1,k=2", "n=1,k=2 is no whole number, nor a range such as 1..256; give each"),
         ("--dim other=1", "other"),
         ("--time 0", "time must be a number of seconds above 0"),
         ("--threads 0", "threads must be"),
         ("--wheel", "add -o DIR"),
         ("-o lib --name 1st --time 500", "1st"),
+        ("-o lib --name class --time 500", "Python has a use for that name"),
+        ("-o lib --name json --time 500", "Python has a use for that name"),
+        ("-o lib --name m --time 500", "would hide the system's libm"),
+        ("-o m.onnx --time 500", "m.onnx isn't a writable folder"),
+        ("-o m.onnx/a/b --time 500", "m.onnx isn't a writable folder"),
         ("--db m.onnx", "m.onnx"),
     ],
 )
 def test_wrong_input_is_refused_before_any_tuning(compile_model, line, message, private_database):
     status, out, err = compile_model(line)
     assert (status, out) == (2, "") and message in err and not private_database.exists()
+
+
+@pytest.mark.parametrize("file", ["model.py", "model.h", "model.json"])
+def test_a_file_of_the_users_own_is_not_replaced(compile_model, file):
+    Path(file).write_text("mine")
+    status, _, err = compile_model("-o .")
+    assert status == 2 and f"{file} isn't from an earlier export" in err
+    assert Path(file).read_text() == "mine"
+
+
+def test_the_help_for_a_target_is_its_own(compile_model):
+    assert "--target TARGET cpu (the default)" in " ".join(compile_model("--help")[1].split())

@@ -106,7 +106,7 @@ def test_all_unsupported_nodes_are_one_error():
 
 def test_the_inputs_that_decide_shapes_are_named():
     body = "a = Reshape(x, s) b = Expand(x, t) y = Add(a, b)"
-    with pytest.raises(UnknownValueError, match="the shape depends on the values in s") as caught:
+    with pytest.raises(UnknownValueError, match="the values in s decide the shape") as caught:
         import_model(model("float[2] x, int64[2] s, int64[1] t", body))
     assert caught.value.inputs == ("s", "t")
 
@@ -122,7 +122,7 @@ def test_only_the_branch_that_is_taken_is_converted():
     assert (list(graph.inputs), ops_of(graph)) == (["x"], ["absolute", "add"])
     with pytest.raises(ModelError, match=r"1 my\.Thing"):
         import_model(proto, {"flag": False})
-    with pytest.raises(UnknownValueError, match=r"values in flag\n.* give --dim flag=N"):
+    with pytest.raises(UnknownValueError, match=r"values in flag .*\n.* give --dim flag=N"):
         import_model(proto)
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import subprocess
 from ctypes import byref, c_size_t, c_void_p
 from pathlib import Path
 
@@ -62,6 +63,8 @@ def test_the_example_builds_with_cmake_and_runs(folder, tmp_path):
     run("cmake", "-S", models.EXAMPLE, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={folder}")
     run("cmake", "--build", tmp_path)
     assert models.run_example([tmp_path / "run_model"], tmp_path)
+    mistyped = subprocess.run([tmp_path / "run_model", "n=5", "why=y"], capture_output=True)
+    assert mistyped.returncode == 1 and b"is named by why=y" in mistyped.stderr
 
 
 def test_threads_have_a_context_each_and_their_warm_runs_allocate_nothing(folder, tmp_path):
