@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+import ops  # noqa: F401 (before `command` copies the catalog, or later tests would lose these)
 import registry
 from autotune.cli import main
 from autotune.measure import builders, runner
