@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +19,7 @@ from .errors import ModelError, UnknownValueError
 from .folding import Array, fold
 from .functions import FUNCTIONS, Kind, apply
 from .functions.arrays import as_expr
-from .sizes import Shape, Size, as_shape, as_size, variables_in
+from .sizes import Shape, Size, as_shape, as_size, at_least, variables_in
 
 # A number takes the dtype of the last node beside it.
 Operand: TypeAlias = "Node | float | ir.Index"
@@ -86,19 +86,24 @@ class Node:
 class Graph:
     """A Graph is a model: its inputs and its outputs, by name.
 
-    Each of the `requirements` is two sizes that must be equal, for its shapes to agree.
+    Each of the `requirements` is two sizes that must be equal, for its shapes to agree. Each of
+    the `margins` is a size that must not be negative, such as a window's count in a tiny image.
     """
 
     inputs: Mapping[str, Node]
     outputs: Mapping[str, Node]
     requirements: tuple[tuple[Size, Size], ...] = ()
+    margins: tuple[Size, ...] = ()
 
     @classmethod
     def of(cls, inputs: Mapping[str, Node], outputs: Mapping[str, Node]) -> Graph:
         """Returns an imported graph, which requires all that its nodes assume."""
-        assumed = [node for node in walk(outputs.values()) if node.op == "assume_shape"]
+        nodes = list(walk(outputs.values()))
+        assumed = [node for node in nodes if node.op == "assume_shape"]
         pairs = [p for one in assumed for p in zip(one.operands[0].shape, one.shape, strict=True)]
-        return cls(inputs, outputs, tuple(dict.fromkeys((a, b) for a, b in pairs if a != b)))
+        requirements = tuple(dict.fromkeys((a, b) for a, b in pairs if a != b))
+        margins = dict.fromkeys(margin for node in nodes for margin in _margins(node))
+        return cls(inputs, outputs, requirements, tuple(n for n in margins if not at_least(n, 0)))
 
     @property
     def nodes(self) -> list[Node]:
@@ -115,6 +120,12 @@ class Graph:
             lines.append(f"{number} = {repr(node).replace(':', f'({_commas(words)}):', 1)}")
         returned = [f"{name}={numbers[node]}" for name, node in self.outputs.items()]
         return "\n".join([*lines, f"return {_commas(returned)}"])
+
+
+def _margins(node: Node) -> Iterator[Size]:
+    yield from node.shape
+    if node.op in ("argmax", "argmin"):  # An empty axis has no position to give.
+        yield as_size(node.operands[0].shape[cast(int, node.attrs["axis"])] - 1)
 
 
 def _commas(words: Iterable[str]) -> str:

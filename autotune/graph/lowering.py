@@ -22,7 +22,7 @@ from .formula import Formula, formula_of, fused
 from .functions import FUNCTIONS, Kind
 from .fusion import Group, fixed_nodes, is_given, partition
 from .ir import Graph, Node, walk
-from .plan import Buffer, Call, Operand, Plan
+from .plan import Buffer, Call, Operand, Plan, not_negative
 from .sizes import Size, as_dim, from_dim
 from .views import REARRANGING, View, find_views, undone, whole
 
@@ -69,12 +69,13 @@ class _Lowering:
             elif call := self._fused_call(group):
                 calls.append(call)
         lengths = [length for node in graph.inputs.values() for length in node.shape]
+        equalities = [(as_dim(a), as_dim(b)) for a, b in graph.requirements]
         return Plan(
             self._target,
             tuple(dict.fromkeys(n.name for n in lengths if isinstance(n, ir.Var))),
             tuple(self._buffers[node] for node in graph.inputs.values()),
             tuple(self._buffers[node] for node in outputs),
-            tuple((as_dim(a), as_dim(b)) for a, b in graph.requirements),
+            (*equalities, *(not_negative(as_dim(margin)) for margin in graph.margins)),
             tuple(calls),
         )
 

@@ -55,3 +55,8 @@ class Plan:
     outputs: tuple[Buffer, ...]
     requirements: tuple[tuple[Dim, Dim], ...]  # pairs that must be equal, or a run is refused
     calls: tuple[Call, ...]
+
+
+def not_negative(length: Dim) -> tuple[Dim, Dim]:
+    """Returns the requirement that a length is at least 0."""
+    return ("min", length, 0), 0

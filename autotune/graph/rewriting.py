@@ -72,7 +72,15 @@ def _key(node: Node) -> Hashable:
         assert node.value is not None
         is_small = node.value.size <= MAX_COMPARED_ELEMENTS
         return (node.dtype, node.shape, node.value.tobytes()) if is_small else node
-    return node.op, node.inputs, tuple(sorted(node.attrs.items()))
+    attrs = tuple((name, _exactly(attr)) for name, attr in sorted(node.attrs.items()))
+    return node.op, node.inputs, attrs
+
+
+def _exactly(attr: object) -> Hashable:
+    """Returns a key that tells 0.0 from -0.0, and 1 from 1.0 and True."""
+    if isinstance(attr, tuple):
+        return tuple(map(_exactly, attr))
+    return type(attr), repr(attr) if isinstance(attr, float) else attr
 
 
 def _pass_on_sources(nodes: list[Node], new: Mapping[Node, Node], rewritten: Graph) -> None:

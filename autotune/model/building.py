@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from autotune.graph.plan import Call, Operand, Plan
+from autotune.graph.plan import Call, Operand, Plan, not_negative
 from autotune.graph.sizes import at_least, from_dim
 from autotune.workloads.dimensions import Dimensions, sizes_at
 from autotune.workloads.plans import call_key
@@ -123,7 +123,7 @@ def _with_minimums(plan: Plan) -> Plan:
     lengths = [length for buffer in buffers for length in buffer.shape]
     lengths += [size for call in plan.calls for size in call.sizes.values()]
     doubtful = [n for n in dict.fromkeys(lengths) if not at_least(from_dim(n, variables), 0)]
-    minimums = [(("min", length, 0), 0) for length in doubtful]
+    minimums = map(not_negative, doubtful)
     return replace(plan, requirements=tuple(dict.fromkeys([*plan.requirements, *minimums])))
 
 

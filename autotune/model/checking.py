@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from autotune.graph.folding import Array
 from autotune.support.text import printable
@@ -15,6 +16,8 @@ TOLERANCES = {"bfloat16": 1e-1, "float16": 2e-2, "float32": 1e-3, "float64": 1e-
 QUANTIZED_TOLERANCE = 0.3
 # The shares of a float model's integer results, such as argmax's, that may differ.
 MAX_TIES, MAX_QUANTIZED_TIES = 0.01, 0.15
+# Masked scores are this low or lower, and this many times as large as all the others.
+MASKED, MASK_GAP = -9e3, 100
 
 
 def mismatch(
@@ -44,11 +47,26 @@ def _difference(actual: Array, wanted: Array, tolerance: float, is_quantized: bo
     is_finite = np.isfinite(want) & np.isfinite(got)
     if not np.array_equal(got[~is_finite], want[~is_finite], equal_nan=True):
         return "has other NaNs or infinities"
-    norm = 2 if is_quantized else np.inf
-    # The 0 gives an empty output a norm.
-    error = np.linalg.norm(np.append(got[is_finite] - want[is_finite], 0), norm)
-    scale = np.linalg.norm(np.append(want[is_finite], 0), norm)
-    allowed = QUANTIZED_TOLERANCE if is_quantized else tolerance
-    if error <= allowed * scale:
+    got, want = got[is_finite], want[is_finite]
+    if not want.size:
         return None
-    return f"is off by {error:.3g} beside a magnitude of {scale:.3g}; {allowed:g} of it is allowed"
+    if is_quantized and wanted.dtype.kind in "iu":
+        if np.abs(got - want).max() <= 1:
+            return None
+        got, want = got - want.mean(), want - want.mean()  # A zero point is no magnitude.
+    norm, allowed = (2, QUANTIZED_TOLERANCE) if is_quantized else (np.inf, tolerance)
+    for part in _parts(want):
+        error, scale = (np.linalg.norm(one[part], norm) for one in (got - want, want))
+        if not error <= allowed * scale:
+            beside = f"beside a magnitude of {scale:.3g}"
+            return f"is off by {error:.3g} {beside}; {allowed:g} of it is allowed"
+    return None
+
+
+def _parts(values: NDArray[np.float64]) -> list[NDArray[np.bool_]]:
+    """Sets masked scores apart, since any error in the others would look small beside them."""
+    is_masked = values <= MASKED
+    masked, others = np.abs(values[is_masked]), np.abs(values[~is_masked])
+    if masked.size and others.size and masked.min() >= MASK_GAP * others.max() > 0:
+        return [~is_masked, is_masked]
+    return [np.ones_like(is_masked)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -10,11 +11,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from autotune.graph.folding import Array
 from autotune.graph.ir import Graph
 from autotune.graph.passes.weight_quantization import check_kind
 from autotune.graph.plan import Plan
 from autotune.report.model import ModelProfile, model_text
+from autotune.support.text import printable
 from autotune.tuner.budget import Budget
 from autotune.tuner.context import open_measure_target
 from autotune.tuner.result import Result
@@ -226,6 +230,10 @@ class Model:
             reason := mismatch(outputs, self._fake_quantized.executor.run(inputs), used, True)
         ):
             raise ExportError(f"the library disagrees with its weights as floats{where}: {reason}")
+        for name, output in outputs.items():
+            if output.size and np.isnan(output).all():
+                why = f"the output {name} is all NaN{where}, so its values weren't checked"
+                warnings.warn(printable(f"{why}; pass other inputs= in Python"), stacklevel=2)
 
     @cached_property
     def _unquantized(self) -> CompiledGraph:

@@ -1,6 +1,7 @@
 """A program's weights are its constants, in just the layouts that its kernels read."""
 
 from collections.abc import Callable, Hashable
+from mmap import mmap
 
 import numpy as np
 
@@ -18,7 +19,7 @@ class Weights:
         self._packers: dict[str, Packer] = {}
 
     def plain(self, buffer: Buffer) -> int:
-        return self._add(_identity(buffer), lambda: _contiguous(buffer))
+        return self._add(_identity(buffer), lambda: _in_memory(_contiguous(buffer)))
 
     def packed(self, packing: Packing, call: Call) -> int:
         """Adds what a packing for this machine makes of a call's constants."""
@@ -57,3 +58,11 @@ def _identity(buffer: Buffer) -> Hashable:
 def _contiguous(buffer: Buffer) -> Array:
     assert buffer.value is not None
     return np.require(buffer.value, requirements=["C", "A"])
+
+
+def _in_memory(array: Array) -> Array:
+    """Copies a view of a mapped file, which may be rewritten while the model still runs."""
+    owner: object = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return array.copy() if isinstance(owner, mmap) else array

@@ -31,8 +31,7 @@ class Reference:
     @cached_property
     def is_quantized(self) -> bool:
         """Whether it rounds activations, which turns a tiny difference into a whole step."""
-        _, kinds, _ = self._interface
-        return any("Quantize" in kind or "QLinear" in kind or "NBits" in kind for kind in kinds)
+        return self._interface[1]
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Returns the outputs by name, with no node fused or replaced."""
@@ -85,8 +84,8 @@ class Reference:
         return run_by_name
 
     @cached_property
-    def _interface(self) -> tuple[dict[str, Array], set[str], list[str]]:
-        """Holds the inputs that have fixed values, the kinds of node, and the outputs' names."""
+    def _interface(self) -> tuple[dict[str, Array], bool, list[str]]:
+        """Holds the inputs that have fixed values, `is_quantized`, and the outputs' names."""
         model = self._model
         graph = (onnx.load(model, None, False) if isinstance(model, str) else model).graph
         fixed = {}
@@ -94,4 +93,12 @@ class Reference:
             tensor = one.type.tensor_type
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
             fixed[one.name] = np.full([1] * len(tensor.shape.dim), self._fixed[one.name], dtype)
-        return fixed, {node.op_type for node in graph.node}, [one.name for one in graph.output]
+        return fixed, any(map(_rounds, graph.node)), [one.name for one in graph.output]
+
+
+def _rounds(node: onnx.NodeProto) -> bool:
+    """Says whether a node rounds activations. One that only has quantized weights doesn't."""
+    if node.op_type == "MatMulNBits":
+        return any(one.name == "accuracy_level" and one.i > 1 for one in node.attribute)
+    is_named_so = "Quantize" in node.op_type or "QLinear" in node.op_type
+    return is_named_so and node.op_type != "GatherBlockQuantized"

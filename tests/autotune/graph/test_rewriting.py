@@ -1,6 +1,6 @@
 """Rewriting merges equal nodes, counts uses for its rules, and keeps track of sources."""
 
-from autotune.graph.ir import Graph, call, placeholder
+from autotune.graph.ir import Graph, Node, call, placeholder
 from autotune.graph.rewriting import rewrite, substitute
 
 X = placeholder("x", "float32", (4,))
@@ -34,3 +34,9 @@ def test_a_replacement_reads_the_replacements_of_its_inputs():
     second = first + first
     graph = substitute(graph_of(second), {first: X * 2, second: first * 2})
     assert [node.op for node in graph.nodes if node.inputs] == ["multiply", "multiply"]
+
+
+def test_attrs_that_only_compare_equal_are_not_merged():
+    a, b, c = (Node("f", (X,), {"slope": (one,)}, "float32", (4,)) for one in (0.0, -0.0, 0))
+    graph = rewrite(Graph.of({"x": X}, {"a": a, "b": b, "c": c}), lambda node, _: None)
+    assert list(graph.outputs.values()) == [a, b, c]

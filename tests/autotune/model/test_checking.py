@@ -65,3 +65,39 @@ def test_either_reference_catches_a_wrong_output(has_runtime, monkeypatch, tmp_p
     compiled._check(inputs, compiled.run(inputs))
     with pytest.raises(ExportError, match=r"disagrees with ONNX.*the output y is off by"):
         compiled._check(inputs, {"y": Y[:3]})
+
+
+@pytest.mark.parametrize("is_quantized", [False, True])
+@pytest.mark.parametrize("mask", [-1e4, np.finfo(np.float32).min])
+def test_a_masked_score_hides_no_error_in_the_others(mask, is_quantized):
+    wanted = changed(mask)
+    rounded, wrong = wanted * np.float32(1 - 1e-6), np.append(-Y[:-1], wanted[-1])
+    assert mismatch({"y": rounded}, {"y": wanted}, ["float32"], is_quantized) is None
+    assert mismatch({"y": wrong}, {"y": wanted}, ["float32"], is_quantized)
+
+
+def test_a_zero_point_hides_no_error():
+    wanted = np.uint8(128 + 20 * Y)
+    assert mismatch({"y": wanted + 1}, {"y": wanted}, ["float32"], is_quantized=True) is None
+    assert mismatch({"y": wanted[::-1]}, {"y": wanted}, ["float32"], is_quantized=True)
+
+
+def test_an_output_of_only_nans_is_said_to_be_unchecked():
+    compiled, inputs = autotune.compile(model("float[3] x", "y = Sqrt(x)")), {"x": Y[:3]}
+    with pytest.warns(UserWarning, match="the output y is all NaN"):
+        compiled._check(inputs, compiled.run(inputs))
+
+
+@pytest.mark.parametrize(
+    ("node", "is_loose"),
+    [
+        ("QuantizeLinear", True),
+        ("com.microsoft.MatMulNBits<accuracy_level=4>", True),
+        ("com.microsoft.MatMulNBits", False),
+        ("com.microsoft.GatherBlockQuantized", False),
+    ],
+)
+def test_only_rounded_activations_loosen_the_check(node, is_loose):
+    from autotune.graph.onnx.reference import Reference
+
+    assert Reference(model("float[3] x", f"y = {node}(x)"), {}).is_quantized == is_loose

@@ -8,7 +8,7 @@ import pytest
 import autotune
 from tensorc import ArgumentError
 
-from support.onnx_graphs import assert_outputs_close, check, model, random_inputs, reference
+from support.onnx_graphs import assert_outputs_close, check, model, onnx, random_inputs, reference
 from support.requirements import require
 
 LAYERS = "a = MatMul(x, w) b = MatMul(a, w) c = MatMul(b, w) d = MatMul(c, w) y = MatMul(d, w)"
@@ -92,3 +92,24 @@ def test_an_image_may_have_any_size_that_a_window_fits():
     compiled = check(proto, sizes=[{"h": 4, "w": 9}, {"h": 20, "w": 5}])
     with pytest.raises(ArgumentError, match=r"too small.* h is 1 \(axis 2 of x\)"):
         compiled.run(random_inputs(proto, {"h": 1, "w": 9}))
+
+
+@pytest.mark.parametrize(
+    "last",
+    ["y = Concat<axis=0>(x, ones, x)", "y = Shape(ones)", "y = ArgMax(ones)"],
+)
+def test_a_length_is_checked_even_if_no_buffer_has_it(last):
+    body = f"s = Shape(x) d = Sub(s, five) ones = Expand(one, d) {last}"
+    compiled = check(model("float[n] x", body, five=[5], one=[1.0]), sizes={"n": 6})
+    with pytest.raises(ArgumentError, match="too small"):
+        compiled.run({"x": np.ones(5 if "ArgMax" in last else 4, np.float32)})
+
+
+def test_a_model_keeps_its_weights_when_their_file_is_rewritten(tmp_path):
+    proto, x = model("float[512] x", "y = Add(x, w)", w=(512,)), np.zeros(512, np.float32)
+    onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    compiled = autotune.compile(tmp_path / "m.onnx")
+    before = compiled.run({"x": x})["y"]
+    with (tmp_path / "m.data").open("r+b") as file:
+        file.write(x.tobytes())
+    np.testing.assert_array_equal(compiled.run({"x": x})["y"], before)
