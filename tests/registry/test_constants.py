@@ -37,8 +37,8 @@ def packed_copies(c):
 @pytest.fixture
 def packings(monkeypatch):
     """Lists the runs of packing kernels."""
-    runs, pack = [], Packer._pack
-    monkeypatch.setattr(Packer, "_pack", lambda *args: runs.append(1) or pack(*args))
+    runs, pack = [], Packer.pack
+    monkeypatch.setattr(Packer, "pack", lambda *a, **kw: runs.append(1) or pack(*a, **kw))
     return runs
 
 

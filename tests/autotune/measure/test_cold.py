@@ -61,8 +61,8 @@ def measured(target, monkeypatch):
     artifact = variant.compiled(variant.default, sizes).artifact()
     harness = Harness(str(target))
     harness.load(cases := make_cases(Problem.of(variant, sizes)), tensorc.get_num_threads())
-    runs, pack = [], Packer._pack
-    monkeypatch.setattr(Packer, "_pack", lambda *args: runs.append(1) or pack(*args))
+    runs, pack = [], Packer.pack
+    monkeypatch.setattr(Packer, "pack", lambda *a, **kw: runs.append(1) or pack(*a, **kw))
     assert isinstance(harness.measure(artifact, None), float) and len(runs) == len(cases)
     ((layout, rotation),) = harness._cold._rotations.items()
     assert layout == ((3, artifact.packings[0].key),) and rotation.count == 13

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from benchmarks.kernels import FORMULAS, fault
 
 import registry
 import tensorc
+from benchmarks.numpy_formulas import FORMULAS, fault
 from registry.space import Config, running_config
 from tensorc import Target, ir, te
 from tensorc.runtime import device_for, to_host
