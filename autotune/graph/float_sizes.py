@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorc import dtypes
+from tensorc import dtypes, ir
 
 from . import sizes
 from .folding import MAX_SIZES, Array, has_sizes
@@ -19,6 +19,7 @@ from .ir import Node, constant, known, walk
 from .sizes import Size, as_size, at_least, product
 
 _MAX_DENOMINATOR = 256  # of a constant, so that products with it aren't rounded
+_MAX_NUMERATOR = 2**22
 
 
 class _Inexact(Exception):
@@ -37,6 +38,15 @@ class _Ratio:
             return self
         raise _Inexact
 
+    @property
+    def small(self) -> "_Ratio":
+        """This is the ratio itself, unless a large constant has cost it its low bits."""
+        top = ir.as_index(self.top)
+        numbers = [top.const, *(weight for _, weight in top.terms)]
+        if top.terms and max(map(abs, numbers)) >= _MAX_NUMERATOR:
+            raise _Inexact
+        return self
+
 
 def _ratio(value: Size | float) -> _Ratio:
     if not isinstance(value, float):
@@ -48,7 +58,7 @@ def _ratio(value: Size | float) -> _Ratio:
 
 def _add(a: _Ratio, b: _Ratio) -> _Ratio:
     top = a.exact.top * b.bottom + b.exact.top * a.bottom
-    return _Ratio(as_size(top), product([a.bottom, b.bottom]))
+    return _Ratio(as_size(top), product([a.bottom, b.bottom])).small
 
 
 def _negative(a: _Ratio) -> _Ratio:
@@ -56,7 +66,7 @@ def _negative(a: _Ratio) -> _Ratio:
 
 
 def _multiply(a: _Ratio, b: _Ratio) -> _Ratio:
-    return _Ratio(product([a.exact.top, b.exact.top]), product([a.bottom, b.bottom]))
+    return _Ratio(product([a.exact.top, b.exact.top]), product([a.bottom, b.bottom])).small
 
 
 def _divide(a: _Ratio, b: _Ratio) -> _Ratio:

@@ -127,7 +127,14 @@ def transpose(x: Node, *, perm: Sequence[int] | None = None) -> Node:
 
 @converts("Expand")
 def expand(x: Node, shape: Node) -> Node:
-    return shapes.broadcast_to(x, sizes_in(shape, "the shape"))
+    asked = sizes_in(shape, "the shape")
+    met = list(x.shape)
+    for axis in range(-min(x.ndim, len(asked)), 0):
+        own, length = x.shape[axis], asked[axis]
+        if isinstance(own, int) and own != 1 and not isinstance(length, int):
+            is_one = less(0, length) - less(1, length)  # The length must be 1, or that of `x`.
+            met[axis] = as_size(length + is_one * (own - 1))
+    return shapes.broadcast_to(assume_shape(assume_shape(x, met), x.shape), asked)
 
 
 @converts("Tile")
@@ -162,7 +169,11 @@ def split(
         lengths = [*[part] * (count - 1), last]
     if len(lengths) != len(outputs):
         raise ModelError(f"it has {len(lengths)} parts, but {len(outputs)} outputs")
-    lengths = [maximum(length, 0) for length in lengths]  # so that a negative one fails the check
+    if any(at_least(-1, length) for length in lengths):
+        raise ModelError(f"the lengths {tuple(lengths)} have a negative one")
+    # They make up the whole both as they are and clamped only if none is negative.
+    x = assume_shape(x, [*x.shape[:axis], as_size(sum(lengths)), *x.shape[axis + 1 :]])
+    lengths = [maximum(length, 0) for length in lengths]
     starts = list(accumulate(lengths, lambda a, b: as_size(a + b), initial=as_size(0)))
     x = assume_shape(x, [*x.shape[:axis], starts[-1], *x.shape[axis + 1 :]])
     return [shapes.narrow(x, axis, *part) for part in zip(starts, lengths, strict=False)]

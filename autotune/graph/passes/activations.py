@@ -21,6 +21,7 @@ _Polynomial: TypeAlias = dict[tuple[int, int], float]
 _ARITHMETIC = ("add", "multiply", "divide")
 _MAX_DEPTH = 5  # of the arithmetic before a gate, and after it
 _MAX_ERROR = 4  # of a coefficient, in units of its dtype's epsilon
+_MAX_HALF_ERROR = 1  # which is two roundings. In bfloat16, 4 would be 3%.
 
 
 class _Formula(NamedTuple):
@@ -102,5 +103,6 @@ def _expanded(node: Node, x: Node, gate: Node, depth: int = _MAX_DEPTH) -> _Poly
 def _is_close(found: _Polynomial | None, wanted: _Polynomial, dtype: str) -> bool:
     if not found or found.keys() != wanted.keys():
         return False
-    tolerance = _MAX_ERROR * float(dtypes.float_info(dtype).eps)
+    error = _MAX_HALF_ERROR if dtype in dtypes.HALVES else _MAX_ERROR
+    tolerance = error * float(dtypes.float_info(dtype).eps)
     return all(math.isclose(found[term], wanted[term], rel_tol=tolerance) for term in wanted)

@@ -10,7 +10,7 @@ from autotune.graph.ir import Node, call, with_inputs
 from autotune.graph.rewriting import Uses
 from autotune.graph.shapes import expand_dims
 
-from .matching import as_vector, ints, is_like, scalar
+from .matching import as_vector, ints, is_like, keeps_range, scalar
 
 
 def fuse_convolutions(node: Node, uses: Uses) -> Node | None:
@@ -43,10 +43,10 @@ def _absorb(conv: Node, op: str, other: Node) -> Node | None:
         return with_inputs(conv, [x, w, bias + offset if bias else offset, residual])
     if residual or not (w.is_constant and channels.is_constant):
         return None
-    w = call(op, w, expand_dims(channels, [1, 2, 3]))
-    if w.value is None or not np.isfinite(w.value).all():  # Infinite products would sum to NaN.
+    folded = call(op, w, expand_dims(channels, [1, 2, 3]))
+    if not keeps_range(w, folded):
         return None
-    return with_inputs(conv, [x, w, bias and call(op, bias, channels), None])
+    return with_inputs(conv, [x, folded, bias and call(op, bias, channels), None])
 
 
 def _without_pad(conv: Node) -> Node | None:

@@ -75,3 +75,16 @@ def as_vector(node: Node, like: Node, axis: int) -> Node | None:
     if node.is_constant and node.value is not None and isinstance(length, int):
         return constant(np.broadcast_to(node.value.reshape(-1), length))
     return broadcast_to(reshape(node, [shape[axis]]), [length])
+
+
+def keeps_range(weights: Node, scaled_weights: Node) -> bool:
+    """Returns whether a scale for each row of constant weights left them within their dtype."""
+    if weights.value is None or scaled_weights.value is None:
+        return False
+    if not np.isfinite(scaled_weights.value).all():  # Infinite products would sum to NaN.
+        return False
+    if weights.dtype != "float16":  # What underflows in any other dtype is too small to matter.
+        return True
+    axes = tuple(range(1, weights.ndim))
+    old, new = (np.abs(w).max(axes, initial=0) for w in (weights.value, scaled_weights.value))
+    return bool(np.all(new >= np.minimum(old, np.finfo(np.float16).smallest_normal)))

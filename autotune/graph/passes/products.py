@@ -12,7 +12,7 @@ from autotune.graph.shapes import concatenate, narrow, reshape, transpose
 from autotune.graph.sizes import Size
 from tensorc import dtypes
 
-from .matching import RESHAPES, as_vector, either_order, is_like, is_private, scaled
+from .matching import RESHAPES, as_vector, either_order, is_like, is_private, keeps_range, scaled
 from .simplification import simplified
 
 # These take x, weights, a bias and a residual. Any further input has a value for each column.
@@ -84,7 +84,8 @@ def _with_factor(node: Node, uses: Uses) -> Node | None:
         # Halves would lose their small weights, and 0 or infinity would change what is NaN.
         if w.dtype not in dtypes.HALVES and np.all(np.isfinite(vector.value) & (vector.value != 0)):
             columns = w * reshape(vector, [w.shape[0], 1])
-            return with_inputs(dense, [x, columns, bias and bias * vector, None])
+            if keeps_range(w, columns):
+                return with_inputs(dense, [x, columns, bias and bias * vector, None])
     return None
 
 

@@ -11,6 +11,7 @@ from support.onnx_graphs import import_model, model, reference
 
 NUMBERS = {"zero": [0], "one": [1], "two": [2], "three": [3], "seven": [7], "minus": [-3]}
 NUMBERS |= {"half": [0.5], "three_f": [3.0], "tenths": [0.7], "scales": [1.0, 1.5]}
+NUMBERS |= {"rounder": [1.5 * 2**23]}
 FLOAT = "f = Cast<to=1>(n)"
 
 
@@ -50,7 +51,13 @@ def test_a_formula_of_a_length_is_known(body):
 
 
 @pytest.mark.parametrize(
-    "body", ["b = Mul(f, tenths)", "a = Div(f, three_f) b = Mul(a, three_f)", "b = Sqrt(f)"]
+    "body",
+    [
+        "b = Mul(f, tenths)",
+        "a = Div(f, three_f) b = Mul(a, three_f)",
+        "b = Sqrt(f)",
+        "a = Mul(f, half) r = Add(a, rounder) b = Sub(r, rounder)",
+    ],
 )
 def test_floats_whose_rounding_matters_need_a_fixed_length(body):
     proto = computing(f"{FLOAT} {body} c = Cast<to=7>(b) y = ConstantOfShape(c)")

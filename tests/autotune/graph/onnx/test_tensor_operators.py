@@ -6,7 +6,7 @@ import pytest
 from autotune.graph.errors import ModelError
 from tensorc import TensorcError
 
-from support.onnx_graphs import check, compile_model, import_model, model, ops_of
+from support.onnx_graphs import check, compile_model, import_model, model, ops_of, reference
 
 LENGTHS = [{"n": 1}, {"n": 6}]
 NUMBERS = {"zero": [0], "one": [1], "two": [2], "last": [-1]}
@@ -98,6 +98,33 @@ def test_a_dynamic_length_of_one_is_never_left_unexpanded():
     compiled = compile_model(model("float[n] x, float[m] z", "s = Shape(z) y = Expand(x, s)"))
     with pytest.raises(TensorcError):
         compiled.run({"x": np.zeros(1, np.float32), "z": np.zeros(3, np.float32)})
+
+
+@pytest.mark.parametrize(
+    ("body", "valid", "invalid"),
+    [
+        ("a = Sub(s, two) l = Concat<axis=0>(a, s) y, z = Split(x, l)", [2], [1, 3]),
+        ("a = Sub(s, two) l = Concat<axis=0>(a, two) z, y = Split(x, l)", [2, 3], [1]),
+        ("y = Expand(row, s)", [1, 3], [0, 2, 4]),
+        ("a = Sub(s, two) e = Expand(one, a) y = ReduceSum(e)", [2, 4], [1]),
+        ("p = Concat<axis=0>(last, last) e = Pad(x, p) y = ReduceSum(e)", [2, 4], [1]),
+    ],
+)
+def test_a_run_is_refused_just_where_a_size_is_invalid(body, valid, invalid):
+    proto = model("float[n] x", f"s = Shape(x) {body}", row=(3,), **NUMBERS)
+    compiled = compile_model(proto)
+    for n in valid:
+        x = np.arange(n, dtype=np.float32)
+        wanted = x[1:-1].sum(keepdims=True) if "Pad" in body else reference(proto, {"x": x})["y"]
+        np.testing.assert_array_equal(compiled.run({"x": x})["y"], wanted)
+    for n in invalid:
+        with pytest.raises(TensorcError, match=f"n is {n}"):
+            compiled.run({"x": np.zeros(n, np.float32)})
+
+
+def test_no_part_has_a_negative_length():
+    with pytest.raises(ModelError, match="have a negative one"):
+        import_model(model("float[3] x", "y, z = Split(x, lengths)", lengths=[-1, 3]))
 
 
 def test_a_rank_cant_depend_on_a_dynamic_dimension():

@@ -10,6 +10,8 @@ from support.graph_passes import optimized, the, weights, work
 
 X, OTHER = placeholder("x", "float32", (4, 8)), placeholder("other", "float32", (4, 8))
 HALF = placeholder("x", "float16", (4, 8))
+BFLOAT = placeholder("x", "bfloat16", (4, 8))
+HALVES = HALF, BFLOAT
 C = math.sqrt(2 / math.pi)
 
 
@@ -34,6 +36,7 @@ def tanh(x):
         ("gelu_tanh", 0.5 * X * (1 + tanh(C * (X + 0.044715 * call("power", X, 3))))),
         ("gelu_tanh", 0.5 * X * (1 + tanh(X * C * (1 + 0.044715 * X * X)))),
         ("gelu_tanh", X * (0.5 * (tanh((X * (X * X) * 0.044715 + X) * C) + 1))),
+        *[("gelu_tanh", x * (1 + tanh(C * (x + 0.044715 * x * x * x))) / 2) for x in HALVES],
         ("silu", call("sigmoid", X) * X),
     ],
 )
@@ -59,6 +62,7 @@ def test_its_input_may_be_arithmetic_too():
         OTHER * (erf(X / math.sqrt(2)) + 1) * 0.5,
         0.5 * X * (1 + tanh(C * (X + 0.044715 * X * X))),
         X * call("sigmoid", X * 1.702),
+        BFLOAT * call("sigmoid", BFLOAT * 1.03),
     ],
 )
 def test_a_near_miss_is_left(y):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from autotune.graph.ir import call, constant
+from autotune.graph.ir import call, constant, placeholder, with_inputs
 
 from support.images import conv, image, optimized, relu, weight
 
@@ -45,6 +45,13 @@ def test_one_of_two_summed_convolutions_takes_the_other():
 )
 def test_what_is_no_epilogue_stays(after, left):
     assert left in [node.op for node in optimized(after(conv(X, 4)))]
+
+
+@pytest.mark.parametrize(("scale", "left"), [(2.0, []), (2e-4, ["multiply"])])
+def test_a_scale_is_folded_unless_half_weights_would_underflow(scale, left):
+    x, w = placeholder("x", "float16", X.shape), constant(np.full((4, 4, 1, 1), 1e-4), "float16")
+    y = with_inputs(conv(X, 4), [x, w, None, None]) * scale
+    assert [node.op for node in optimized(y)] == ["conv2d", *left]
 
 
 def test_a_result_that_is_also_read_elsewhere_is_computed_once():

@@ -49,6 +49,11 @@ def test_what_the_epilogue_cannot_do_is_left(y, left):
     assert work(optimized(y, dims=DIMS)) == {"dense": 1, left: 1}
 
 
+def test_a_scale_that_would_overflow_the_weights_stays():
+    y = matmul(X * 1e-20, weights(8, 8) * 1e20) * 1e20
+    assert work(optimized(y * 1e-20, dims=DIMS)) == {"dense": 1, "multiply": 3}
+
+
 def test_a_result_that_is_read_twice_is_computed_once():
     y = linear(X)
     assert work(optimized(relu(y), y, dims=DIMS)) == {"dense": 1, "activation": 1}
