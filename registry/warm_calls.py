@@ -7,6 +7,7 @@ they are, `out` among them, an inline cache checks them natively. Any other call
 
 import math
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -208,8 +209,8 @@ class CallCache:
 
     def __init__(self) -> None:
         self.plan_slot: Callable[..., list[Plan]] = lru_slots(MAX_CACHED_PLANS)
-        # Calls read only these plain dicts, which are quicker than an LRU cache.
-        self.warm: dict[CallKey, WarmCall] = {}
+        # Calls read only these dicts, which are quicker than an LRU cache.
+        self.warm: OrderedDict[CallKey, WarmCall] = OrderedDict()
         # An entry goes when `_inline_cache` evicts the InlineCache that it came from.
         self.native: dict[Hashable, Callable[[Arguments], object]] = {}
         self._inline_cache = lru_cache(MAX_INLINE_CACHES)(
@@ -217,9 +218,9 @@ class CallCache:
         )
 
     def add_warm(self, keys: Sequence[CallKey], call: WarmCall) -> None:
-        if len(self.warm) >= MAX_WARM_CALLS:
-            self.warm = {}
         self.warm.update(dict.fromkeys(keys, call))
+        while len(self.warm) > MAX_WARM_CALLS:
+            self.warm.popitem(last=False)
 
     def add_native(self, context: Hashable, call: CachedCall) -> None:
         inline_cache = self._inline_cache(context)
