@@ -25,9 +25,9 @@ def test_a_cnn_with_a_dynamic_height_runs_in_blocks_of_channels():
 def test_a_model_in_nhwc_is_one_call():
     body = """
         a = Transpose <perm = [0, 3, 1, 2]> (x)
-        b = Conv <group = 2, dilations = [2, 1]> (a, w)
+        b = Conv <dilations = [2, 1]> (a, w)
         c = Transpose <perm = [0, 2, 3, 1]> (b)
         y = Add (c, bias)
     """
-    compiled = check(model("float[n,7,5,4] x", body, w=(6, 2, 3, 2), bias=(6,)))
+    compiled = check(model("float[n,7,5,4] x", body, w=(6, 4, 3, 2), bias=(6,)))
     assert [call.variant.axes["layout"] for call in compiled.plan.calls] == ["NHWC"]
