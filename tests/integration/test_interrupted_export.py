@@ -35,7 +35,7 @@ def folder(tmp_path, tmp_path_factory):
 def quick_linker(monkeypatch):
     """Skips linking, for tests of the steps that follow it."""
 
-    def link(library, kernels, compiler, folder):
+    def link(library, entries, artifacts, compiler, folder):
         for name in (library.file_name, library.archive_name):
             (folder / name).write_text("new")
 
