@@ -70,8 +70,13 @@ def test_a_disk_that_fills_while_files_are_replaced_leaves_the_old_library(
             raise OSError(errno.ENOSPC, "No space left on device")
         return real(source, *args, **options)
 
+    def cannot_link(*_, **__):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
     (folder / "hard.h").unlink()
     before = contents(folder)
+    if owner is shutil:  # A backup is a copy only where the file system has no hard links.
+        monkeypatch.setattr(os, "link", cannot_link)
     monkeypatch.setattr(owner, name, fails_late)
     with pytest.raises(ExportError, match="No space left"):
         export(folder)
