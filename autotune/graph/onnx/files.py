@@ -89,8 +89,7 @@ class ModelFile:
                     raise MissingDataError(f"{path} is empty, or is only a Git LFS pointer")
                 self._maps[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         whole, start = memoryview(self._maps[path]), int(entries.get("offset", 0))
-        unpacked = math.prod(tensor.dims) * numpy_dtype(tensor.data_type).itemsize
-        length = int(entries.get("length", 0)) or min(unpacked, len(whole) - start)
+        length = int(entries.get("length", 0)) or _stored_length(tensor)
         if not 0 <= start < start + length <= len(whole):
             raise ModelError(f"{path} is cut short: it doesn't hold the tensor {tensor.name!r}")
         return whole[start : start + length]
@@ -111,6 +110,13 @@ class ModelFile:
                 f"{self.name}"
             )
         return path
+
+
+def _stored_length(tensor: TensorProto) -> int:
+    """Returns how many bytes a tensor takes in a file, where narrow elements are packed."""
+    eight = numpy_helper.from_array(np.zeros(8, numpy_dtype(tensor.data_type)))
+    bits = len(eight.raw_data)  # Eight elements take as many bytes as one takes bits.
+    return -(-math.prod(tensor.dims) * bits // 8)
 
 
 def _parse(path: Path) -> ModelProto:

@@ -116,3 +116,14 @@ def test_any_damaged_byte_gives_a_graph_or_a_clear_error(tmp_path):
             except ModelError:
                 refused += 1
     assert refused > len(whole)
+
+
+@pytest.mark.parametrize("count", [1, 5, 8])
+def test_packed_external_data_needs_no_length(tmp_path, count):
+    proto = model(f"float[{count}] x", "t = Cast<to=1>(w) y = Add(x, t)", opset=21)
+    tensor = proto.graph.initializer.add(name="w", dims=[count], data_type=onnx.TensorProto.UINT4)
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value="data")
+    (tmp_path / "data").write_bytes(bytes.fromhex("21436587") + b"another tensor")
+    (path := tmp_path / "model.onnx").write_bytes(proto.SerializeToString())
+    np.testing.assert_array_equal(weights(path), np.arange(count) + 1)
