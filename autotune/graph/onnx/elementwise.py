@@ -60,7 +60,16 @@ def reciprocal(x: Node) -> Node:
 @converts("Pow")
 def power(a: Node, b: Node) -> Node:
     dtype = "float64" if b.dtype in dtypes.FLOATS and a.dtype not in dtypes.FLOATS else a.dtype
+    if dtype in dtypes.FLOATS and not _holds(dtype, b):  # A power magnifies an exponent's rounding.
+        dtype = "float32" if {dtype, b.dtype} <= {*dtypes.HALVES, "float32"} else "float64"
     return astype(call("power", astype(a, dtype), astype(b, dtype)), a.dtype)
+
+
+def _holds(dtype: str, x: Node) -> bool:
+    """Returns whether a cast of `x` to a dtype is known to be exact."""
+    if not x.is_constant or x.value is None:
+        return x.dtype == dtype
+    return bool(np.all(astype(astype(x, dtype), x.dtype).value == x.value))
 
 
 @converts("Erf")

@@ -148,3 +148,20 @@ def test_einsum_is_a_product_of_matrices_where_it_can_be(equation, inputs, op):
 def test_a_folded_sum_of_halves_accumulates_in_float32():
     proto = model("", "h = Cast<to=16>(x) y = ReduceSum(h)", x=np.ones(1024, np.float32))
     assert import_model(proto).outputs["y"].value.tolist() == [1024]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "x", "exponent"),
+    [
+        ("float16[2] x, float[2] e", np.float16([2, -1]), np.float32([15.003, 2.0001])),
+        ("float[2] x, int64[2] e", np.float32([-1, 2]), np.int64([2**24 + 1, 3])),
+    ],
+)
+def test_an_exponent_is_not_rounded_to_the_dtype_of_the_base(inputs, x, exponent):
+    check(model(inputs, "y = Pow(x, e)"), {"x": x, "e": exponent})
+
+
+@pytest.mark.parametrize("exponent", [2, 2.0])
+def test_an_exponent_that_the_base_s_dtype_holds_needs_no_cast(exponent):
+    graph = import_model(model("float16[2] x", "y = Pow(x, e)", e=exponent))
+    assert ops_of(graph) == ["power"]
