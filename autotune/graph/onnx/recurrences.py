@@ -86,6 +86,9 @@ def _unrolled(
             shares = shares + own
         parameters = _Direction(at, _entry(r, at), bias, functions[at * len(defaults) :], clip)
         states: Sequence[Node] = [_entry(assume_shape(one, zeros.shape), at) for one in starts]
+        if lengths:  # ONNX doesn't say how an empty sequence ends. ONNX Runtime gives zeros.
+            has_steps = call("greater", shapes.reshape(lengths, [B, 1]), 0)
+            states = [call("where", has_steps, one, 0) for one in states]
         results = {}
         for t in reversed(range(T)) if at or direction == "reverse" else range(T):
             # With the step's number as data, every step runs the same kernels.

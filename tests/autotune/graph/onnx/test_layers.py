@@ -150,3 +150,16 @@ def test_a_recurrence_stops_at_each_sequence_s_length(op, gates, attrs):
 def test_what_cannot_be_done_is_refused(inputs, node, message):
     with pytest.raises(ModelError, match=message):
         import_model(model(inputs, f"y = {node}", training=np.True_, **WEIGHTS))
+
+
+def test_an_empty_sequence_ends_with_states_of_zero():
+    inputs = "float[1,2,2] x, int32[2] lengths, float[1,2,2] first"
+    body = "y, h, c = LSTM<hidden_size=2>(x, w, r, , lengths, first, first)"
+    proto = model(inputs, body, "y, h, c", w=(1, 8, 2), r=(1, 8, 2))
+    check_against_runtime(proto, {"lengths": np.int32([0, 1])})
+
+
+@pytest.mark.parametrize(("ceil_mode", "length"), [(0, 0), (1, 1)])
+def test_a_window_longer_than_the_image_takes_the_places_that_onnx_specifies(ceil_mode, length):
+    body = f"y = MaxPool<kernel_shape=[3,3], strides=[2,2], ceil_mode={ceil_mode}>(x)"
+    assert import_model(model("float[1,1,2,2] x", body)).outputs["y"].shape[2:] == (length, length)
