@@ -54,7 +54,7 @@ fuzz: $(READY)
 
 # The Python packages without which some tests skip. pycuda takes minutes, the first time.
 backends: $(READY)
-	$(BIN)/pip install --quiet "$(TORCH)"
+	$(BIN)/pip install --quiet "$(TORCH)" onnxruntime
 	$(INSTALL) nvptx nvrtc onnx opencl postgres remote rocm torch webgpu
 	$(BIN)/pip install --quiet --no-deps "nvidia-cuda-nvcc==13.0.*" nvmath-python rocm-bindings-libraries
 	$(BIN)/python .ci/install_pycuda.py
