@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from tensorc import dtypes, ir
 from tensorc import script as T
 from tensorc.frontend import BufferView
-from tensorc.schedules import vector_lanes
+from tensorc.schedules import CACHE_LINE_BYTES, vector_lanes
 
 from ..shapes import Index, Indices
 from .compute import Arrays, Attention
 
-CACHE_LINE_BYTES = 64
 EXP_VECTORS = 4  # as many as the registers hold while `exponentiate` works on them
 
 _BIAS, _FRACTION_BITS = 127, 23  # of float32

@@ -12,7 +12,9 @@ from tensorc import dtypes, ir, nn, te
 from tensorc import script as T
 from tensorc.frontend import BufferView, Builder
 from tensorc.nn import Conv2d
+from tensorc.schedules import CACHE_LINE_BYTES as CACHE_LINE_BYTES
 from tensorc.schedules import microkernel_tiles, vector_lanes
+from tensorc.schedules import prefetch as prefetch
 
 from ..schedules import knob
 from ..shapes import Index, Indices, ceildiv
@@ -20,7 +22,6 @@ from ..shapes import Index, Indices, ceildiv
 Sizes: TypeAlias = Mapping[str, int]
 _T = TypeVar("_T", int, str)
 
-CACHE_LINE_BYTES = 64
 MIN_TILE_ROWS = 4  # with fewer, a multiply waits for the last one into its accumulator
 ROW_WIDTHS = [1, 3, 5, 7]  # of the kernels whose rows can be unrolled
 
@@ -86,13 +87,6 @@ def schedule_copy(stage: te.Stage) -> None:
     *outer, inner = stage.op.axis
     stage.parallel(stage.fuse(*outer[: 2 if len(outer) == 3 else 3]))
     stage.vectorize(inner)
-
-
-def prefetch(element: te.Expr) -> ir.Stmt:
-    """Returns the statement that prefetches an element, which needn't be in bounds."""
-    load = element.as_node()
-    assert isinstance(load, ir.Load)
-    return ir.Prefetch(load.buffer, load.indices)
 
 
 @T.macro

@@ -30,6 +30,7 @@ from .gpu_gemm import (
 )
 from .loops import AttachPoint as AttachPoint
 from .loops import bind_elementwise, parallelize, register_tile, vector_lanes
+from .packing import CACHE_LINE_BYTES as CACHE_LINE_BYTES
 from .packing import avoid_cache_conflicts as avoid_cache_conflicts
 from .packing import transpose_in_registers as transpose_in_registers
 from .panels import PanelTiling as PanelTiling
@@ -37,6 +38,7 @@ from .panels import Shortcut as Shortcut
 from .panels import column_panels as column_panels
 from .panels import in_words as in_words
 from .panels import multiply_panels as multiply_panels
+from .panels import prefetch as prefetch
 from .reductions import schedule_reduction, vectorize_reduction
 from .summation import CascadeSum
 from .sums import add_products as add_products

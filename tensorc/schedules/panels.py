@@ -86,7 +86,8 @@ def column_panels(
     return te.compute(((N + width - 1) // width, K, width), padded, name)
 
 
-def _prefetch(element: te.Expr) -> ir.Stmt:
+def prefetch(element: te.Expr) -> ir.Stmt:
+    """Returns the statement that prefetches an element, which needn't be in bounds."""
     load = element.as_node()
     assert isinstance(load, ir.Load)
     return ir.Prefetch(load.buffer, load.indices)
@@ -141,14 +142,14 @@ def multiply_panels(
     def prefetch_chunk(panel: te.Expr, start: _Index, done: te.Expr, line: te.Expr) -> ir.Stmt:
         """Prefetches for the `done`th step. After a panel's end comes the next panel."""
         k = start * unroll + line % streams * (chunk_steps * unroll // streams)
-        return _prefetch(B[panel, k, (done * (lines // streams) + line // streams) * pace])
+        return prefetch(B[panel, k, (done * (lines // streams) + line // streams) * pace])
 
     def prefetch_row(C: BufferView, row: te.Expr, panel: te.Expr) -> ir.Stmt:
         """Prefetches for the epilogue, whose rows are too far apart for the CPU to foresee."""
         matrices: list[BufferView | te.Tensor] = [C, *(one for one in reads if len(one.shape) == 2)]
         # Where rows aren't aligned, their first line came with the panel before.
         ends = range(nr - 1, -1, -(CACHE_LINE_BYTES // dtypes.itemsize(dtype)))
-        return ir.block(*(_prefetch(one[row, panel * nr + j]) for one in matrices for j in ends))
+        return ir.block(*(prefetch(one[row, panel * nr + j]) for one in matrices for j in ends))
 
     @T.macro
     def add_panel(acc: BufferView, top: te.Expr, first: te.Expr, panel: int, k: te.Expr) -> None:
