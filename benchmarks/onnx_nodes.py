@@ -58,7 +58,7 @@ def run_case(case):
         return Outcome("declined", re.sub(r"^\S+: (?=the dtype)| '.*?'(?= isn't a)", "", reason))
     except Exception:
         return Outcome("wrong", traceback.format_exc(limit=-4))
-    reads_input = any(node.op == "input" for node in prepared.compiled.graph.nodes)
+    reads_input = any(node.op == "input" for node in prepared.compiled._main.graph.nodes)
     return Outcome("passed" if reads_input else "folded")
 
 

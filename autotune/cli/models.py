@@ -105,11 +105,13 @@ def _compiled(args: Namespace) -> Model:
 
 def _write_report(file: TextIO, model: Model, profile: ModelProfile, location: str) -> None:
     """Writes the profile, and the search for each config that the model has from the database."""
-    records = (kernel.choice.record for step in model.program.steps for kernel in step.kernels)
+    records = (
+        kernel.choice.record for step in model._main.program.steps for kernel in step.kernels
+    )
     workloads = dict.fromkeys(record.workload for record in records if record)
     with Store(location) as store:
         found = {one: store.trials(one) for one in workloads}
     summaries = [Summary(workload, trials) for workload, trials in found.items() if trials]
     operators = [*load_operators(), fused]
-    lower = partial(lower_winner, operators=operators, target=model.plan.target)
+    lower = partial(lower_winner, operators=operators, target=model._main.plan.target)
     file.write(page(summaries, lower, profile))

@@ -9,14 +9,14 @@ from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from autotune.graph.folding import Array
 from autotune.graph.ir import Graph
 from autotune.graph.passes.weight_quantization import check_kind
-from autotune.graph.plan import Plan
+from autotune.graph.plan import Buffer
 from autotune.report.model import ModelProfile, model_text
 from autotune.support.text import printable
 from autotune.tuner.budget import Budget
@@ -25,13 +25,13 @@ from autotune.tuner.result import Result
 from registry.exporting import ExportError
 from registry.params import describe
 from registry.store import database_location
-from tensorc import ArgumentError, Target
+from tensorc import ArgumentError, Target, dtypes
+from tensorc.runtime import Dim
 
 from .checking import mismatch
 from .compiled import CompiledGraph, Request, can_run
 from .inputs import InputChecker
 from .profiling import thread_count_of, timed_profile, untimed_profile
-from .program import Program
 from .quantization import describe_output_errors, describe_weight_errors
 from .samples import REFUSED
 
@@ -108,6 +108,17 @@ def compile(
     return compiled
 
 
+class TensorType(NamedTuple):
+    """A TensorType describes an input or an output, as an exported library's loader does."""
+
+    dtype: np.dtype[np.generic]
+    shape: tuple[Dim, ...]  # Each is a number, a dimension's name, or (operator, left, right).
+
+
+def _types_of(buffers: Iterable[Buffer]) -> dict[str, TensorType]:
+    return {one.name: TensorType(dtypes.to_numpy(one.dtype), one.shape) for one in buffers}
+
+
 class Model:
     """A Model is a compiled model, as `autotune.compile` returns it."""
 
@@ -124,16 +135,19 @@ class Model:
         self._notes: Sequence[str] = ()
 
     @property
-    def graph(self) -> Graph:
-        return self._main.graph
+    def inputs(self) -> dict[str, TensorType]:
+        """The inputs are what `run` takes, by name, each with its `dtype` and `shape`."""
+        return _types_of(self._main.plan.inputs)
 
     @property
-    def plan(self) -> Plan:
-        return self._main.plan
+    def outputs(self) -> dict[str, TensorType]:
+        """The outputs are what `run` returns, by name, each with its `dtype` and `shape`."""
+        return _types_of(self._main.plan.outputs)
 
     @property
-    def program(self) -> Program:
-        return self._main.program
+    def dims(self) -> list[str]:
+        """The dims are the names of the dimensions that are still dynamic."""
+        return list(self._main.plan.dims)
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """Runs the model. Any number of threads may do so at once.
@@ -192,7 +206,7 @@ class Model:
         """
         from .export import check_exportable, export_library, model_targets
 
-        targets = model_targets(self.plan.target if target is None else target)
+        targets = model_targets(self._main.plan.target if target is None else target)
         check_exportable(directory, name, targets, wheel)
         given = None if inputs is None else self._checked(inputs)[0]
         graphs = list(map(self._compiled_for, targets))
@@ -205,14 +219,14 @@ class Model:
         return export_library(programs, directory, name, feeds, self._check, wheel)
 
     def _compiled_for(self, target: Target) -> CompiledGraph:
-        if target == self.plan.target:
+        if target == self._main.plan.target:
             return self._main
         return CompiledGraph(self._imported, target, self._main.request)
 
     def _checked(self, inputs: Mapping[str, object]) -> tuple[dict[str, Array], dict[str, int]]:
         """Returns some inputs as dense arrays, and their dimensions."""
-        arrays, dims = InputChecker(self.program.plan).checked(inputs)
-        return {one.name: x for one, x in zip(self.plan.inputs, arrays, strict=True)}, dims
+        arrays, dims = InputChecker(self._main.program.plan).checked(inputs)
+        return dict(zip(self.inputs, arrays, strict=True)), dims
 
     def _check(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         """Raises ExportError unless the reference gives the same outputs."""
@@ -250,7 +264,7 @@ class Model:
             return []
         notes = [describe_weight_errors(kind, self._main.weight_errors)]
         if self._main.weight_errors:
-            here = self._main if can_run(self.plan.target) else self._compiled_for(Target())
+            here = self._main if can_run(self._main.plan.target) else self._compiled_for(Target())
             if inputs is None and not here.samples.are_taken(here.dimensions.usual):
                 return [*notes, f"The outputs' error isn't measured, as {REFUSED}."]
             feed = here.samples.at(here.dimensions.usual) if inputs is None else inputs
@@ -260,15 +274,16 @@ class Model:
         return notes
 
     def _profile(self, inputs: Mapping[str, object] | None = None) -> ModelProfile:
-        main, target, threads = self._main, self.plan.target, self._main.request.threads
+        main = self._main
+        target, threads = main.plan.target, main.request.threads
         dims = main.dimensions.usual if inputs is None else self._checked(inputs)[1]
         notes = [*self._quantization_notes(inputs), *self._notes]
         with thread_count_of(threads):
             if not can_run(target):
                 notes = [f"This machine can't run code for '{target}'.", *notes]
-                return untimed_profile(self.program, dims, notes)
+                return untimed_profile(main.program, dims, notes)
             if inputs is None and not main.samples.are_taken(dims):
-                return untimed_profile(self.program, dims, [f"At these lengths {REFUSED}.", *notes])
+                return untimed_profile(main.program, dims, [f"At these lengths {REFUSED}.", *notes])
             feed, _ = self._checked(main.samples.at(dims) if inputs is None else inputs)
             peer = self._reference.peer(threads) if self._reference and not target.gpu else None
             emulated = ["The times are the emulator's."] if target.emulated else []

@@ -41,7 +41,7 @@ def check(case):
         features = {"dynamic": free, "at 1": 1 in free, "at 0": 0 in free}
         features |= {"with NaN": case.has_nans, "several outputs": len(wanted) > 1}
         ran |= {"compiled", *case.motifs, *[name for name, has in features.items() if has]}
-    for node in model.graph.nodes if model else ():
+    for node in model._main.graph.nodes if model else ():
         ran.add("a blocked layout" if node.op == "conv2d" and node.ndim == 5 else "")
         ran.add(f"a {node.op}")
     return ran & {"compiled", *[name for row in FEATURES.values() for name in row]}

@@ -291,10 +291,6 @@ class Config(Definitions):
         presets: A template may set this to a function of the sizes that lists its likely winners,
             each a dict with some knobs' values. The first is the untuned default at those sizes,
             and the tuner starts with them all.
-        is_tuned_only: A template may set this so that its config runs only where the tuner has
-            checked it: at that shape, on that device.
-        checked_as: A script may set this to the arguments of a plain compute that does the same.
-            That compute's tolerance then holds in place of its own.
     """
 
     def __init__(
@@ -317,7 +313,10 @@ class Config(Definitions):
         self.hints = dict(sizes if hints is None else hints)
         self.decisions: dict[Stage, str] | None = None  # the rules' reasons, if they scheduled it
         self.presets: Callable[[Mapping[str, int]], Sequence[Preset]] = lambda sizes: [{}]
+        # The next two are for built-in templates. A tuned-only config runs only where the tuner has
+        # checked it: at that shape, on that device.
         self.is_tuned_only = False
+        # The arguments of a plain compute that does the same as a script. Its tolerance holds.
         self.checked_as: Sequence[Tensor] | None = None
         self.space = ConfigSpace(sizes=sizes)
         self.flop = 0.0

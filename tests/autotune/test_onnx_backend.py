@@ -49,7 +49,7 @@ def test_only_the_inputs_that_decide_a_shape_become_constants():
     for shape in ([2, 3], [3, 2]):
         outputs = prepared.run([np.arange(6, dtype=np.float32), np.int64(shape)])
         np.testing.assert_array_equal(outputs["y"], np.arange(6).reshape(shape))
-        assert list(prepared.compiled.graph.inputs) == ["x"]
+        assert list(prepared.compiled._main.graph.inputs) == ["x"]
 
 
 def test_one_node_runs_and_an_unsupported_one_is_a_skip():

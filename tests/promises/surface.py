@@ -82,7 +82,7 @@ def objects():
         ),
         "Config": (
             registry.get_config(),
-            "decisions errors hints is_allowed space",
+            "checked_as decisions errors hints is_allowed is_tuned_only space",
         ),
         "ConfigSpace": (autotune.ConfigSpace(), "filters index_at knobs positions"),
         "SplitEntity": (space.SplitEntity, "to_json"),
@@ -92,7 +92,7 @@ def objects():
         "Exported": (Exported, ""),
         "Result": (Result, "workload"),
         "Effort": (Effort, ""),
-        "Model": (Model, "graph plan program"),
+        "Model": (Model, ""),
         "Minimum": (Minimum, ""),
         "Recording": (Recording, "calls"),
     }

@@ -69,7 +69,7 @@ def test_live_buffers_never_overlap_at_any_size(seed):
 def test_equal_calls_share_a_kernel_and_a_weight_is_kept_only_packed():
     body = "a = MatMul(x, w) b = MatMul(a, v) c = MatMul(b, v) y = MatMul(c, v)"
     proto = model("float[n,24] x", body, w=(24, 24), v=(24, 24))
-    program = autotune.compile(proto, {"n": range(1, 9)}).program
+    program = autotune.compile(proto, {"n": range(1, 9)})._main.program
     kernels = [kernel for step in program.steps for kernel in step.kernels]
     assert len(kernels) == 4 and len({id(kernel.artifact) for kernel in kernels}) == 1
     assert dict(kernels[0].artifact.signature.fixed) == {"K": 24, "N": 24}
@@ -81,7 +81,7 @@ def test_weights_are_packed_here_for_another_machine():
     w = np.arange(1, 8 * 40 + 1, dtype=np.float32).reshape(8, 40)
     proto = model("float[3,8] x", "y = MatMul(x, w)", w=w)
     compiled = autotune.compile(proto, target="llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n1")
-    (packed,) = compiled.program.weights
+    (packed,) = compiled._main.program.weights
     assert packed.shape != w.T.shape and sorted(packed[packed != 0]) == sorted(w.flat)
     assert "can't run code for" in compiled.explain()
 

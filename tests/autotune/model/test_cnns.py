@@ -16,7 +16,7 @@ def test_a_cnn_with_a_dynamic_height_runs_in_blocks_of_channels():
     """
     weights = {"stem": (15, 3, 3, 3), "bias": (15,), "depthwise": (15, 1, 3, 3)}
     compiled = check(model("float[1,3,h,9] x", body, **weights), sizes=[{"h": 7}, {"h": 2}])
-    *layers, _ = [call.variant for call in compiled.plan.calls]
+    *layers, _ = [call.variant for call in compiled._main.plan.calls]
     assert [one.op for one in layers] == ["conv2d", "max_pool2d", "conv2d"]
     assert layers[2].axes["layout"] in ("NCHW8c", "NCHW16c") and layers[2].axes["residual"]
 
@@ -30,4 +30,4 @@ def test_a_model_in_nhwc_is_one_call():
         y = Add (c, bias)
     """
     compiled = check(model("float[n,7,5,4] x", body, w=(6, 4, 3, 2), bias=(6,)))
-    assert [call.variant.axes["layout"] for call in compiled.plan.calls] == ["NHWC"]
+    assert [call.variant.axes["layout"] for call in compiled._main.plan.calls] == ["NHWC"]

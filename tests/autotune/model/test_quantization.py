@@ -23,7 +23,7 @@ PROTO = model("float[9,80] x", BODY, w=(80, 80), b=(80,))
 )
 def test_it_reports_the_error_that_it_makes(kind, low, high):
     compiled, inputs = autotune.compile(PROTO, quantize=kind), random_inputs(PROTO)
-    assert ops_of(compiled.graph)[0] == "dense_quantized"
+    assert ops_of(compiled._main.graph)[0] == "dense_quantized"
     found, exact = compiled.run(inputs)["y"], reference(PROTO, inputs)["y"]
     error = 100 * np.linalg.norm(found - exact) / np.linalg.norm(exact)
     text = compiled.explain(inputs)

@@ -27,6 +27,13 @@ def lookup():
     return autotune.compile(model("int64[n] ids, float[m,4] x", body, table=(5, 4)))
 
 
+def test_a_model_lists_its_inputs_and_outputs_and_dimensions(lookup):
+    assert lookup.inputs == {"ids": (np.int64, ("n",)), "x": (np.float32, ("m", 4))}
+    (y,) = lookup.outputs.values()
+    assert (list(lookup.outputs), y.dtype, y.shape[1:]) == (["y"], np.float32, (4,))
+    assert lookup.dims == ["n", "m"]
+
+
 @pytest.mark.parametrize("n", [0, 1, 8, 300, 2])
 def test_it_runs_within_its_range_and_beyond(layers, n):
     proto, compiled = layers

@@ -24,7 +24,9 @@ def two_trials(monkeypatch):
 
 
 def records_of(compiled):
-    return [kernel.choice.record for step in compiled.program.steps for kernel in step.kernels]
+    return [
+        kernel.choice.record for step in compiled._main.program.steps for kernel in step.kernels
+    ]
 
 
 @pytest.mark.usefixtures("two_trials")

@@ -107,6 +107,6 @@ def test_a_models_kernels_are_measured_there(tracker, worker, monkeypatch):
     monkeypatch.setattr("autotune.tuner.run.LocalRunner", None)
     options = {"remote": tracker.address, "key": "steady", "progress": False}
     compiled = autotune.compile(model("float[4] x", "y = Exp(x)"), time=600, **options)
-    (step,) = compiled.program.steps
+    (step,) = compiled._main.program.steps
     assert step.kernels[0].choice.record.trial.status == Status.OK
     np.testing.assert_allclose(compiled.run({"x": np.zeros(4, np.float32)})["y"], 1)

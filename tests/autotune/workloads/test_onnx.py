@@ -220,7 +220,7 @@ def test_the_command_tunes_for_the_compiled_model_and_for_plain_calls(model, cap
         ("fused", 1),
         ("dense", 1),
     ]
-    steps = autotune.compile(path, {"batch": 2}).program.steps
+    steps = autotune.compile(path, {"batch": 2})._main.program.steps
     assert [kernel.choice.is_exact for step in steps for kernel in step.kernels] == [True, True]
     x, w = np.ones((2, 8), np.float32), np.ones((4, 8), np.float32)
     assert "the fastest that was measured for this shape" in ops.dense.explain(x, w)

@@ -156,7 +156,9 @@ def test_the_models_own_functions():
 def test_onnxs_function_body_stands_in_for_a_converter():
     proto = model("float[n,5] x", "y = CenterCropPad(x, s)", s=[4, 2])
     compiled = check(proto, sizes=[{"n": 1}, {"n": 7}])
-    assert {name for call in compiled.plan.calls for name in call.sources} == {"CenterCropPad_0"}
+    assert {name for call in compiled._main.plan.calls for name in call.sources} == {
+        "CenterCropPad_0"
+    }
 
 
 def test_what_a_shape_assumes_is_required():

@@ -72,7 +72,7 @@ def test_each_index_of_a_row_is_checked(body):
 
 def test_a_scatter_at_constant_indices_searches_nothing():
     proto = model("float[3,4] x, float[2,2] u", "y = ScatterElements(x, i, u)", i=[[2, 0], [2, -2]])
-    assert "last_position" not in ops_of(check(proto).graph)
+    assert "last_position" not in ops_of(check(proto)._main.graph)
 
 
 def test_an_assignment_to_a_slice_searches_each_axis_alone():
@@ -82,7 +82,7 @@ def test_an_assignment_to_a_slice_searches_each_axis_alone():
         a1 = Unsqueeze(a, last) b1 = Unsqueeze(b, last) c1 = Unsqueeze(c, last)
         i = Concat<axis=-1>(a1, b1, c1) y = ScatterND(x, i, u)"""
     proto = model("float[4,2,k] x, float[n,m] u", body, start=0, step=1, **NUMBERS)
-    graph = check(proto, sizes=[{"n": 3, "m": 2, "k": 5}, {"n": 4, "m": 0}]).graph
+    graph = check(proto, sizes=[{"n": 3, "m": 2, "k": 5}, {"n": 4, "m": 0}])._main.graph
     searched = [node.operands[0].shape for node in graph.nodes if node.op == "last_position"]
     assert [sum(length != 1 for length in shape) for shape in searched] == [1, 1]
 

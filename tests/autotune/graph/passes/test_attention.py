@@ -170,7 +170,7 @@ def test_the_kernels_give_nan_for_a_row_that_a_plain_softmax_does():
         dict(zip("qkvm", inputs, strict=True)), {"y": attended(product(q, k) + mask, v)}
     )
     model, random = Model(graph, Target()), np.random.default_rng(0)
-    assert "attention" in {call.variant.op for call in model.plan.calls}
+    assert "attention" in {call.variant.op for call in model._main.plan.calls}
     for m, n in [(3, 3), (20, 130)]:  # one for each algorithm
         matrices = zip("qkvm", [(m, 8), (n, 8), (n, 8), (m, n)], strict=True)
         feeds = {name: random.standard_normal((1, 2, *one), "f") for name, one in matrices}

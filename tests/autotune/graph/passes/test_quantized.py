@@ -90,7 +90,7 @@ def test_a_table_is_dequantized_only_after_its_rows_are_taken(how, shape):
     body = f"v = DequantizeLinear<{how}>(w, s, z) y = Gather(v, i)"
     proto = model("int64[2,n] i", body, opset=21, **weights)
     compiled = check(proto, {"i": RANDOM.integers(-500, 500, (2, 3))})
-    assert max(one.nbytes for one in compiled.program.weights) == 500 * 40
+    assert max(one.nbytes for one in compiled._main.program.weights) == 500 * 40
 
 
 def test_an_integer_product_is_offered_for_tuning(tmp_path):
