@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
 from registry import get_config
-from tensorc import Target, te
+from tensorc import Target, ir, te
+from tensorc.frontend import BufferView, Builder
 from tensorc.schedules import bind_elementwise, parallelize, register_tile
 from tensorc.target import Gpu
 
-from .shapes import Index
+from .shapes import Index, Indices
 
 Scheduled: TypeAlias = tuple[te.Schedule, list[te.Tensor]]  # with the kernel's arguments
 AttachPoint: TypeAlias = tuple[te.Stage, te.IterVar]  # the arguments of `compute_at`
@@ -21,6 +22,24 @@ def generated(tensors: Sequence[te.Tensor]) -> list[te.Tensor]:
     """Leaves the schedule to the rules. The last tensor is the result, which exports know as Y."""
     *inputs, result = tensors
     return [*inputs, te.compute(result.shape, lambda *index: result(*index), "Y")]
+
+
+def scripted(
+    shape: Indices,
+    reads: Sequence[te.Tensor],
+    script: Callable[[BufferView], None],
+    name: str,
+    dtype: str,
+) -> te.Tensor:
+    """Defines a tensor as what a macro writes, from these others."""
+
+    def statements(_: list[te.Tensor], outputs: list[te.Tensor]) -> ir.Stmt:
+        with Builder().active() as builder:
+            script(BufferView(outputs[0].buffer))
+        return builder.finish()
+
+    tensor: te.Tensor = te.extern(shape, reads, statements, name, dtype)
+    return tensor
 
 
 def fast_max(a: te.Expr, b: te.Expr) -> te.Expr:

@@ -7,6 +7,7 @@ from tensorc import script as T
 from tensorc.frontend import BufferView, ComputeOp
 from tensorc.nn import Conv2d
 
+from ..schedules import scripted
 from ..shapes import Index, ceildiv, unravel
 from . import panels
 
@@ -110,4 +111,4 @@ def _transposed(
                     clear(to, n, b, y, 0, left + W + right)
 
     shape = conv.batch, blocks, rows, te.max(left + W + right, w.padded_size), block
-    return panels.scripted(shape, [X], copy, "padded", dtype)
+    return scripted(shape, [X], copy, "padded", dtype)

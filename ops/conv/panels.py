@@ -8,16 +8,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 from registry import get_config
-from tensorc import dtypes, ir, nn, te
+from tensorc import dtypes, nn, te
 from tensorc import script as T
-from tensorc.frontend import BufferView, Builder
+from tensorc.frontend import BufferView
 from tensorc.nn import Conv2d
 from tensorc.schedules import CACHE_LINE_BYTES as CACHE_LINE_BYTES
 from tensorc.schedules import microkernel_tiles, vector_lanes
 from tensorc.schedules import prefetch as prefetch
 
-from ..schedules import knob
-from ..shapes import Index, Indices, ceildiv
+from ..schedules import knob, scripted
+from ..shapes import Index, ceildiv
 
 Sizes: TypeAlias = Mapping[str, int]
 _T = TypeVar("_T", int, str)
@@ -115,24 +115,6 @@ def store(
             Y[at] = conv.epilogue(total, n, o, y, x) if o < channels else 0
     elif o < channels:
         Y[at] = conv.epilogue(total, n, o, y, x)
-
-
-def scripted(
-    shape: Indices,
-    reads: Sequence[te.Tensor],
-    script: Callable[[BufferView], None],
-    name: str,
-    dtype: str,
-) -> te.Tensor:
-    """Defines a tensor as what a macro writes, from these others."""
-
-    def statements(_: list[te.Tensor], outputs: list[te.Tensor]) -> ir.Stmt:
-        with Builder().active() as builder:
-            script(BufferView(outputs[0].buffer))
-        return builder.finish()
-
-    tensor: te.Tensor = te.extern(shape, reads, statements, name, dtype)
-    return tensor
 
 
 def scripted_output(

@@ -13,8 +13,7 @@ from tensorc.frontend import BufferView
 from tensorc.nn import Pool2d
 
 from ..conv.bands import Bands, Read, Slices, Tile, Write, channel_lanes, tile_pixels
-from ..conv.panels import scripted
-from ..schedules import Scheduled
+from ..schedules import Scheduled, scripted
 from ..shapes import Index, Indices
 
 MAX_COLUMNS = 14  # of the image, that a tile keeps in registers
