@@ -110,6 +110,8 @@ def activated(y: NDArray[np.floating], activation: str | None) -> NDArray[np.flo
     match activation:
         case "relu" | "relu6":
             y = np.clip(y, 0, 6 if activation == "relu6" else np.inf)
+        case "hard_swish":
+            y = y * np.clip(y + 3, 0, 6) / 6
         case "gelu":
             y = y * (1 + np.vectorize(math.erf, "d")(y * math.sqrt(0.5))) / 2
         case "gelu_tanh":

@@ -146,8 +146,8 @@ _SPEC = OperatorSpec(
             workload is given by its sizes, `weight_dtype` names such a narrower dtype.
         bias: N values in the dtype of `x`, or None. Where a workload is given by its sizes, it is
             True or False.
-        activation: None, "relu", "relu6", "silu", "gelu", which is the exact form with erf, or
-            "gelu_tanh".
+        activation: None, "relu", "relu6", "hard_swish", "silu", "gelu", which is the exact form
+            with erf, or "gelu_tanh".
         residual: An array like the result, given by name, or None. Where a workload is given by
             its sizes, it is True or False.
         scales: For uint8, N values in float32, given by name.

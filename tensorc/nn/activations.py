@@ -20,4 +20,5 @@ ACTIVATIONS: Mapping[str | None, Callable[[te.Expr], te.Expr]] = {
     "silu": lambda x: x / (1 + te.exp(-x)),
     "gelu_tanh": _gelu_tanh,
     "relu6": lambda x: te.min(te.max(x, 0), 6),
+    "hard_swish": lambda x: x * te.min(te.max(x * (1 / 6) + 0.5, 0), 1),
 }

@@ -1,7 +1,7 @@
 """An exporter's formula for an activation becomes one `activation` node, which epilogues take.
 
-GELU and SiLU are polynomials in `x` and in a gate, such as `erf(x / sqrt(2))`, whose argument is a
-polynomial in `x` too. Multiplying those out makes the order of their factors irrelevant.
+GELU, SiLU and hard swish are polynomials in `x` and in a gate, such as `erf(x / sqrt(2))`, whose
+argument is a polynomial in `x` too. Multiplied out, the order of their factors is irrelevant.
 """
 
 import math
@@ -36,6 +36,8 @@ _FORMULAS = (
     _Formula("gelu", "erf", {(1, 0): math.sqrt(0.5)}, {(1, 0): 0.5, (1, 1): 0.5}),
     _Formula("gelu_tanh", "tanh", {(1, 0): _C, (3, 0): 0.044715 * _C}, {(1, 0): 0.5, (1, 1): 0.5}),
     _Formula("silu", "sigmoid", {(1, 0): 1}, {(1, 1): 1}),
+    _Formula("hard_swish", "relu6", {(1, 0): 1, (0, 0): 3}, {(1, 1): 1 / 6}),
+    _Formula("hard_swish", "saturate", {(1, 0): 1 / 6, (0, 0): 0.5}, {(1, 1): 1}),
 )
 
 
@@ -59,15 +61,24 @@ def _clipped(node: Node) -> Node | None:
 
 def _gated(node: Node) -> Node | None:
     for gate in _terms(node):
-        for formula in (one for one in _FORMULAS if one.gate == gate.op):
-            for x in _terms(gate.operands[0]):
+        function, arguments = _as_gate(gate)
+        for formula in (one for one in _FORMULAS if one.gate == function):
+            for x in _terms(arguments[0]):
                 if (
                     is_like(x, node)
-                    and _is_close(_expanded(gate.operands[0], x, gate), formula.argument, x.dtype)
+                    and _is_close(_expanded(arguments[0], x, gate), formula.argument, x.dtype)
                     and _is_close(_expanded(node, x, gate), formula.result, x.dtype)
                 ):
                     return call("activation", x, name=formula.name)
     return None
+
+
+def _as_gate(node: Node) -> tuple[object, list[Node]]:
+    """Returns a node's function and its arguments. "saturate" clips to between 0 and 1."""
+    match beside_scalar(node, "minimum"):
+        case (Node("activation", attrs={"name": "relu"}) as relu, 1):
+            return "saturate", relu.operands
+    return node.attrs["name"] if node.op == "activation" else node.op, node.operands
 
 
 def _terms(node: Node, depth: int = _MAX_DEPTH) -> Iterator[Node]:

@@ -48,7 +48,7 @@ def test_an_unknown_activation_is_refused():
         ops.dense(normal(2, 3), normal(4, 3), activation="tanh")
 
 
-@pytest.mark.parametrize("activation", ["silu", "gelu_tanh", "relu6"])
+@pytest.mark.parametrize("activation", ["silu", "gelu_tanh", "relu6", "hard_swish"])
 def test_the_plain_compute_has_each_activation(activation):
     shapes = (2, 3, 8), (5, 8), (5,), (2, 3, 5)
     X, W, B, R = (te.placeholder(shape) for shape in shapes)
@@ -61,6 +61,7 @@ def test_the_plain_compute_has_each_activation(activation):
         "silu": y / 2 * (1 + np.tanh(y / 2)),
         "gelu_tanh": y / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3))),
         "relu6": y.clip(0, 6),
+        "hard_swish": np.select([y < -3, y > 3], [0, y], y * (y + 3) / 6),
     }
     np.testing.assert_allclose(found, expected[activation] + residual, rtol=1e-5, atol=1e-4)
 

@@ -19,6 +19,10 @@ def erf(x):
     return call("erf", x)
 
 
+def clip(x, top):
+    return call("minimum", call("maximum", x, 0), top)
+
+
 def tanh(x):
     return call("tanh", x)
 
@@ -37,6 +41,9 @@ def tanh(x):
         ("gelu_tanh", 0.5 * X * (1 + tanh(X * C * (1 + 0.044715 * X * X)))),
         ("gelu_tanh", X * (0.5 * (tanh((X * (X * X) * 0.044715 + X) * C) + 1))),
         *[("gelu_tanh", x * (1 + tanh(C * (x + 0.044715 * x * x * x))) / 2) for x in HALVES],
+        ("hard_swish", X * clip(X + 3, 6) / 6),
+        ("hard_swish", clip(3 + X, 6) * 0.16666667 * X),
+        ("hard_swish", X * clip(X * 0.1666667 + 0.5, 1)),
         ("silu", call("sigmoid", X) * X),
     ],
 )
@@ -44,6 +51,11 @@ def test_an_activation_is_found(name, y):
     graph = optimized(y)
     assert work(graph) == {"activation": 1}
     assert the(graph, "activation").attrs["name"] == name
+
+
+@pytest.mark.parametrize("gate", [clip(X * 0.2 + 0.5, 1), clip(X / 6 + 0.5, 2), clip(X + 3, 6) / 5])
+def test_another_hard_sigmoid_makes_no_hard_swish(gate):
+    assert the(optimized(X * gate), "activation").attrs["name"] in ("relu", "relu6")
 
 
 def test_its_input_may_be_arithmetic_too():
