@@ -88,12 +88,14 @@ class Graph:
 
     Each of the `requirements` is two sizes that must be equal, for its shapes to agree. Each of
     the `margins` is a size that must not be negative, such as a window's count in a tiny image.
+    `probes` names the outputs that only a check reads, which shouldn't change how it is compiled.
     """
 
     inputs: Mapping[str, Node]
     outputs: Mapping[str, Node]
     requirements: tuple[tuple[Size, Size], ...] = ()
     margins: tuple[Size, ...] = ()
+    probes: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, inputs: Mapping[str, Node], outputs: Mapping[str, Node]) -> Graph:

@@ -1,18 +1,35 @@
-"""A whole model's outputs are compared with a reference's, allowing for rounding alone."""
+"""A library's outputs are compared with a reference's, allowing for rounding alone."""
 
-from collections.abc import Collection, Mapping
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autotune.graph.folding import Array
+from autotune.graph.ir import Graph
+from autotune.graph.passes.weight_quantization import IN_FLOATS
 from autotune.support.text import printable
-from tensorc import dtypes
+from registry.exporting import ExportError
+from registry.params import describe
+from tensorc import Target, dtypes
+
+from .compiled import CompiledGraph, can_run
+from .inputs import InputChecker
+
+if TYPE_CHECKING:
+    from autotune.graph.onnx.reference import Reference
 
 # Of the greatest error, beside an output's greatest value, by the narrowest float in the model.
 TOLERANCES = {"bfloat16": 1e-1, "float16": 2e-2, "float32": 1e-3, "float64": 1e-8}
-# Of the RMS error in a model that rounds its activations, where a near tie moves by a whole step.
-# Later layers amplify that: ONNX Runtime can differ from itself by 0.14 in an encoder.
+# Of the RMS error between two runs that each round their own activations. A near tie moves by a
+# whole step, and later layers amplify that: ONNX Runtime can differ from itself by 0.14.
 QUANTIZED_TOLERANCE = 0.3
 # The shares of a float model's integer results, such as argmax's, that may differ.
 MAX_TIES, MAX_QUANTIZED_TIES = 0.01, 0.15
@@ -20,25 +37,108 @@ MAX_TIES, MAX_QUANTIZED_TIES = 0.01, 0.15
 MASKED, MASK_GAP = -9e3, 100
 
 
+class Checker:
+    """A Checker checks a library that has the programs of these compiled `graphs`."""
+
+    def __init__(self, imported: Graph, reference: Reference, graphs: Sequence[CompiledGraph]):
+        self._imported, self._reference, self._graphs = imported, reference, graphs
+        self._dtypes = {node.dtype for node in imported.nodes if not node.is_constant}
+        self._probed = cache(self._compile_with_probes)
+
+    def __call__(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        """Raises ExportError unless the library gave the right outputs for these inputs."""
+        at = describe(InputChecker(self._graphs[0].program.plan).checked(inputs)[1])
+        where, stages = f" at {at}" if at else "", self._reference.stages
+        if self._graphs[0].weight_errors or (stages and stages.has_cuts):
+            failure = self._failure_in_stages(inputs, outputs)
+        else:
+            failure = self._beside_reference(inputs, outputs)
+        if failure:
+            raise ExportError(f"the library disagrees with {failure[0]}{where}: {failure[1]}")
+        for name, output in outputs.items():
+            if output.size and np.isnan(output).all():
+                why = f"the output {name} is all NaN{where}, so its values weren't checked"
+                warnings.warn(printable(f"{why}; pass other inputs= in Python"), stacklevel=2)
+
+    def _beside_reference(
+        self, inputs: Mapping[str, Array], own: Mapping[str, Array]
+    ) -> tuple[str, str] | None:
+        """Returns with whom some outputs disagree, and how."""
+        reference = self._reference
+        levels = reference.stages.levels if reference.stages else ()
+        reason = mismatch(own, reference.run(inputs, own), self._dtypes, levels=levels)
+        return (reference.name, reason) if reason else None
+
+    def _failure_in_stages(
+        self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
+    ) -> tuple[str, str] | None:
+        """Checks a model that rounds, through a copy that also gives what it rounds."""
+        reasons = {
+            one.plan.target: mismatch(outputs, one.executor.run(inputs), self._dtypes)
+            for one in self._graphs
+            if can_run(one.plan.target)
+        }
+        if (target := next((one for one in reasons if not reasons[one]), None)) is None:
+            return "the compiled model", str(next(iter(reasons.values())))
+        own = self._probed(target, quantize=None).executor.run(inputs)
+        if failure := self._beside_reference(inputs, own):
+            return failure
+        if self._graphs[0].weight_errors:
+            own = self._probed(target, self._graphs[0].request.quantize).executor.run(inputs)
+            floats = {name: own[name + IN_FLOATS] for name in own if name + IN_FLOATS in own}
+            if reason := mismatch(own, floats, self._dtypes):
+                return "its weights as floats", reason
+        # These are equal, unless storing a probe has changed the order of some sum.
+        reason = mismatch(outputs, {name: own[name] for name in outputs}, self._dtypes, True)
+        return ("its own stages", reason) if reason else None
+
+    def _compile_with_probes(self, target: Target, quantize: str | None) -> CompiledGraph:
+        stages, request = self._reference.stages, self._graphs[0].request
+        graph = stages.graph if stages and not quantize else self._imported
+        return CompiledGraph(graph, target, replace(request, quantize=quantize, has_probes=True))
+
+
 def mismatch(
     actual: Mapping[str, Array],
     expected: Mapping[str, Array],
     used_dtypes: Collection[str],
     is_quantized: bool = False,
+    levels: Collection[str] = (),
 ) -> str | None:
-    """Returns how some outputs differ from those expected, or None if they agree."""
+    """Returns how some tensors differ from those expected, or None if they agree.
+
+    Args:
+        actual: The tensors, by name.
+        expected: What some of them should be.
+        used_dtypes: Those that the model computes in.
+        is_quantized: Whether each side has rounded its own activations, layer after layer.
+        levels: The names of those that were just rounded, from floats that should agree.
+    """
     tolerance = next((one for name, one in TOLERANCES.items() if name in used_dtypes), 0.0)
     for name, wanted in expected.items():
-        if name not in actual:
-            return printable(f"the output {name} is missing")
-        if reason := _difference(actual[name], wanted, tolerance, is_quantized):
+        reason: str | None
+        if (got := actual.get(name)) is None:
+            reason = "is missing"
+        elif (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
+            reason = f"is {got.dtype} {got.shape}, not {wanted.dtype} {wanted.shape}"
+        elif name in levels:
+            reason = _difference_in_levels(got, wanted, tolerance)
+        else:
+            reason = _difference(got, wanted, tolerance, is_quantized)
+        if reason:
             return printable(f"the output {name} {reason}")
     return None
 
 
+def _difference_in_levels(actual: Array, wanted: Array, tolerance: float) -> str | None:
+    steps = np.abs(np.subtract(actual, wanted, dtype=np.int32))
+    count, most = np.count_nonzero(steps), steps.max(initial=0)
+    if count > math.ceil(MAX_TIES * wanted.size) or most > 1 + tolerance * 256**wanted.itemsize:
+        return f"differs in {count} of {wanted.size} levels, by up to {most}"
+    return None
+
+
 def _difference(actual: Array, wanted: Array, tolerance: float, is_quantized: bool) -> str | None:
-    if (actual.dtype, actual.shape) != (wanted.dtype, wanted.shape):
-        return f"is {actual.dtype} {actual.shape}, not {wanted.dtype} {wanted.shape}"
     if wanted.dtype.name not in dtypes.FLOATS and not (is_quantized and wanted.itemsize == 1):
         count = np.count_nonzero(actual != wanted)
         allowed = (MAX_QUANTIZED_TIES if is_quantized else MAX_TIES) if tolerance else 0

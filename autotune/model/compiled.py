@@ -30,7 +30,7 @@ class Request:
     threads: int = field(default_factory=get_num_threads)
     database: str | None = None  # None for those that calls read
     quantize: str | None = None
-    is_fake_quantized: bool = False  # The weights are rounded, but kept as floats.
+    has_probes: bool = False  # whether each layer that `quantize` rounds is an output too
 
 
 class CompiledGraph:
@@ -41,7 +41,7 @@ class CompiledGraph:
         self.graph = optimize(graph, target)
         self.weight_errors: list[WeightError] = []
         if request.quantize:
-            how = request.quantize, target, request.is_fake_quantized
+            how = request.quantize, target, request.has_probes
             self.graph, self.weight_errors = quantize_weights(self.graph, *how)
         self.plan = lower(self.graph, target)
         self.dimensions = Dimensions(self.plan, request.dims)

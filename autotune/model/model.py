@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -18,17 +17,15 @@ from autotune.graph.ir import Graph
 from autotune.graph.passes.weight_quantization import check_kind
 from autotune.graph.plan import Buffer
 from autotune.report.model import ModelProfile, model_text
-from autotune.support.text import printable
 from autotune.tuner.budget import Budget
 from autotune.tuner.context import open_measure_target
 from autotune.tuner.result import Result
 from registry.exporting import ExportError
-from registry.params import describe
 from registry.store import database_location
 from tensorc import ArgumentError, Target, dtypes
 from tensorc.runtime import Dim
 
-from .checking import mismatch
+from .checking import Checker
 from .compiled import CompiledGraph, Request, can_run
 from .inputs import InputChecker
 from .profiling import thread_count_of, timed_profile, untimed_profile
@@ -206,6 +203,8 @@ class Model:
         """
         from .export import check_exportable, export_library, model_targets
 
+        if self._reference is None:
+            raise ExportError("a graph with no file has no reference to be checked against")
         targets = model_targets(self._main.plan.target if target is None else target)
         check_exportable(directory, name, targets, wheel)
         given = None if inputs is None else self._checked(inputs)[0]
@@ -216,7 +215,8 @@ class Model:
             yield from (here or self._compiled_for(Target())).samples.covering()
 
         programs, feeds = [one.program for one in graphs], samples() if given is None else [given]
-        return export_library(programs, directory, name, feeds, self._check, wheel)
+        check = Checker(self._imported, self._reference, graphs)
+        return export_library(programs, directory, name, feeds, check, wheel)
 
     def _compiled_for(self, target: Target) -> CompiledGraph:
         if target == self._main.plan.target:
@@ -228,35 +228,9 @@ class Model:
         arrays, dims = InputChecker(self._main.program.plan).checked(inputs)
         return dict(zip(self.inputs, arrays, strict=True)), dims
 
-    def _check(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
-        """Raises ExportError unless the reference gives the same outputs."""
-        if (reference := self._reference) is None:
-            raise ExportError("a graph with no file has no reference to be checked against")
-        used = {node.dtype for node in self._imported.nodes if not node.is_constant}
-        at = describe(self._checked(inputs)[1])
-        where = f" at {at}" if at else ""
-        # The error of rounded weights could hide a fault, so each side of the rounding is checked.
-        is_rounded = bool(self._main.weight_errors)
-        own = self._unquantized.executor.run(inputs) if is_rounded else outputs
-        if reason := mismatch(own, reference.run(inputs), used, reference.is_quantized):
-            raise ExportError(f"the library disagrees with {reference.name}{where}: {reason}")
-        if is_rounded and (
-            reason := mismatch(outputs, self._fake_quantized.executor.run(inputs), used, True)
-        ):
-            raise ExportError(f"the library disagrees with its weights as floats{where}: {reason}")
-        for name, output in outputs.items():
-            if output.size and np.isnan(output).all():
-                why = f"the output {name} is all NaN{where}, so its values weren't checked"
-                warnings.warn(printable(f"{why}; pass other inputs= in Python"), stacklevel=2)
-
     @cached_property
     def _unquantized(self) -> CompiledGraph:
         return CompiledGraph(self._imported, Target(), replace(self._main.request, quantize=None))
-
-    @cached_property
-    def _fake_quantized(self) -> CompiledGraph:
-        request = replace(self._main.request, is_fake_quantized=True)
-        return CompiledGraph(self._imported, Target(), request)
 
     def _quantization_notes(self, inputs: Mapping[str, object] | None = None) -> list[str]:
         """Says what error `quantize` makes, if it was asked for."""

@@ -1,5 +1,6 @@
 """These are the NumPy references of the quantized operators."""
 
+import math
 from typing import TypeAlias
 
 import numpy as np
@@ -41,15 +42,20 @@ def dense_quantized(
         points = _unpacked(others[0], bits) if zeros == "packed" else others[0].astype(np.float64)
     weights = (levels - points[:, : scales.shape[1], None]) * scales.astype(np.float64)[..., None]
 
-    groups = _grouped(x, levels.shape[-1])
-    values = groups.astype(np.float64)
-    if activations == "int8":
-        # In float32, step by step as a kernel does, so that both round each value the same way.
-        largest = np.maximum(np.abs(groups).max(-1, keepdims=True), np.float32(MIN_INT8_RANGE))
-        whole = np.rint(groups * (np.float32(127) / largest))
-        values = whole * largest.astype(np.float64) / 127
-    y: Array = np.tensordot(values, weights, ([-2, -1], [1, 2]))
+    values = rounded_activations(x, levels.shape[-1]) if activations == "int8" else x
+    rows = weights.reshape(len(weights), math.prod(weights.shape[1:]))[:, : x.shape[-1]]
+    y: Array = values.astype(np.float64) @ rows.T
     return sum((bias.astype(np.float64) for bias in biases), y)
+
+
+def rounded_activations(x: Array, group: int) -> NDArray[np.float64]:
+    """Returns each group of a row as multiples of its largest magnitude over 127."""
+    # In float32, step by step as a kernel does, so that both round each value the same way.
+    groups = _grouped(x, group)
+    largest = np.maximum(np.abs(groups).max(-1, keepdims=True), np.float32(MIN_INT8_RANGE))
+    whole = np.rint(groups * (np.float32(127) / largest))
+    values: NDArray[np.float64] = whole * largest.astype(np.float64) / 127
+    return values.reshape(*x.shape[:-1], groups.shape[-2] * group)[..., : x.shape[-1]]
 
 
 def _fit_four_bits(groups: _Floats, extremes: _Floats) -> _Floats:

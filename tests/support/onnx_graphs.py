@@ -20,6 +20,7 @@ ReferenceEvaluator = import_module("onnx.reference").ReferenceEvaluator
 import_model = import_module("autotune.graph.onnx").import_model
 survey_model = import_module("autotune.graph.onnx").survey_model
 optimize = import_module("autotune.graph.passes").optimize
+Checker = import_module("autotune.model.checking").Checker
 compile_model = import_module("autotune.model.model").compile
 
 
@@ -91,6 +92,12 @@ def check(proto, feeds=None, dims=None, sizes=None, rtol=1e-4, atol=1e-5):
         arrays = random_inputs(proto, fixed | lengths) | (feeds or {})
         assert_outputs_close(compiled.run(arrays), reference(proto, arrays), rtol, atol)
     return compiled
+
+
+def check_outputs(compiled, inputs, outputs=None):
+    """Checks a `Model` as its export would, if the library gave these outputs or else its own."""
+    checker = Checker(compiled._imported, compiled._reference, [compiled._main])
+    checker(inputs, outputs or compiled.run(inputs))
 
 
 def ops_of(graph):

@@ -55,6 +55,18 @@ def dequantize(levels: te.Tensor, scale: te.Tensor, zero: te.Tensor) -> te.Tenso
     return te.compute(levels.shape, value, "dequantized")
 
 
+@function(Kind.REDUCTION)
+def round_groups(x: te.Tensor, *, group: int) -> te.Tensor:
+    """Returns `x` as `dense_quantized` sees it, with int8 activations."""
+    levels, scales = nn.quantize_activations(x, group)
+
+    def rounded(*at: te.Expr) -> te.Expr:
+        *row, g = *at[:-1], at[-1] // group
+        return (levels(*row, g, at[-1] % group) * scales(*row, g)).astype(x.dtype)
+
+    return te.compute(x.shape, rounded, "rounded")
+
+
 @function(Kind.GATHER)
 def expand_blocks(x: te.Tensor, *, axis: int, count: int, length: Size) -> te.Tensor:
     """Returns each slice along an axis `count` times, as far as `length`."""

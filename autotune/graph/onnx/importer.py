@@ -77,13 +77,14 @@ def import_model(model: Source, dims: Mapping[str, object] | None = None) -> Gra
     raise ModelError(message)
 
 
-def survey_model(model: Source, dims: Mapping[str, object] | None = None) -> Survey:
+def survey_model(model: Source | ModelFile, dims: Mapping[str, object] | None = None) -> Survey:
     """Returns all of a model that can be converted, as a graph for finding workloads.
 
     It takes any opset, and makes up weights that are missing. A node that is skipped leaves its
     inputs as outputs, and its outputs as inputs if their types can be told. Dead nodes are kept.
     """
-    return _Importer(ModelFile(model), is_lenient=True).survey(dims or {})
+    file = model if isinstance(model, ModelFile) else ModelFile(model)
+    return _Importer(file, is_lenient=True).survey(dims or {})
 
 
 def _listed(skipped: Iterable[Skipped]) -> str:

@@ -12,7 +12,7 @@ from autotune.graph.quantization import dequantize, pack_nibbles, quantize_dynam
 from .converters import CONVERTERS, converts, fixed
 from .quantized import in_bytes, matmul_integer, one_value, quantize_linear, requantize, spread
 
-_INT8_ACCURACY = 4  # the `accuracy_level` that lets activations be rounded to int8
+INT8_ACCURACY = 4  # the `accuracy_level` that lets activations be rounded to int8
 
 
 @converts("com.microsoft.MatMulNBits")
@@ -47,7 +47,7 @@ def matmul_nbits(
         zeros,
         bias and shapes.reshape(bias, [N]),
         bits=bits,
-        activations="int8" if accuracy_level == _INT8_ACCURACY else "float",
+        activations="int8" if accuracy_level == INT8_ACCURACY else "float",
     )
 
 

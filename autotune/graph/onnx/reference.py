@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from copy import copy
 from functools import cached_property
 from importlib.util import find_spec
 
@@ -12,16 +13,18 @@ from autotune.errors import headline
 from autotune.graph.errors import ModelError
 from autotune.graph.folding import Array
 
-Run = Callable[[Mapping[str, Array]], dict[str, Array]]
+from .files import ModelFile, Source
+from .stages import Arrays, Run, Stages, is_quantized
+
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class Reference:
     """A Reference is a model as others run it. `fixed` has the values that it was compiled for."""
 
-    def __init__(
-        self, model: str | os.PathLike[str] | onnx.ModelProto, fixed: Mapping[str, object]
-    ) -> None:
+    def __init__(self, model: Source, fixed: Mapping[str, object]) -> None:
         self._model = model if isinstance(model, onnx.ModelProto) else os.path.abspath(model)
+        self._folder = os.path.dirname(self._model) if isinstance(self._model, str) else ""
         self._fixed = fixed
 
     @property
@@ -29,33 +32,45 @@ class Reference:
         return "ONNX Runtime" if self._plain_session else "ONNX's reference evaluator"
 
     @cached_property
-    def is_quantized(self) -> bool:
-        """Whether it rounds activations, which turns a tiny difference into a whole step."""
-        return self._interface[1]
+    def stages(self) -> Stages | None:
+        """These are the stages in which a quantized model is run. Any other has none."""
+        file = ModelFile(self._model)
+        return Stages(file, self._fixed) if is_quantized(file.proto) else None
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """Returns the outputs by name, with no node fused or replaced."""
+    def run(self, inputs: Arrays, own: Arrays) -> dict[str, Array]:
+        """Returns the outputs by name, with no node fused or replaced.
+
+        Args:
+            inputs: The model's inputs.
+            own: Our outputs. With `stages`, these are those of its graph, and so are the results.
+        """
         try:
-            return (self._plain_session or self._evaluator)(inputs)
+            run = self._plain_session or self._evaluator
+            return self.stages.expected(run, inputs, own) if self.stages else run(inputs)
         except Exception as error:  # Neither has one base class for its errors.
             hint = "" if find_spec("onnxruntime") else "; install onnxruntime, which runs more"
             raise ModelError(f"{self.name} can't run this model: {headline(error)}{hint}") from None
 
     def peer(self, threads: int) -> Run | None:
         """Returns ONNX Runtime at its fastest, or None if it is missing or refuses the model."""
-        return self._session(threads, is_optimized=True)
+        return self._session(self._model, threads, is_optimized=True)
 
     @cached_property
     def _plain_session(self) -> Run | None:
-        return self._session(1, is_optimized=False)
+        return self._session(
+            self.stages.proto if self.stages else self._model, 1, is_optimized=False
+        )
 
-    def _session(self, threads: int, is_optimized: bool) -> Run | None:
+    def _session(
+        self, model: str | onnx.ModelProto, threads: int, is_optimized: bool
+    ) -> Run | None:
         if not find_spec("onnxruntime"):
             return None
         import onnxruntime
 
-        options, model = onnxruntime.SessionOptions(), self._model
+        options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
+        options.add_session_config_entry(_DATA_FOLDER, self._folder)
         if not is_optimized:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
@@ -63,19 +78,25 @@ class Reference:
             session = onnxruntime.InferenceSession(given, options, ["CPUExecutionProvider"])
         except Exception:  # such as for an opset or a dtype that it lacks
             return None
-        return self._by_name(session.run)
+        return self._by_name(session.run, [one.name for one in session.get_outputs()])
 
     @cached_property
     def _evaluator(self) -> Run:
         from onnx.reference import ReferenceEvaluator
 
-        model = onnx.load(self._model) if isinstance(self._model, str) else self._model
-        return self._by_name(ReferenceEvaluator(model).run)
+        file = ModelFile(self._model)
+        model = copy(self.stages.proto if self.stages else file.proto)
+        for one in model.graph.initializer:  # ONNX itself follows no link to external data.
+            if one.data_location == one.EXTERNAL:
+                one.CopyFrom(onnx.numpy_helper.from_array(file.array(one), one.name))
+        onnx.load_external_data_for_model(model, self._folder)
+        evaluator = ReferenceEvaluator(model)
+        return self._by_name(evaluator.run, evaluator.output_names)
 
-    def _by_name(self, run: Callable[[None, dict[str, Array]], object]) -> Run:
-        fixed, _, outputs = self._interface
+    def _by_name(self, run: Callable[[None, dict[str, Array]], object], outputs: list[str]) -> Run:
+        fixed = self._fixed_inputs
 
-        def run_by_name(inputs: Mapping[str, Array]) -> dict[str, Array]:
+        def run_by_name(inputs: Arrays) -> dict[str, Array]:
             with np.errstate(all="ignore"):
                 results = run(None, {**fixed, **inputs})
             assert isinstance(results, list)
@@ -84,21 +105,11 @@ class Reference:
         return run_by_name
 
     @cached_property
-    def _interface(self) -> tuple[dict[str, Array], bool, list[str]]:
-        """Holds the inputs that have fixed values, `is_quantized`, and the outputs' names."""
-        model = self._model
-        graph = (onnx.load(model, None, False) if isinstance(model, str) else model).graph
+    def _fixed_inputs(self) -> dict[str, Array]:
         fixed = {}
-        for one in (one for one in graph.input if one.name in self._fixed):
-            tensor = one.type.tensor_type
-            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-            fixed[one.name] = np.full([1] * len(tensor.shape.dim), self._fixed[one.name], dtype)
-        return fixed, any(map(_rounds, graph.node)), [one.name for one in graph.output]
-
-
-def _rounds(node: onnx.NodeProto) -> bool:
-    """Says whether a node rounds activations. One that only has quantized weights doesn't."""
-    if node.op_type == "MatMulNBits":
-        return any(one.name == "accuracy_level" and one.i > 1 for one in node.attribute)
-    is_named_so = "Quantize" in node.op_type or "QLinear" in node.op_type
-    return is_named_so and node.op_type != "GatherBlockQuantized"
+        for one in ModelFile(self._model).proto.graph.input if self._fixed else ():
+            if one.name in self._fixed:
+                tensor = one.type.tensor_type
+                dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+                fixed[one.name] = np.full([1] * len(tensor.shape.dim), self._fixed[one.name], dtype)
+        return fixed

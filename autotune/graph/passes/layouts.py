@@ -88,7 +88,8 @@ def _charges(
 ) -> Iterator[tuple[Node, Mapping[str, float]]]:
     """Yields an image, and something that it would cost in each layout."""
     uses = Counter(node for node in regions if has_layout(node))
-    copies = {(node, node, "NCHW") for node in graph.outputs.values() if node in regions}
+    outputs = [node for name, node in graph.outputs.items() if name not in graph.probes]
+    copies = {(node, node, "NCHW") for node in outputs if node in regions}
     for node in graph.nodes:
         tied = _tied(node, block) if node in regions else []
         for at, x in enumerate(node.operands):

@@ -1,5 +1,6 @@
-"""On request, the constant weights of `dense` are rounded to 4 or 8 bits, which changes results."""
+"""On request, the weights of `dense` and of embeddings are rounded, which changes results."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +10,18 @@ import ops
 from autotune.graph.errors import ModelError
 from autotune.graph.folding import Array
 from autotune.graph.ir import Graph, Node, call, constant, with_inputs
+from autotune.graph.quantization import dequantize
 from autotune.graph.rewriting import Uses, rewrite
+from autotune.graph.shapes import expand_dims, reshape, take
 from ops.quantized import DTYPES
 from tensorc import Target, dtypes
 
 BITS = {"int8": 8, "int4": 4}
 GROUP = 32  # weights that share a scale
+# A run reads few rows of a table, so fewer bits would only cost accuracy. Smaller tables hold
+# positions or angles, and would save little.
+TABLE_BITS, MIN_TABLE_ROWS, MIN_TABLE_WIDTH = 8, 4096, 256
+IN_FLOATS = " in floats"  # ends the name of the probe that another probe should equal
 
 
 class WeightError(NamedTuple):
@@ -30,55 +37,84 @@ def check_kind(kind: object) -> None:
 
 
 def quantize_weights(
-    graph: Graph, kind: str, target: Target, is_fake: bool = False
+    graph: Graph, kind: str, target: Target, has_probes: bool = False
 ) -> tuple[Graph, list[WeightError]]:
     """Returns a graph with its layers quantized, and the error in each one's weights.
 
-    On a CPU, such a layer also rounds each group of its input to int8.
+    On a CPU, a dense layer also rounds each group of its input to int8.
 
     Args:
         graph: The graph, after `optimize`.
         kind: "int8" or "int4".
         target: What it will run on.
-        is_fake: Whether the layers stay in floats, and only have their weights rounded.
+        has_probes: Whether to add two outputs for each layer: its result, and what the float layer
+            gives for the same input, with both that and its weights rounded.
     """
     check_kind(kind)
-    bits, activations = BITS[kind], "float" if target.gpu else "int8"
-    layers = {node.operands[1]: node for node in graph.nodes if _is_quantizable(node)}
-    stored: dict[Node, list[Node]] = {}
-    errors = []
-    for w, layer in layers.items():
-        weights = np.ascontiguousarray(w.value, dtypes.to_numpy(layer.dtype))
-        packed, scales = ops.quantize(weights, bits=bits, group=GROUP)
-        rounded = _dequantized(packed, scales, bits)[:, : weights.shape[1]]
-        stored[w] = (
-            [constant(rounded, layer.dtype)] if is_fake else [constant(packed), constant(scales)]
-        )
-        name = next(iter(layer.sources), repr(w))
-        errors.append(WeightError(name, relative_error(rounded, weights)))
+    activations = "float" if target.gpu else "int8"
+    stored: dict[tuple[Node, str, int], list[Node]] = {}
+    errors: list[WeightError] = []
+    probes: dict[str, Node] = {}
+    names = {_weights_of(node): next(iter(node.sources), node.op) for node in graph.nodes}
 
     def rule(node: Node, _: Uses) -> Node | None:
-        match node:
-            case Node("dense", [x, w, bias, residual]) if w in stored:
-                if node.dtype != layers[w].dtype:
-                    return None
-                if is_fake:
-                    return with_inputs(node, [x, *stored[w], bias, residual])
-                attrs = {"bits": bits, "activations": activations}
-                y = call("dense_quantized", x, *stored[w], None, bias, **attrs)
-                y = call("activation", y, name=name) if (name := node.attrs["activation"]) else y
-                return y + residual if residual else y
-        return None
+        if not (w := _weights_of(node)):
+            return None
+        bits = BITS[kind] if node.op == "dense" else TABLE_BITS
+        if (key := (w, node.dtype, bits)) not in stored:
+            weights = np.ascontiguousarray(w.value, dtypes.to_numpy(node.dtype))
+            packed, scales = ops.quantize(weights, bits=bits, group=GROUP)
+            rounded = _dequantized(packed, scales, bits)[:, : weights.shape[1]]
+            errors.append(WeightError(names.get(w, node.op), relative_error(rounded, weights)))
+            stored[key] = [constant(packed), constant(scales)]
+            stored[key] += [constant(rounded, node.dtype)] if has_probes else []
+        levels, steps, *floats = stored[key]
+        if node.op == "dense":
+            y = _dense(node, levels, steps, bits, activations)
+        else:
+            y = _rows(node, levels, steps)
+        if has_probes:
+            name = f"{names.get(w, node.op)} (layer {len(probes) // 2})"
+            probes.update({name: y, name + IN_FLOATS: _in_floats(node, floats[0], activations)})
+        return y
 
-    return rewrite(graph, rule), errors
+    graph = rewrite(graph, rule)
+    return replace(graph, outputs={**graph.outputs, **probes}), errors
 
 
-def _is_quantizable(node: Node) -> bool:
+def _weights_of(node: Node) -> Node | None:
+    """Returns the weights of a dense layer or an embedding, if they are to be quantized."""
     match node:
         case Node("dense", [_, Node("constant", shape=[int(N), int(K)]) as w, _, _]):
-            is_whole = node.dtype in DTYPES and N > 0 and K >= GROUP
-            return is_whole and bool(np.isfinite(np.asarray(w.value)).all())
-    return False
+            is_large = N > 0 and K >= GROUP
+        case Node("take", [Node("constant", shape=[int(N), int(K)]) as w, _], {"axis": 0}):
+            is_large = N >= MIN_TABLE_ROWS and K >= MIN_TABLE_WIDTH and K % GROUP == 0
+        case _:
+            return None
+    return (
+        w if is_large and node.dtype in DTYPES and np.isfinite(np.asarray(w.value)).all() else None
+    )
+
+
+def _dense(layer: Node, packed: Node, scales: Node, bits: int, activations: str) -> Node:
+    (x, _, bias, residual), name = layer.inputs, layer.attrs["activation"]
+    y = call("dense_quantized", x, packed, scales, None, bias, bits=bits, activations=activations)
+    y = call("activation", y, name=name) if name else y
+    return y + residual if residual else y
+
+
+def _rows(embedding: Node, levels: Node, scales: Node) -> Node:
+    levels, scales = (take(table, embedding.operands[1], 0) for table in (levels, scales))
+    zero = constant(1 << TABLE_BITS - 1, "uint8")
+    return reshape(dequantize(levels, expand_dims(scales, [-1]), zero), embedding.shape)
+
+
+def _in_floats(layer: Node, w: Node, activations: str) -> Node:
+    if layer.op == "take":
+        return with_inputs(layer, [w, layer.inputs[1]])
+    x, _, bias, residual = layer.inputs
+    x = call("round_groups", x, group=GROUP) if activations == "int8" else x
+    return with_inputs(layer, [x, w, bias, residual])
 
 
 def _dequantized(packed: NDArray[np.uint8], scales: Array, bits: int) -> NDArray[np.float32]:

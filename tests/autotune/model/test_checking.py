@@ -7,7 +7,7 @@ import autotune
 from autotune.model.checking import mismatch
 from registry.exporting import ExportError
 
-from support.onnx_graphs import model, onnx
+from support.onnx_graphs import check_outputs, model, onnx
 
 Y = np.linspace(-1, 1, 200, dtype=np.float32)
 
@@ -62,9 +62,9 @@ def test_either_reference_catches_a_wrong_output(has_runtime, monkeypatch, tmp_p
     proto = model("float[3] x, float scale", "y = Mul(x, scale)")
     onnx.save(proto, tmp_path / "m.onnx")
     compiled, inputs = autotune.compile(tmp_path / "m.onnx", {"scale": 2}), {"x": Y[:3]}
-    compiled._check(inputs, compiled.run(inputs))
+    check_outputs(compiled, inputs)
     with pytest.raises(ExportError, match=r"disagrees with ONNX.*the output y is off by"):
-        compiled._check(inputs, {"y": Y[:3]})
+        check_outputs(compiled, inputs, {"y": Y[:3]})
 
 
 @pytest.mark.parametrize("is_quantized", [False, True])
@@ -85,19 +85,4 @@ def test_a_zero_point_hides_no_error():
 def test_an_output_of_only_nans_is_said_to_be_unchecked():
     compiled, inputs = autotune.compile(model("float[3] x", "y = Sqrt(x)")), {"x": Y[:3]}
     with pytest.warns(UserWarning, match="the output y is all NaN"):
-        compiled._check(inputs, compiled.run(inputs))
-
-
-@pytest.mark.parametrize(
-    ("node", "is_loose"),
-    [
-        ("QuantizeLinear", True),
-        ("com.microsoft.MatMulNBits<accuracy_level=4>", True),
-        ("com.microsoft.MatMulNBits", False),
-        ("com.microsoft.GatherBlockQuantized", False),
-    ],
-)
-def test_only_rounded_activations_loosen_the_check(node, is_loose):
-    from autotune.graph.onnx.reference import Reference
-
-    assert Reference(model("float[3] x", f"y = {node}(x)"), {}).is_quantized == is_loose
+        check_outputs(compiled, inputs)

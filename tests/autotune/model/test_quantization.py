@@ -10,7 +10,7 @@ from autotune.graph.passes import weight_quantization
 from registry.exporting import ExportError
 from tensorc import ArgumentError
 
-from support.onnx_graphs import model, onnx, ops_of, random_inputs, reference
+from support.onnx_graphs import check_outputs, model, onnx, ops_of, random_inputs, reference
 
 pytest_plugins = ["support.tuning_fixtures"]
 BODY = "[first] t = Gemm(x, w, b) r = Relu(t) y = Add(r, x)"
@@ -38,11 +38,21 @@ def test_the_command_says_so_too_and_writes_a_library(command):
     assert status == 0 and "Quantized 1 layer to int4" in out and "on made-up inputs" in out
 
 
-def test_an_export_is_refused_if_its_layers_dont_mean_their_weights(tmp_path, monkeypatch):
+def test_an_export_is_refused_if_its_layers_dont_mean_their_weights(monkeypatch):
     compiled, right = autotune.compile(PROTO, quantize="int4"), weight_quantization._dequantized
-    monkeypatch.setattr(weight_quantization, "_dequantized", lambda *args: right(*args) * 2)
+    monkeypatch.setattr(weight_quantization, "_dequantized", lambda *args: right(*args) * 1.01)
     with pytest.raises(ExportError, match="disagrees with its weights as floats"):
-        compiled.export(tmp_path)
+        check_outputs(compiled, random_inputs(PROTO))
+
+
+def test_only_a_large_table_is_quantized_and_it_keeps_8_bits():
+    body = "a = Gather(words, ids) b = Gather(places, ids) y = Add(a, b)"
+    proto = model("int64[2,n] ids", body, words=(4096, 256), places=(512, 256))
+    compiled, inputs = autotune.compile(proto, quantize="int4"), {"ids": np.array([[0], [-500]])}
+    sizes = sorted(one.nbytes for one in compiled._main.program.weights)
+    assert sizes[-2:] == [512 * 256 * 4, 4096 * 256]
+    assert 0 < np.abs(compiled.run(inputs)["y"] - reference(proto, inputs)["y"]).max() < 0.03
+    check_outputs(compiled, inputs)
 
 
 def test_a_model_with_nothing_to_quantize_says_so():
