@@ -162,6 +162,12 @@ def define(path: str, operator: Operator) -> Operator:
     return operator
 
 
+def unlisted(operator: Operator) -> Operator:
+    """Takes an operator off the catalog, so that only those who import it can find it."""
+    del _operators[next(key for key, one in _operators.items() if one is operator)]
+    return operator
+
+
 def defined() -> list[Operator]:
     return list(_operators.values())
 

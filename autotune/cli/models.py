@@ -6,7 +6,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import TextIO
 
-from autotune.graph.formula import fused
+from autotune.graph.lowering import MODEL_OPERATORS
 from autotune.graph.passes.weight_quantization import BITS
 from autotune.model.compiled import can_run
 from autotune.model.export import check_exportable, model_targets
@@ -112,6 +112,6 @@ def _write_report(file: TextIO, model: Model, profile: ModelProfile, location: s
     with Store(location) as store:
         found = {one: store.trials(one) for one in workloads}
     summaries = [Summary(workload, trials) for workload, trials in found.items() if trials]
-    operators = [*load_operators(), fused]
+    operators = [*load_operators(), *MODEL_OPERATORS]
     lower = partial(lower_winner, operators=operators, target=model._main.plan.target)
     file.write(page(summaries, lower, profile))

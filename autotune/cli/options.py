@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from autotune.graph.formula import fused
+from autotune.graph.lowering import MODEL_OPERATORS
 from autotune.tuner.budget import template_time_limit, thread_count
 from autotune.tuner.task import Task
 from autotune.workloads.columns import listed_axes
@@ -60,7 +60,7 @@ def target_of(args: Namespace) -> Target:
 
 def recorded_operators(args: Namespace) -> list[Operator]:
     """Returns the operators that may have records, which include that of a model's own kernels."""
-    return [*load_operators(args.sources), fused]
+    return [*load_operators(args.sources), *MODEL_OPERATORS]
 
 
 def named_tasks(

@@ -9,6 +9,7 @@ from ops.matmul import short_sums
 from tensorc import Target
 
 from .ir import Node
+from .shapes import reduce
 from .sizes import Size, product, quotient
 
 
@@ -31,12 +32,18 @@ def _dense(node: Node, target: Target) -> BuiltinCall | None:
 
 
 def _dense_integer(node: Node, target: Target) -> BuiltinCall | None:
-    (x, w, *added, scales, compensation), (_, _, bias, residual, _, _) = node.operands, node.inputs
-    axes = {"dtype": x.dtype, "bias": bool(bias), "residual": bool(residual), **node.attrs}
+    (x, w, *_), (_, _, bias, residual, scales, zeros, x_scale, x_zero, *rounding) = (
+        node.operands,
+        node.inputs,
+    )
+    axes = {"bias": bool(bias), "residual": bool(residual), "zeros": bool(zeros), **node.attrs}
     is_small = w.value is not None and short_sums.suit(w.value, target)
-    axes |= {"scaled": True, "small_weights": is_small}
+    axes |= {"out_dtype": node.dtype, "small_weights": is_small}
     sizes = {"M": product(x.shape[:-1]), "K": w.shape[1], "N": w.shape[0]}
-    return BuiltinCall("dense", axes, sizes, [x, w, scales, compensation, *added], ["W"])
+    x_sums, w_sums = (reduce("sum", one, [-1], False, dtype="int32") for one in (x, w))
+    sums = [w_sums - zeros * w.shape[1], zeros, x_sums] if zeros else [w_sums]
+    inputs = filter(None, [x, w, bias, residual, x_scale, x_zero, scales, *sums, *rounding])
+    return BuiltinCall(node.op, axes, sizes, list(inputs), ["W"])
 
 
 def _dense_quantized(node: Node, target: Target) -> BuiltinCall | None:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ops.quantized.integer import dense_integer
 from registry.loading import load_operators
 from registry.operator import Operator
 from registry.selection import untuned
@@ -26,6 +27,7 @@ from .plan import Buffer, Call, Operand, Plan, not_negative
 from .sizes import Size, as_dim, from_dim
 from .views import REARRANGING, View, find_views, undone, whole
 
+MODEL_OPERATORS = (fused, dense_integer)  # Only models call these, so no catalog lists them.
 # On a CPU, every template of these operators takes strides for these parameters.
 STRIDED = {"attention": ("Q", "K", "V", "Y")}
 _ANY_SIZE = 1024  # A variant doesn't depend on its sizes, but it is looked up with some.
@@ -234,7 +236,7 @@ def _buffer(kind: Literal["input", "output", "temporary"], name: str, node: Node
 
 def builtin_operators() -> dict[str, Operator]:
     """Returns the operators of `ops` by name, even where a user's module has that name."""
-    return {op.name: op for op in load_operators() if op.namespace == BUILTIN}
+    return {op.name: op for op in (*load_operators(), *MODEL_OPERATORS) if op.namespace == BUILTIN}
 
 
 def _variant(

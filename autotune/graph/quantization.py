@@ -1,5 +1,7 @@
 """These functions build the nodes of quantized arithmetic, for importers and for passes."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,8 +9,9 @@ from tensorc import dtypes
 
 from .errors import ModelError
 from .folding import Array
-from .ir import Node, call, constant
-from .shapes import astype, matmul, reduce
+from .ir import Node, broadcastable, call, constant
+from .shapes import astype, matmul_operands, reduce, reshape, transpose
+from .sizes import Size, product
 
 BYTES = ("int8", "uint8")
 
@@ -66,37 +69,34 @@ def pack_nibbles(levels: NDArray[np.uint8]) -> NDArray[np.uint8]:
 def integer_matmul(a: Node, a_zero: Node | None, b: Node, b_zero: Node | None) -> Node:
     """Returns `(a - a_zero) @ (b - b_zero)` of matrices of bytes, exactly, in int32.
 
-    The product itself is of uint8 and int8, as CPUs have it, and the zero points become terms that
-    are added to it. That of `a` may differ by row, and that of `b` by column.
+    The zero point of `a` may differ by row, and that of `b` by column.
     """
     if a.dtype not in BYTES or b.dtype not in BYTES:
         raise ModelError(f"an integer product takes int8 and uint8, not {a.dtype} and {b.dtype}")
-    (a, a_zero), (b, b_zero) = (
-        _as_bytes(a, a_zero, "uint8"),
-        _as_bytes(*_centred(b, b_zero), "int8"),
-    )
-    sums = matmul(a, b, dtype="int32")
-    if a_zero:
-        sums += -a_zero * reduce("sum", b, [-2], True, dtype="int32")
-    if b_zero:
-        rows = reduce("sum", a, [-1], True, dtype="int32")
-        sums -= b_zero * (rows - a_zero * a.shape[-1] if a_zero else rows)
-    return sums
+    a, b = matmul_operands(a, b)
+    zeros = [_fitted(zero or constant(0, x.dtype), x) for x, zero in [(a, a_zero), (b, b_zero)]]
+    return call("integer_matmul", a, b, *zeros)
 
 
-def _centred(b: Node, zero: Node | None) -> tuple[Node, Node | None]:
-    """Takes a constant's zero point from it, if the differences are all int8."""
-    if zero and b.value is not None and zero.value is not None and zero.value.any():
-        steps = np.subtract(b.value, zero.value, dtype=np.int16)
-        if steps.shape == b.shape and np.array_equal(narrow := steps.astype(np.int8), steps):
-            return constant(narrow), None
-    return b, zero
+def _fitted(zero: Node, x: Node) -> Node:
+    """Returns a zero point as a scalar if it is one, or else with lengths that `x` has."""
+    return reshape(zero, []) if product(zero.shape) == 1 else next(broadcastable(zero, x))
 
 
-def _as_bytes(x: Node, zero: Node | None, dtype: str) -> tuple[Node, Node | None]:
-    """Returns levels of this dtype, and their zero point in int32, or None for 0."""
-    zero = astype(zero, "int32") if zero else constant(0, "int32")
-    if x.dtype != dtype:  # Flipping the top bit moves one range onto the other.
-        x = astype(call("bitwise_xor", astype(x, "uint8"), 128), dtype)
-        zero += 128 if dtype == "uint8" else -128
-    return x, None if zero.value is not None and not zero.value.any() else zero
+def patches(
+    x: Node, fill: Node, windows: Sequence[Mapping[str, Size]], widths: Sequence[tuple[Size, Size]]
+) -> Node:
+    """Returns what a filter sees at each place of a channels-last image, as `[..., *taps, C]`.
+
+    Args:
+        x: An array of shape `[..., *image, C]`. With the channels last, a patch is copied in runs.
+        fill: What the padding holds.
+        windows: For each axis of the image, the attrs of the function `windows` but for `axis`.
+        widths: For each of those axes, the padding before and after it.
+    """
+    first, last = x.ndim - 1 - len(windows), x.ndim - 1
+    if any(pair != (0, 0) for pair in widths):
+        x = call("pad", x, fill, widths=[*[(0, 0)] * first, *widths, (0, 0)], mode="constant")
+    for axis, attrs in enumerate(windows, first):
+        x = call("windows", x, axis=axis, **attrs)
+    return transpose(x, [*range(last), *range(last + 1, x.ndim), last])

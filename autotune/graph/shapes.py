@@ -174,13 +174,18 @@ def matmul(a: Node, b: Node, **attrs: object) -> Node:
         return squeeze(matmul(a, expand_dims(b, [1]), **attrs), [-1])
     if a.ndim == 1:
         return squeeze(matmul(expand_dims(a, [0]), b, **attrs), [-2])
+    return call("matmul", *matmul_operands(a, b), **attrs)
+
+
+def matmul_operands(a: Node, b: Node) -> tuple[Node, Node]:
+    """Returns two stacks of matrices with one spelling for the lengths that meet in a product."""
     K, batch = agreed([a.shape[-1], b.shape[-2]]), broadcast_shape(a.shape[:-2], b.shape[:-2])
 
     def with_batch(x: Node, *matrix: Size) -> Node:
         pairs = zip(x.shape[:-2], batch[len(batch) + 2 - x.ndim :], strict=True)
         return assume_shape(x, [*(1 if own == 1 else n for own, n in pairs), *matrix])
 
-    return call("matmul", with_batch(a, a.shape[-2], K), with_batch(b, K, b.shape[-1]), **attrs)
+    return with_batch(a, a.shape[-2], K), with_batch(b, K, b.shape[-1])
 
 
 def widened(x: Node) -> Node:

@@ -22,7 +22,6 @@ class Matmul:
     """A Matmul is `C[*batch, i, j] = sum(A[*batch, i, k] * B[*batch, k, j] for k)`.
 
     Its epilogue adds `bias[j]`, applies `activation`, adds `residual` and converts to `out_dtype`.
-    Before all that, an integer sum has `compensation[j]` added, and is multiplied by `scales[j]`.
     If it is only a part of an operator, `consumer` takes C, defines and schedules the rest, and
     returns that. If `B` is a packed copy of an argument, `unpacked` is that argument.
     """
@@ -41,8 +40,6 @@ class Matmul:
     residual: te.Tensor | None = None
     unpacked: te.Tensor | None = None
     consumer: Callable[[te.Tensor], Scheduled] | None = None
-    scales: te.Tensor | None = None
-    compensation: te.Tensor | None = None
     has_small_weights: bool = False  # a hint, for `short_sums`
 
     @property
@@ -58,7 +55,7 @@ class Matmul:
 
     @property
     def inputs(self) -> list[te.Tensor]:
-        epilogue = self.scales, self.compensation, self.bias, self.residual
+        epilogue = self.bias, self.residual
         return [self.A, self.unpacked or self.B, *(tensor for tensor in epilogue if tensor)]
 
     def a(self, n: Indices, i: Index, k: Index) -> te.Expr:
@@ -69,8 +66,6 @@ class Matmul:
 
     def epilogue(self, total: te.Expr, *at: Index) -> te.Expr:
         """Returns C's element at these indices, from its sum."""
-        if self.scales and self.compensation:
-            total = (total + self.compensation[at[-1]]).astype("float32") * self.scales[at[-1]]
         value = dense_epilogue(total, at, self.bias, self.activation, self.residual)
         return value.astype(self.out_dtype)
 

@@ -1,7 +1,5 @@
 """`dense` is a matmul with a layer's weights, and an epilogue that does the rest of the layer."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from registry import get_config
@@ -30,35 +28,19 @@ from .gpu import (
 
 
 def _compute(
-    dtype: str,
-    activation: str | None,
-    bias: bool,
-    residual: bool,
-    weight_dtype: str | None,
-    scaled: bool,
-    small_weights: bool,
+    dtype: str, activation: str | None, bias: bool, residual: bool, weight_dtype: str | None
 ) -> Matmul:
     M, K, N = (te.size_var(name) for name in "MKN")
-    w_dtype, out_dtype = ("int8", "float32") if scaled else (weight_dtype or dtype, dtype)
-    X, W = te.placeholder((M, K), dtype, "X"), te.placeholder((N, K), w_dtype, "W")
-    offsets = te.placeholder((N,), out_dtype, "offsets") if bias else None
-    R = te.placeholder((M, N), out_dtype, "R") if residual else None
+    X, W = te.placeholder((M, K), dtype, "X"), te.placeholder((N, K), weight_dtype or dtype, "W")
+    offsets = te.placeholder((N,), dtype, "offsets") if bias else None
+    R = te.placeholder((M, N), dtype, "R") if residual else None
     get_config().add_flop(2 * M * K * N)
-    dense = Matmul(X, W, (), M, K, N, out_dtype, False, True, offsets, activation, R)
-    if not scaled:
-        return dense
-    scales = te.placeholder((N,), out_dtype, "scales")
-    compensation = te.placeholder((N,), "int32", "compensation")
-    return replace(dense, scales=scales, compensation=compensation, has_small_weights=small_weights)
+    return Matmul(X, W, (), M, K, N, dtype, False, True, offsets, activation, R)
 
 
 def _attrs_valid(dtype: str, activation: object, weight_dtype: str | None, **flags: object) -> bool:
     has_valid_attrs = activation in ACTIVATIONS and all(type(one) is bool for one in flags.values())
-    # `scaled` is an attr, since an exported entry takes the same arguments for all of its dtypes.
-    if dtype == "uint8":
-        return has_valid_attrs and bool(flags["scaled"]) and weight_dtype is None
-    is_plain = not (flags["scaled"] or flags["small_weights"])
-    return has_valid_attrs and is_plain and (weight_dtype is None or dtype == "float32")
+    return has_valid_attrs and (weight_dtype is None or dtype == "float32")
 
 
 def _suits_dot_products(M: int, K: int, **_: object) -> bool:
@@ -103,9 +85,6 @@ def _reference(
     terms = [one.astype(np.float64) for one in added]
     last = terms.pop() if residual else 0
     product = x.astype(np.float64) @ w.astype(np.float64).T
-    if x.dtype == np.uint8:
-        scales, compensation, *terms = terms
-        product = (product + compensation).astype(np.int64).astype(np.int32) * scales
     return activated(product + sum(terms), activation) + last
 
 
@@ -114,11 +93,6 @@ def _prepare(inputs: Inputs, out: object, attrs: Attrs) -> tuple[Inputs, Attrs]:
     if not inputs:
         return inputs, attrs
     inputs, rest, attrs = list(inputs[:2]), list(inputs[2:]), dict(attrs)
-    named = [attrs.pop(name) for name in ("scales", "compensation") if name in attrs]
-    if len(named) == 1:
-        raise ArgumentError("dense: scales and compensation are given together")
-    inputs += named
-    attrs |= {"scaled": True} if named else {}
     for name in ("bias", "residual"):
         if isinstance(attrs.get(name), bool | np.bool_):
             array = rest.pop(0) if rest and (attrs[name] or rest[0] is None) else None
@@ -137,11 +111,8 @@ _SPEC = OperatorSpec(
     "dense",
     """Returns `activation(x @ w.T + bias) + residual`, as a Linear layer and what follows it do.
 
-    A uint8 `x` takes int8 weights, and the product is then `(x @ w.T + compensation) * scales`. Its
-    sums are exact in int32, and the rest is float32, as are `bias`, `residual` and the result.
-
     Args:
-        x: Floats or uint8, of shape `[..., K]`. The leading dimensions together count as M.
+        x: Floats, of shape `[..., K]`. The leading dimensions together count as M.
         w: The N×K weights, in the dtype of `x`, or in float16 or bfloat16 beside float32. Where a
             workload is given by its sizes, `weight_dtype` names such a narrower dtype.
         bias: N values in the dtype of `x`, or None. Where a workload is given by its sizes, it is
@@ -150,27 +121,19 @@ _SPEC = OperatorSpec(
             with erf, or "gelu_tanh".
         residual: An array like the result, given by name, or None. Where a workload is given by
             its sizes, it is True or False.
-        scales: For uint8, N values in float32, given by name.
-        compensation: For uint8, N values in int32, given by name. For a zero point `z` of `x`, they
-            are `-z * w.sum(1)`.
-        scaled: True for uint8, where a workload is given by its sizes. A call needn't give it.
-        small_weights: A hint that most constant int8 weights are within about ±40. It never
-            changes the result.
         out: The array of shape `[..., N]` to write to. By default a new one is returned.
     """,
     _compute,
     _reference,
     axes={
-        "dtype": [*FLOATS, "uint8"],
+        "dtype": FLOATS,
         "activation": list(ACTIVATIONS),
         "bias": [True, False],
         "residual": [False, True],
         "weight_dtype": [None, *HALVES],
-        "scaled": [False],
-        "small_weights": [False],
     },
-    attrs=["activation", "bias", "residual", "scaled", "small_weights"],
-    optional=["residual", "weight_dtype", "scaled", "small_weights"],
+    attrs=["activation", "bias", "residual"],
+    optional=["residual", "weight_dtype"],
     attrs_valid=_attrs_valid,
     prepare=_prepare,
     leading=lambda attrs: [0, -1] if attrs.get("residual") else [0],
@@ -187,10 +150,9 @@ _SPEC.add_algorithm(
     "cpu",
     _schedule_transposed,
     suits=unless_constant("W", _suits_transposed),
-    dtype=FLOATS,
 )
 _SPEC.add_algorithm("tiled", "gpu", schedule_simt)
-_SPEC.add_algorithm("split_k", "gpu", schedule_split_k, suits=suits_split_k, dtype=FLOATS)
+_SPEC.add_algorithm("split_k", "gpu", schedule_split_k, suits=suits_split_k)
 _SPEC.add_algorithm("warpgroups", "cuda", schedule_wgmma, requires=has_wgmma, dtype=HALVES)
 _SPEC.add_algorithm("tma", "cuda", schedule_tma, requires=has_wgmma, dtype=HALVES)
 _SPEC.add_algorithm("tensor_cores", "cuda", schedule_mma, requires=has_mma, dtype=HALVES)

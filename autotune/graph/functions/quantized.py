@@ -7,17 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotune.graph.sizes import Size
+from ops.quantized.integer import nearest_level
 from tensorc import dtypes, nn, te
 from tensorc import numpy as tnp
-from tensorc.script import reinterpret
 
 from .arrays import compute
 from .table import Kind, function
 
 _Array = NDArray[np.generic]
-
-# Adding this to a small float32 rounds it, ties to even, and leaves the integer in the low bits.
-_ROUNDER = 1.5 * 2**23
 
 
 def _to_levels(x: _Array, zero: _Array, low: int, high: int) -> _Array:
@@ -27,20 +24,9 @@ def _to_levels(x: _Array, zero: _Array, low: int, high: int) -> _Array:
 
 @function(Kind.ELEMENTWISE, _to_levels)
 def to_levels(x: te.Tensor, zero: te.Tensor, *, low: int, high: int) -> te.Tensor:
-    """Returns `rint(x) + zero` within limits of at most 16 bits, in the dtype of `zero`.
-
-    NaN gives `low`. It uses no conversion from float, which must saturate and so is slow.
-    """
+    """Returns `rint(x) + zero` within limits, in the dtype of `zero`. NaN gives `low`."""
     x, zero = tnp.broadcast_arrays(x, zero)
-
-    def level(*at: te.Expr) -> te.Expr:
-        value, offset = x(*at).astype("float32"), zero(*at).astype("int32")
-        least, most = ((limit - offset).astype("float32") for limit in (low, high))
-        value = te.if_then_else(value > least, value, least)
-        value = te.if_then_else(value < most, value, most)
-        return (reinterpret("int32", value + _ROUNDER) + offset).astype(zero.dtype)
-
-    return te.compute(x.shape, level, "levels")
+    return te.compute(x.shape, lambda *at: nearest_level(x(*at), zero(*at), low, high), "levels")
 
 
 @function(Kind.ELEMENTWISE)
@@ -89,21 +75,37 @@ def unpack_bits(x: te.Tensor, *, bits: int, length: Size) -> te.Tensor:
 
 
 @function(Kind.CONTRACTION)
+def integer_matmul(a: te.Tensor, b: te.Tensor, a_zero: te.Tensor, b_zero: te.Tensor) -> te.Tensor:
+    """Returns `(a - a_zero) @ (b - b_zero)` of bytes, in int32."""
+    pairs = (a, a_zero), (b, b_zero)
+    a, b = (tnp.subtract(tnp.astype(x, "int32"), tnp.astype(zero, "int32")) for x, zero in pairs)
+    return tnp.matmul(a, b)
+
+
+@function(Kind.CONTRACTION)
 def dense_integer(
     x: te.Tensor,
     w: te.Tensor,
     bias: te.Tensor | None,
     residual: te.Tensor | None,
     scales: te.Tensor,
-    compensation: te.Tensor,
+    zeros: te.Tensor | None,
+    x_scale: te.Tensor,
+    x_zero: te.Tensor,
+    y_scale: te.Tensor | None,
+    y_zero: te.Tensor | None,
     *,
     activation: str | None,
 ) -> te.Tensor:
-    """Returns `dense` of uint8 and int8, whose product is `(x @ w.T + compensation) * scales`."""
-    sums = tnp.add(tnp.matmul(x, tnp.transpose(w), dtype="int32"), compensation)
-    y = tnp.multiply(tnp.astype(sums, "float32"), scales)
+    """Returns `dense` of uint8 and int8 levels, as floats, or as uint8 if it has a `y_scale`."""
+    w_zero = tnp.asarray(np.int32(0)) if zeros is None else zeros
+    sums = integer_matmul(x, tnp.transpose(w), x_zero, w_zero)
+    product = tnp.multiply(tnp.astype(sums, "float32"), tnp.multiply(x_scale, scales))
     epilogue = bias, activation, residual
-    return te.compute(y.shape, lambda *at: nn.dense_epilogue(y(*at), at, *epilogue), "dense")
+    y = te.compute(sums.shape, lambda *at: nn.dense_epilogue(product(*at), at, *epilogue), "dense")
+    if y_scale is None or y_zero is None:
+        return y
+    return to_levels(tnp.divide(y, y_scale), y_zero, low=0, high=255)
 
 
 @function(Kind.CONTRACTION)

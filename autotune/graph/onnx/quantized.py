@@ -1,4 +1,4 @@
-"""These converters are for ONNX's quantized operators. Sums of integers are exact.
+"""These converters are for ONNX's quantized operators.
 
 Levels of 2 or 4 bits are held in bytes, so they can't be a model's inputs or outputs.
 """
@@ -14,7 +14,7 @@ from autotune.graph.quantization import dequantize, integer_matmul, quantize, qu
 from autotune.graph.sizes import product, quotient
 from tensorc import dtypes
 
-from .converters import converts, dtype_of, numpy_dtype, stored, supported
+from .converters import CONVERTERS, converts, dtype_of, numpy_dtype, stored, supported
 
 _NARROW = {"int4": ("int8", 4), "uint4": ("uint8", 4), "int2": ("int8", 2), "uint2": ("uint8", 2)}
 
@@ -95,7 +95,9 @@ def dynamic_quantize_linear(x: Node) -> Sequence[Node]:
 
 
 def _by_row(values: Node) -> Node:
-    return shapes.expand_dims(values, [1]) if values.ndim == 1 and values.shape != (1,) else values
+    if product(values.shape) == 1:
+        return shapes.reshape(values, [])
+    return shapes.expand_dims(values, [1]) if values.ndim == 1 else values
 
 
 @converts("MatMulInteger")
@@ -109,12 +111,6 @@ def matmul_integer(
     return integer_matmul(a, a_zero and _by_row(a_zero), b, b_zero)
 
 
-def requantize(sums: Node, scale: Node, y_scale: Node, y_zero: Node) -> Node:
-    """Returns the levels of integer sums whose unit is `scale`."""
-    steps = shapes.astype(sums, "float32") * shapes.astype(scale / y_scale, "float32")
-    return quantize(steps, constant(1, "float32"), y_zero)
-
-
 @converts("QLinearMatMul")
 def qlinear_matmul(
     a: Node,
@@ -126,11 +122,41 @@ def qlinear_matmul(
     y_scale: Node,
     y_zero: Node,
 ) -> Node:
-    y_scale, y_zero = (one_value(one, "the result") for one in (y_scale, y_zero))
     if 1 in (a.ndim, b.ndim):
-        a_scale, b_scale = (one_value(one, "a vector's product") for one in (a_scale, b_scale))
-    sums = matmul_integer(a, b, a_zero, b_zero)
-    return requantize(sums, _by_row(a_scale) * b_scale, y_scale, y_zero)
+        a, b = as_floats(a, a_scale, a_zero), as_floats(b, b_scale, b_zero)
+    else:
+        a, b = (
+            dequantize(a, *map(_by_row, (_float32(a_scale), a_zero))),
+            by_column(b, b_scale, b_zero),
+        )
+    return as_levels(shapes.matmul(a, b), y_scale, y_zero)
+
+
+def by_column(levels: Node, scale: Node, zero: Node) -> Node:
+    """Returns a matrix in float32, whose scale and zero point may differ by column."""
+    return dequantize(levels, _float32(scale), zero)
+
+
+def as_floats(levels: Node, scale: Node, zero: Node | None) -> Node:
+    """Returns the input of a `QLinear` operator in float32. Such an operator means a QDQ one."""
+    scale = _float32(one_value(scale, "an input"))
+    return dequantize(levels, scale, zero and one_value(zero, "an input"))
+
+
+def in_floats(op_type: str, *inputs: Node | None, **attributes: object) -> Node:
+    """Returns the result of the float operator for which a `QLinear` one stands."""
+    y = CONVERTERS[op_type](*inputs, **attributes)
+    assert isinstance(y, Node)
+    return y
+
+
+def as_levels(y: Node, scale: Node, zero: Node) -> Node:
+    """Returns the result of a `QLinear` operator."""
+    return quantize(y, _float32(one_value(scale, "the result")), one_value(zero, "the result"))
+
+
+def _float32(scale: Node) -> Node:
+    return shapes.astype(scale, "float32")
 
 
 def one_value(values: Node, what: str) -> Node:

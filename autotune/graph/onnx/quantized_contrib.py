@@ -10,7 +10,16 @@ from autotune.graph.ir import Node, assume_shape, call, constant
 from autotune.graph.quantization import dequantize, pack_nibbles, quantize_dynamically
 
 from .converters import CONVERTERS, converts, fixed
-from .quantized import in_bytes, matmul_integer, one_value, quantize_linear, requantize, spread
+from .quantized import (
+    as_floats,
+    as_levels,
+    by_column,
+    in_bytes,
+    in_floats,
+    matmul_integer,
+    one_value,
+    spread,
+)
 
 INT8_ACCURACY = 4  # the `accuracy_level` that lets activations be rounded to int8
 
@@ -131,22 +140,15 @@ def qgemm(
     transB: int = 0,
 ) -> Node:
     a, b = (shapes.transpose(x, [1, 0]) if flag else x for x, flag in [(a, transA), (b, transB)])
-    sums = matmul_integer(a, b, one_value(a_zero, "A"), b_zero)
-    sums, scale = sums + c if c else sums, one_value(a_scale, "A") * b_scale * alpha
-    if y_scale and y_zero:
-        return requantize(sums, scale, one_value(y_scale, "Y"), one_value(y_zero, "Y"))
-    if y_scale or y_zero:
+    y = shapes.matmul(as_floats(a, a_scale, a_zero), by_column(b, b_scale * alpha, b_zero))
+    y = y + dequantize(c, one_value(a_scale, "A") * b_scale * alpha) if c else y
+    if bool(y_scale) != bool(y_zero):
         raise ModelError("y_scale and y_zero_point are given together")
-    return shapes.astype(sums, "float32") * scale
-
-
-def _floats(levels: Node, scale: Node, zero: Node | None) -> Node:
-    return dequantize(levels, one_value(scale, "an input"), zero and one_value(zero, "an input"))
+    return as_levels(y, y_scale, y_zero) if y_scale and y_zero else y
 
 
 def _levels(y: Node, scale: Node, zero: Node | None, like: Node) -> Node:
-    zero = one_value(zero, "the result") if zero else constant(0, like.dtype)
-    return quantize_linear(y, one_value(scale, "the result"), zero)
+    return as_levels(y, scale, zero or constant(0, like.dtype))
 
 
 def _binary(op: str) -> Callable[..., Node]:
@@ -160,7 +162,7 @@ def _binary(op: str) -> Callable[..., Node]:
         y_scale: Node,
         y_zero: Node | None = None,
     ) -> Node:
-        y = call(op, _floats(a, a_scale, a_zero), _floats(b, b_scale, b_zero))
+        y = call(op, as_floats(a, a_scale, a_zero), as_floats(b, b_scale, b_zero))
         return _levels(y, y_scale, y_zero, a)
 
     return convert
@@ -170,38 +172,44 @@ CONVERTERS["com.microsoft.QLinearAdd"] = _binary("add")
 CONVERTERS["com.microsoft.QLinearMul"] = _binary("multiply")
 
 
-@converts("com.microsoft.QLinearSigmoid")
-def qlinear_sigmoid(
-    x: Node, scale: Node, zero: Node | None, y_scale: Node, y_zero: Node | None = None
-) -> Node:
-    return _levels(call("sigmoid", _floats(x, scale, zero)), y_scale, y_zero, x)
+def _unary(op_type: str, **defaults: object) -> Callable[..., Node]:
+    def convert(
+        x: Node,
+        scale: Node,
+        zero: Node | None,
+        y_scale: Node,
+        y_zero: Node | None = None,
+        *,
+        channels_last: int = 0,
+        **attributes: object,
+    ) -> Node:
+        y, last = as_floats(x, scale, zero), x.ndim - 1
+        y = shapes.transpose(y, [0, last, *range(1, last)]) if channels_last else y
+        y = in_floats(op_type, y, **defaults | attributes)
+        y = shapes.transpose(y, [0, *range(2, x.ndim), 1]) if channels_last else y
+        return _levels(y, y_scale, y_zero, x)
+
+    return convert
 
 
-@converts("com.microsoft.QLinearLeakyRelu")
-def qlinear_leaky_relu(
-    x: Node,
-    scale: Node,
-    zero: Node | None,
-    y_scale: Node,
-    y_zero: Node | None = None,
-    *,
-    alpha: float = 0.01,
-) -> Node:
-    y = _floats(x, scale, zero)
-    return _levels(call("where", call("less", y, 0), y * alpha, y), y_scale, y_zero, x)
+for _name in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid"):
+    CONVERTERS[f"com.microsoft.QLinear{_name}"] = _unary(_name)
+CONVERTERS["com.microsoft.QLinearSoftmax"] = _unary(
+    "Softmax", axis=-1
+)  # Its attributes name an opset.
 
 
-@converts("com.microsoft.QLinearGlobalAveragePool")
-def qlinear_global_average_pool(
-    x: Node, scale: Node, zero: Node, y_scale: Node, y_zero: Node, *, channels_last: int = 0
-) -> Node:
-    image = range(1, x.ndim - 1) if channels_last else range(2, x.ndim)
-    return _levels(shapes.reduce("mean", _floats(x, scale, zero), image, True), y_scale, y_zero, x)
+@converts("com.microsoft.QLinearWhere")
+def qlinear_where(condition: Node, *inputs: Node) -> Node:
+    *given, y_scale, y_zero = inputs
+    return as_levels(
+        call("where", condition, as_floats(*given[:3]), as_floats(*given[3:])), y_scale, y_zero
+    )
 
 
 @converts("com.microsoft.QLinearConcat")
 def qlinear_concat(y_scale: Node, y_zero: Node, *inputs: Node, axis: int) -> Node:
     if not inputs or len(inputs) % 3:
         raise ModelError("each tensor comes with its scale and its zero point")
-    parts = [_floats(*inputs[at : at + 3]) for at in range(0, len(inputs), 3)]
+    parts = [as_floats(*inputs[at : at + 3]) for at in range(0, len(inputs), 3)]
     return _levels(shapes.concatenate(parts, axis), y_scale, y_zero, inputs[0])

@@ -29,8 +29,9 @@ Run: TypeAlias = Callable[[Arrays], dict[str, Array]]
 # These give levels, with the scale at this position among their inputs.
 _OUTPUT_SCALES = {
     **dict.fromkeys(["QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"], 6),
-    **dict.fromkeys(["QLinearSigmoid", "QLinearLeakyRelu", "QLinearGlobalAveragePool"], 3),
-    **{"QuantizeLinear": 1, "QLinearConcat": 0, "QGemm": 7},
+    **dict.fromkeys(["QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"], 3),
+    **dict.fromkeys(["QLinearAveragePool", "QLinearGlobalAveragePool"], 3),
+    **{"QuantizeLinear": 1, "QLinearConcat": 0, "QGemm": 7, "QLinearWhere": 7},
 }
 # These round their first input in a way of their own.
 _DYNAMIC = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "MatMulNBits")

@@ -11,11 +11,18 @@ from .activations import find_activation
 from .attention import find_attention
 from .channels_last import sink_transposes
 from .convolutions import fuse_convolutions
+from .integers import (
+    expand_integer_matmul,
+    find_dense_integer,
+    make_levels_unsigned,
+    multiply_levels,
+    round_in_epilogue,
+)
 from .layouts import choose_layouts
 from .log_softmax import find_log_softmax
 from .norms import find_norm
 from .products import find_dense, merge_dense, narrow_weights
-from .quantized import dequantize_late, find_dense_integer, fold_dequantized, multiply_levels
+from .quantized import dequantize_late, find_dense_quantized, fold_dequantized
 from .rotary import find_rotary
 from .simplification import simplify
 
@@ -30,9 +37,12 @@ def _everywhere(rule: Rule) -> Pass:
 # These run in order.
 PASSES: dict[str, Pass] = {
     "dequantize_late": _everywhere(dequantize_late),
+    "make_levels_unsigned": _everywhere(make_levels_unsigned),
     "multiply_levels": _everywhere(multiply_levels),
+    "find_dense_quantized": _everywhere(find_dense_quantized),
     "fold_dequantized": _everywhere(fold_dequantized),
     "find_dense_integer": _everywhere(find_dense_integer),
+    "expand_integer_matmul": _everywhere(expand_integer_matmul),
     "simplify": _everywhere(simplify),
     "find_activations": _everywhere(find_activation),
     "find_norms": _everywhere(find_norm),
@@ -45,6 +55,7 @@ PASSES: dict[str, Pass] = {
     "find_dense": _everywhere(find_dense),
     "simplify_layers": _everywhere(simplify),
     "merge_dense": lambda graph, _: merge_dense(graph),
+    "round_in_epilogue": _everywhere(round_in_epilogue),
     "narrow_weights": _everywhere(narrow_weights),
     "simplify_last": _everywhere(simplify),
 }

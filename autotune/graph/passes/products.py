@@ -15,9 +15,11 @@ from tensorc import dtypes
 from .matching import RESHAPES, as_vector, either_order, is_like, is_private, keeps_range, scaled
 from .simplification import simplified
 
-# These take x, weights, a bias and a residual. Any further input has a value for each column.
+# These take x, weights, a bias and a residual. Any further input has a value for each column,
+# or is a scalar.
 LAYERS = ("dense", "dense_integer")
 _BIAS, _RESIDUAL = 2, 3
+_MERGED = {**dict.fromkeys(LAYERS, _BIAS), "dense_quantized": 4}  # with the position of the bias
 MIN_NARROWED_WEIGHTS = 1 << 16  # Fewer stay in the cache anyway.
 
 
@@ -93,30 +95,43 @@ def merge_dense(graph: Graph) -> Graph:
     """Makes one product of the layers that read the same input, as Q, K and V do."""
     siblings: dict[Hashable, list[Node]] = defaultdict(list)
     for node in graph.nodes:
-        match node:
-            case Node(op, [Node() as x, Node("constant") as w, None | Node("constant"), None, *_]):
-                if op in LAYERS and node not in graph.outputs.values():
-                    attrs = frozenset({**node.attrs, "activation": None}.items())
-                    rows = x.inputs[0] if x.op == "reshape" else x
-                    siblings[op, rows, x.shape[-1], w.dtype, attrs].append(node)
+        if node.op in _MERGED and node not in graph.outputs.values() and (key := _merge_key(node)):
+            siblings[key].append(node)
     slices: dict[Node, Node] = {}
     for layers in (one for one in siblings.values() if len(one) > 1):
         x, count = layers[0].operands[0], len(layers[0].inputs)
         inputs = [_joined(layers, at) for at in range(1, count)]
-        merged = with_inputs(layers[0], [x, *inputs], activation=None)
+        linear = {"activation": None} if layers[0].op in LAYERS else {}
+        merged = with_inputs(layers[0], [x, *inputs], **linear)
         start: Size = 0
         for layer in layers:
-            part, name = narrow(merged, -1, start, layer.shape[-1]), layer.attrs["activation"]
+            part, name = narrow(merged, -1, start, layer.shape[-1]), layer.attrs.get("activation")
             part = reshape(part, layer.shape)
             slices[layer] = call("activation", part, name=name) if name else part
             start += layer.shape[-1]
     return substitute(graph, slices)
 
 
-def _joined(layers: list[Node], at: int) -> Node | None:
-    """Concatenates one input of several layers. An absent bias is zeros."""
-    if not any(one.inputs[at] for one in layers):
+def _merge_key(layer: Node) -> Hashable:
+    """Returns what a layer must share with those that it joins, or None if it can join none."""
+    x, *others = layer.operands
+    if (layer.op in LAYERS and layer.inputs[_RESIDUAL]) or any(
+        one.shape and not one.is_constant for one in others
+    ):
         return None
+    kinds = tuple(
+        (one.dtype, one.shape[1:]) if one and one.shape else one
+        for at, one in enumerate(layer.inputs)
+        if at not in (0, _MERGED[layer.op])
+    )
+    attrs = frozenset({**layer.attrs, "activation": None}.items())
+    return layer.op, x.inputs[0] if x.op == "reshape" else x, x.shape[-1], kinds, attrs
+
+
+def _joined(layers: list[Node], at: int) -> Node | None:
+    """Concatenates one input of several layers. An absent bias is zeros, and a scalar is shared."""
+    if not any((x := one.inputs[at]) and x.shape for one in layers):
+        return layers[0].inputs[at]
     return concatenate([one.inputs[at] or _zeros(one) for one in layers], 0)
 
 

@@ -1,22 +1,15 @@
-"""Products with quantized weights become `dense_integer` or `dense_quantized`, and stay small."""
+"""Quantized weights stay small: in `dense_quantized`, or until rows are taken from them."""
 
 import numpy as np
 
 from autotune.graph.folding import Array
 from autotune.graph.ir import Node, call, constant, with_inputs
-from autotune.graph.quantization import (
-    BYTES,
-    blocks_of,
-    folded,
-    integer_matmul,
-    pack_nibbles,
-)
+from autotune.graph.quantization import BYTES, blocks_of, folded, pack_nibbles
 from autotune.graph.rewriting import Uses
 from autotune.graph.shapes import astype, broadcast_to, expand_dims, reshape, take, transpose
 
 from .matching import as_vector, either_order, ints, is_like, is_private
 
-MAX_EXACT_K = (2**31 - 1) // 255**2  # Longer sums of products of bytes may overflow.
 GROUPS = (128, 64, 32, 16)  # of `dense_quantized`. Longer ones would save little memory.
 
 
@@ -53,24 +46,17 @@ def _moved(move: Node, part: Node) -> Node:
     return take(part, indices, along)
 
 
-def multiply_levels(node: Node, _: Uses) -> Node | None:
-    """Multiplies by a constant's levels, where a product would first dequantize them."""
+def find_dense_quantized(node: Node, uses: Uses) -> Node | None:
+    """Multiplies floats by a constant's levels, which stay packed, and takes in a bias."""
     match node:
         case Node("matmul", [Node() as x, Node("dequantize", [Node("constant", ndim=2), *_]) as w]):
             if x.dtype == w.dtype == node.dtype and w.operands[0].dtype in BYTES:
-                return _integer_product(x, w) or _weight_only_product(x, w)
+                return _weight_only_product(x, w)
+    for dense, term in either_order(node, "add"):
+        is_open = dense.op == "dense_quantized" and not dense.inputs[4] and is_private(dense, uses)
+        if is_open and is_like(dense, node) and (bias := as_vector(term, dense, -1)):
+            return with_inputs(dense, [*dense.inputs[:4], bias])
     return None
-
-
-def _integer_product(x: Node, w: Node) -> Node | None:
-    if x.op != "dequantize" or not isinstance(K := w.shape[0], int) or K > MAX_EXACT_K:
-        return None
-    (a, a_scale, a_zero), (b, b_scale, b_zero) = x.operands, w.operands
-    is_by_column = _is_by_column(b_scale) and _is_by_column(b_zero)
-    if a.dtype not in BYTES or a_scale.shape or a_zero.shape or not is_by_column:
-        return None
-    scales = astype(a_scale, "float32") * astype(b_scale, "float32")
-    return astype(astype(integer_matmul(a, a_zero, b, b_zero), "float32") * scales, x.dtype)
 
 
 def _weight_only_product(x: Node, w: Node) -> Node | None:
@@ -111,36 +97,6 @@ def _packed(levels: Array, zeros: Array, group: int) -> tuple[int, Node, Node | 
     if bits == 4:
         rows, points = pack_nibbles(rows), pack_nibbles(points)
     return bits, constant(rows), None if is_centred else constant(points)
-
-
-def find_dense_integer(node: Node, uses: Uses) -> Node | None:
-    """Finds an integer product that is scaled to floats, and adds a bias to `dense_quantized`."""
-    for floats, factor in either_order(node, "multiply"):
-        is_cast = floats.op == "astype" and floats.dtype == "float32" and is_private(floats, uses)
-        scales = as_vector(factor, node, -1) if is_cast and is_like(floats, node) else None
-        if scales and (dense := _scaled(floats.operands[0], scales, uses)):
-            return dense
-    for dense, term in either_order(node, "add"):
-        is_open = dense.op == "dense_quantized" and not dense.inputs[4] and is_private(dense, uses)
-        if is_open and is_like(dense, node) and (bias := as_vector(term, dense, -1)):
-            return with_inputs(dense, [*dense.inputs[:4], bias])
-    return None
-
-
-def _scaled(sums: Node, scales: Node, uses: Uses) -> Node | None:
-    """Returns a product times scales, with what was added to its columns as the compensation."""
-    compensation = broadcast_to(constant(0, "int32"), scales.shape)
-    while sums.op == "add" and sums.dtype == "int32" and is_private(sums, uses):
-        rest, term = sums.operands
-        if not (is_like(rest, sums) and (vector := as_vector(term, sums, -1))):
-            return None
-        sums, compensation = rest, compensation + vector
-    match sums:
-        case Node("matmul", [Node(dtype="uint8") as x, Node("constant", dtype="int8") as w]):
-            if w.ndim == 2 and sums.dtype == "int32" and is_private(sums, uses):
-                inputs = x, transpose(w, [1, 0]), None, None, scales, compensation
-                return call("dense_integer", *inputs, activation=None)
-    return None
 
 
 def fold_dequantized(node: Node, _: Uses) -> Node | None:

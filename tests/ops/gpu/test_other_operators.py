@@ -4,6 +4,7 @@ import pytest
 
 import ops
 import tensorc
+from ops.quantized.integer import dense_integer
 
 from support.configs import check_configs, normal
 from support.requirements import require
@@ -16,7 +17,7 @@ CASES = [
     (ops.softmax, {"M": 3, "N": 301}),
     (ops.layer_norm, {"C": 2, "M": 3, "N": 77, "dtype": "float16"}),
     (ops.dense, {"M": 9, "K": 33, "N": 50, "activation": "gelu"}),
-    (ops.dense, {"M": 9, "K": 33, "N": 50, "dtype": "uint8", "scaled": True}),
+    (dense_integer, {"M": 9, "K": 33, "N": 50, "zeros": True}),
     (ops.conv2d, CONV | UNEVEN),
     (ops.conv2d, CONV | FUSED | {"groups": 2, "constant": ["weights"]}),
     (ops.conv2d, CONV | {"C": 1, "F": 1, "groups": 5, "layout": "NHWC", "dtype": "float16"}),

@@ -87,11 +87,15 @@ def test_the_fused_products_become_one_integer_layer():
         "QLinearSigmoid(x, t, z, s, u)",
         "QLinearLeakyRelu<alpha=0.2>(x, s, z, t, u)",
         "QLinearGlobalAveragePool(x, s, z, t, u)",
+        "QLinearAveragePool<kernel_shape=[2,3], channels_last=1>(x, s, z, t, u)",
+        "QLinearSoftmax<opset=13>(x, t, z, p, u)",
+        "QLinearWhere(c, x, s, z, x, t, u, t, z)",
         "QLinearConcat<axis=1>(t, z, x, s, z, x, t, u)",
     ],
 )
 def test_the_qlinear_nodes(call):
     numbers = {"s": 0.0123, "t": 0.0371, "z": np.uint8(120), "u": np.uint8(7)}
+    numbers |= {"p": 1 / 256, "c": np.arange(5) % 2 == 0}
     proto = model("uint8[1,3,4,5] x", f"y = com.microsoft.{call}", **numbers)
     check_against_runtime(proto, {"x": integers("uint8", 0, 256, 1, 3, 4, 5)})
 
@@ -134,6 +138,5 @@ def test_a_statically_quantized_file(tmp_path, format):
     floats = model("float[1,3,6,6] x", body, f=(8, 3, 3, 3), a=(8,), w=(10, 8), b=(10,))
     options = {"format": format, "per_channel": True, "reduce_range": True}
     proto = quantized_file(tmp_path, floats, "quantize_static", Calibration(1, 3, 6, 6), **options)
-    if format == "QDQ":
-        assert {"conv2d", "dense_integer"} <= set(ops_left(proto))
+    assert {"conv2d", "dense_integer"} <= set(ops_left(proto))
     check_against_runtime(proto)

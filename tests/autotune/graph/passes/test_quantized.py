@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from autotune.graph.lowering import lower
-from autotune.workloads.models import tasks_of_model
 from tensorc import Target
 
-from support.onnx_graphs import check, import_model, model, onnx, ops_left, optimize
+from support.onnx_graphs import check, import_model, model, ops_left, optimize
+from support.onnx_runtime import check_against_runtime
 
 RANDOM = np.random.default_rng(0)
 ROUND_TRIP = "q = QuantizeLinear(x, a, u) d = DequantizeLinear(q, a, u)"
@@ -32,18 +32,6 @@ def largest_constant(proto):
 def builtins_called(proto):
     calls = lower(optimize(import_model(proto, {}), Target()), Target()).calls
     return [(one.variant.op, one.variant.constants) for one in calls if one.variant.op != "fused"]
-
-
-@pytest.mark.parametrize(
-    ("zeros", "builtin"),
-    [(np.zeros(20, np.int8), ("dense", ("W",))), (levels("int8", 20), ("gemm", ("B",)))],
-)
-def test_a_product_of_two_dequantized_tensors_is_of_integers(zeros, builtin):
-    body = f"{ROUND_TRIP} v = DequantizeLinear<axis=0>(w, s, z) y = Gemm<transB=1>(d, v, b)"
-    weights = {"w": levels("int8", 20, 50), "s": scales(20), "z": zeros, "b": (20,)}
-    proto = model("float[n,50] x", body, a=0.02, u=np.int8(9), **weights)
-    assert builtins_called(proto) == [builtin]
-    check(proto, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -93,11 +81,10 @@ def test_a_table_is_dequantized_only_after_its_rows_are_taken(how, shape):
     assert max(one.nbytes for one in compiled._main.program.weights) == 500 * 40
 
 
-def test_an_integer_product_is_offered_for_tuning(tmp_path):
-    body = """q, a, u = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, u) f = Cast<to=1>(p)
-        t = Mul(a, s) y = Mul(f, t)"""
-    onnx.save(model("float[8,64] x", body, w=levels("int8", 64, 48), s=0.01), tmp_path / "m.onnx")
-    tasks = tasks_of_model(tmp_path / "m.onnx", {}, Target(), 1, None)
-    assert ("dense", "uint8") in [
-        (one.variant.op, one.variant.params.get("dtype")) for one in tasks
-    ]
+def test_layers_of_packed_weights_that_read_one_input_are_merged():
+    layer = "com.microsoft.MatMulNBits<K=32, N=8, block_size=16>"
+    body = f"q = {layer}(x, u, s, z) k = {layer}(x, v, t, z) p = Add(k, b) y = Mul(q, p)"
+    weights = {name: levels("uint8", 8, 2, 8) for name in "uv"} | {"z": levels("uint8", 8)}
+    proto = model("float[n,32] x", body, s=scales(16), t=scales(16), b=(8,), **weights)
+    assert ops_left(proto).count("dense_quantized") == 1
+    check_against_runtime(proto, atol=1e-4)

@@ -1,34 +1,22 @@
-"""These test `dense` of bytes, whose sums are exact whichever instructions make them."""
+"""These test `dense_integer`, whose sums are exact whichever instructions make them."""
 
 import numpy as np
 import pytest
 
-import ops
 import registry
 from ops.matmul import short_sums
-from tensorc import ArgumentError, Target
+from ops.quantized.integer import dense_integer
+from registry.loading import load_operators
+from tensorc import Target
 
-from support.configs import check_configs, normal
+from support.configs import check_configs
 
 HASWELL = Target("llvm -mtriple=x86_64-linux-gnu -mcpu=haswell")
-BYTES = {"dtype": "uint8", "scaled": True}
 
 
 def exact_sums(x, w, **attrs):
-    N = w.shape[0]
-    return ops.dense(x, w, scales=np.ones(N, "f"), compensation=np.zeros(N, "i"), **attrs)
-
-
-def test_the_sums_are_compensated_and_scaled_before_the_epilogue():
-    rng = np.random.default_rng(0)
-    x, w = rng.integers(0, 256, (2, 5, 37), np.uint8), rng.integers(-128, 128, (19, 37), np.int8)
-    scales, bias, residual = normal(19) / 1000, normal(19), normal(2, 5, 19)
-    compensation = -100 * w.sum(1, np.int32)
-    found = ops.dense(
-        x, w, bias, residual=residual, activation="relu", scales=scales, compensation=compensation
-    )
-    expected = np.maximum((x - 100.0) @ w.T * scales + bias, 0) + residual
-    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
+    N, scalars = w.shape[0], (np.ones((), "f"), np.zeros((), "u1"))
+    return dense_integer(x, w, *scalars, np.ones(N, "f"), np.zeros(N, "i"), bias=False, **attrs)
 
 
 def test_the_hint_never_changes_a_sum():
@@ -47,8 +35,8 @@ def test_the_hint_never_changes_a_sum():
 
 
 def test_small_weights_are_multiplied_as_bytes_without_vnni():
-    values = {"M": 4, "K": 64, "N": 16, "small_weights": True, "constant": ["W"], **BYTES}
-    variant, sizes = ops.dense.resolve_sizes(values, HASWELL)
+    values = {"M": 4, "K": 64, "N": 16, "small_weights": True, "constant": ["W"]}
+    variant, sizes = dense_integer.resolve_sizes(values, HASWELL)
     text = variant.default.instantiate().compile(sizes).source("asm")
     assert text.count("vpmaddubsw") >= 2 * text.count("vpaddw") > 0
 
@@ -65,18 +53,14 @@ def test_the_hint_is_given_for_weights_that_are_mostly_small():
     "more",
     [
         {"small_weights": True, "constant": ["W"]},
-        pytest.param({"constant": ["W"]}, marks=pytest.mark.slow),
-        pytest.param({"M": 2}, marks=pytest.mark.slow),
+        pytest.param({"constant": ["W"], "zeros": True, "residual": True}, marks=pytest.mark.slow),
+        pytest.param({"M": 2, "out_dtype": "uint8"}, marks=pytest.mark.slow),
     ],
 )
 def test_random_configs_pass_the_tuners_checks(more):
-    values = {"M": 9, "K": 33, "N": 50, "activation": "gelu", **BYTES, **more}
-    check_configs(ops.dense, values, "cpu", count=1)
+    values = {"M": 9, "K": 33, "N": 50, "activation": "gelu", **more}
+    check_configs(dense_integer, values, "cpu", count=1)
 
 
-def test_scales_need_their_compensation():
-    x, w = np.ones((2, 3), np.uint8), np.ones((4, 3), np.int8)
-    with pytest.raises(ArgumentError, match="given together"):
-        ops.dense(x, w, scales=np.ones(4, "f"))
-    with pytest.raises(ArgumentError, match="can't take"):
-        exact_sums(normal(2, 3), normal(4, 3))
+def test_it_isnt_listed():
+    assert "dense_integer" not in [one.name for one in load_operators()]
