@@ -205,7 +205,9 @@ class Compilation:
 
 def _artifact(code: Code, name: str, signature: Signature, target: Target) -> Artifact:
     binary = cached_bytes(["kernel", code.hash], code.compile)
-    return Artifact(name, signature, str(target), code.symbol, binary, code.errors, code.plan)
+    described = name, signature, str(target), code.symbol
+    scratch_bytes = code.scratch_bytes(signature.sizes)
+    return Artifact(*described, binary, code.errors, code.plan, scratch_bytes=scratch_bytes)
 
 
 def _build_twin(

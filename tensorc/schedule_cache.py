@@ -1,6 +1,6 @@
 """The schedule cache finds a CPU kernel on disk by its schedule, with no lowering or codegen."""
 
-import json
+import ast
 import sys
 
 import numpy as np
@@ -26,12 +26,13 @@ class ScheduleCacheEntry:
         if key is None or (data := disk_cache.find(key)) is None:
             return None
         head, _, code = data.partition(b"\n")
-        symbol, *errors = json.loads(head)
-        return Artifact(self._name, self._signature, str(self._target), symbol, code, tuple(errors))
+        symbol, errors, scratch_bytes = ast.literal_eval(head.decode())
+        described = self._name, self._signature, str(self._target)
+        return Artifact(*described, symbol, code, errors, scratch_bytes=scratch_bytes)
 
     def store(self, artifact: Artifact, views: Positions = ()) -> None:
         if key := self._key(views):
-            head = json.dumps([artifact.symbol, *artifact.errors]).encode()
+            head = ascii((artifact.symbol, artifact.errors, artifact.scratch_bytes)).encode()
             disk_cache.keep(key, head + b"\n" + artifact.code)
 
     def _key(self, views: Positions) -> list[str] | None:

@@ -4,7 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +13,11 @@ from autotune.graph.folding import Array
 from autotune.graph.plan import Buffer, Call, Operand
 from autotune.support.text import printable
 from registry.exporting.conditions import all_of, holds
-from tensorc import DeviceArray, dtypes
+from tensorc import DeviceArray, dtypes, get_num_threads
 from tensorc.runtime import (
     CallSequence,
     Dim,
+    Loan,
     Param,
     SequencedCall,
     address,
@@ -32,8 +33,10 @@ from .program import ALIGNMENT, Address, Kernel, Program, Step
 
 MAX_NAMED_NODES = 4  # in an error
 ARENA_GROWTH = 1.25  # so that a decoder, whose cache grows with each token, seldom needs a new one
+REMEMBERED_SIZES = 1024
 
 _Dims = Mapping[str, int]
+_ArrayType = tuple[tuple[int, ...], np.dtype[np.generic]]
 
 
 class StepTime(NamedTuple):
@@ -56,7 +59,6 @@ class Executor(ABC):
     def __init__(self, program: Program) -> None:
         self.program = program
         self._checker = InputChecker(program.plan)
-        self._outputs = [(one, dtypes.to_numpy(one.dtype)) for one in program.plan.outputs]
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """Returns the outputs, by name."""
@@ -70,6 +72,9 @@ class Executor(ABC):
             self._run(arrays, dims, row)
         timed = zip(self.program.steps, np.median(seconds, axis=0), strict=True)
         return [StepTime(step, kernel_at(step, dims), float(taken)) for step, taken in timed]
+
+    def _by_name(self, outputs: Sequence[Array]) -> dict[str, Array]:
+        return {one.name: y for one, y in zip(self.program.plan.outputs, outputs, strict=True)}
 
     @abstractmethod
     def _run(self, inputs: Sequence[Array], dims: _Dims, seconds: Array | None) -> dict[str, Array]:
@@ -100,8 +105,19 @@ def label_of(call: Call) -> str:
     return printable(f"in the kernel of {names or call.variant.op}")
 
 
-def _shape(buffer: Buffer, dims: _Dims) -> list[int]:
-    return [evaluate_dim(length, dims) for length in buffer.shape]
+def _shape(buffer: Buffer, dims: _Dims) -> tuple[int, ...]:
+    return tuple(evaluate_dim(length, dims) for length in buffer.shape)
+
+
+def _output_types(program: Program, dims: _Dims) -> list[_ArrayType]:
+    return [(_shape(one, dims), dtypes.to_numpy(one.dtype)) for one in program.plan.outputs]
+
+
+def _sizes_at(program: Program, *values: int) -> tuple[list[_ArrayType], list[int]]:
+    """Returns each output's type, and the bytes of the temporaries and of each kind of scratch."""
+    dims = dict(zip(program.plan.dims, values, strict=True))
+    nbytes = program.arena_bytes, *program.scratch_bytes
+    return _output_types(program, dims), [evaluate_dim(one, dims) for one in nbytes]
 
 
 class _CpuExecutor(Executor):
@@ -116,6 +132,7 @@ class _CpuExecutor(Executor):
         self._sequence = CallSequence([*plan.dims, *self._bases.values()], calls)
         self._step_of_call = [at for at, step in enumerate(steps) for _ in step.kernels]
         self._arenas: list[Array] = []  # those that no run is using
+        self._sizes_at = lru_cache(REMEMBERED_SIZES)(partial(_sizes_at, program))
 
     def _calls(self, step: Step) -> Iterator[SequencedCall]:
         undecided = has_work(step.call)
@@ -134,8 +151,9 @@ class _CpuExecutor(Executor):
         return ("+", base, offset) if offset else base
 
     def _run(self, inputs: Sequence[Array], dims: _Dims, seconds: Array | None) -> dict[str, Array]:
-        shapes = [(_shape(one, dims), dtype) for one, dtype in self._outputs]
-        nbytes = evaluate_dim(self.program.arena_bytes, dims) + ALIGNMENT
+        shapes, (temporaries, body, task) = self._sizes_at(*dims.values())
+        threads = get_num_threads()
+        nbytes = ALIGNMENT + temporaries + body + task * threads
         check_fits(nbytes + sum(math.prod(s) * dtype.itemsize for s, dtype in shapes), "this run")
         outputs = [np.empty(shape, dtype) for shape, dtype in shapes]
         arena = self._take_arena(nbytes)
@@ -143,12 +161,13 @@ class _CpuExecutor(Executor):
             start = address(arena) + -address(arena) % ALIGNMENT
             values = [*dims.values(), start, *map(address, inputs), *map(address, outputs)]
             of_calls = None if seconds is None else np.zeros(len(self._step_of_call))
-            self._sequence.run(values, of_calls)
+            loan = Loan(start + temporaries, start + temporaries + body, body, task, threads)
+            self._sequence.run(values, of_calls, loan)
         finally:
             self._arenas.append(arena)
         if seconds is not None and of_calls is not None and self._step_of_call:
             np.add.at(seconds, self._step_of_call, of_calls)
-        return {one.name: array for (one, _), array in zip(self._outputs, outputs, strict=True)}
+        return self._by_name(outputs)
 
     def _take_arena(self, nbytes: int) -> Array:
         try:
@@ -168,10 +187,7 @@ class _GpuExecutor(Executor):
 
     def _run(self, inputs: Sequence[Array], dims: _Dims, seconds: Array | None) -> dict[str, Array]:
         backend = self._device.backend()
-        results = [
-            DeviceArray(tuple(_shape(one, dims)), dtype, self._device)
-            for one, dtype in self._outputs
-        ]
+        results = [DeviceArray(*one, self._device) for one in _output_types(self.program, dims)]
         # Without pointers, a kernel sees only whole buffers, so each temporary has its own.
         arena = evaluate_dim(self.program.arena_bytes, dims) if backend.has_pointers else 0
         temporaries: dict[Buffer, DeviceArray] = {}
@@ -206,7 +222,7 @@ class _GpuExecutor(Executor):
             if seconds is not None:
                 self._device.sync()
                 seconds[at] = time.perf_counter() - started
-        return {one.name: y.numpy() for (one, _), y in zip(self._outputs, results, strict=True)}
+        return self._by_name([one.numpy() for one in results])
 
     def _bytes(self, count: int) -> DeviceArray:
         return DeviceArray((count,), np.dtype(np.uint8), self._device)

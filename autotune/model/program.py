@@ -5,12 +5,13 @@ dynamic dimensions.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from autotune.graph.folding import Array
 from autotune.graph.plan import Call, Plan
 from registry.selection import Choice
-from tensorc.runtime import Artifact, Dim
+from tensorc.runtime import Artifact, Dim, largest_dim, substitute_dim
 
 ALIGNMENT = 256  # of each weight and of each buffer in the arena, which suits any kernel
 
@@ -50,3 +51,16 @@ class Program:
     steps: tuple[Step, ...]
     weights: tuple[Array, ...]  # contiguous, on the host, and as the kernels read them
     arena_bytes: Dim
+
+    @cached_property
+    def scratch_bytes(self) -> tuple[Dim, Dim]:
+        """The most scratch that any kernel's body needs, and that any needs for each thread."""
+        needs = [_scratch_bytes(one, step.call) for step in self.steps for one in step.kernels]
+        return largest_dim(body for body, _ in needs), largest_dim(task for _, task in needs)
+
+
+def _scratch_bytes(kernel: Kernel, call: Call) -> list[Dim]:
+    """Returns a kernel's needs, which are 0 at the dimensions that it doesn't take."""
+    is_taken = substitute_dim(("min", 1, ("max", 0, ("+", kernel.when, 1))), {})
+    needs = [substitute_dim(one, call.sizes) for one in kernel.artifact.scratch_bytes]
+    return [("*", is_taken, one) if one and is_taken != 1 else one for one in needs]

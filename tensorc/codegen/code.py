@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorc import dtypes
-from tensorc.runtime.abi import FIRST_ERROR, LaunchPlan
+from tensorc.runtime.abi import FIRST_ERROR, Dim, LaunchPlan
 
 
 class Code(ABC):
@@ -27,6 +27,10 @@ class Code(ABC):
 
     @abstractmethod
     def compile(self) -> bytes: ...
+
+    def scratch_bytes(self, sizes: Sequence[str]) -> tuple[Dim, Dim]:
+        """Returns an `Artifact`'s `scratch_bytes`, given the names of the function's sizes."""
+        return 0, 0
 
 
 class GpuCode(Code):

@@ -27,7 +27,7 @@ from .cpu import threads
 from .cpu.inline_cache import CachedCall, InlineCache
 from .cpu.kernel import CpuKernel
 from .cpu.library import check_fits, runtime_object, total_memory
-from .cpu.sequence import CallSequence, SequencedCall
+from .cpu.sequence import CallSequence, Loan, SequencedCall
 from .devices import describe_array, device_for, to_host, zeros
 from .dlpack import from_torch, open_capsule
 from .gpu.cuda_driver import describe_cuda_driver, required_cuda_version
@@ -43,6 +43,7 @@ from .sizes import (
     evaluate_dim,
     format_dim,
     format_shape,
+    largest_dim,
     names_in,
     plan_sizes,
     substitute_dim,
@@ -57,10 +58,10 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     # Kernels and their ABI
     "Kernel", "load", "Timings", "InlineCache", "CachedCall", "Artifact", "Signature", "Param",
     "LaunchPlan", "KernelLaunch", "TensorMap", "HostStep", "POINTER", "ALIGNMENT", "scalar_word",
-    "find_function", "CallSequence", "SequencedCall", "load_gpu",
+    "find_function", "CallSequence", "SequencedCall", "Loan", "load_gpu",
     # Symbolic sizes
     "Dim", "Shape", "bind_sizes", "evaluate_dim", "format_shape", "plan_sizes", "SolveSize",
-    "BroadcastSize", "names_in", "format_dim", "substitute_dim",
+    "BroadcastSize", "names_in", "format_dim", "substitute_dim", "largest_dim",
     # Arrays
     "Array", "as_array", "is_array", "describe_array", "device_for", "to_host", "zeros", "address",
     # Constants

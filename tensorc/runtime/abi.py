@@ -157,6 +157,7 @@ class Artifact:
     constants: tuple[int, ...] = ()
     unread: tuple[int, ...] = ()
     packings: tuple[Packing, ...] = ()
+    scratch_bytes: tuple[Dim, Dim] = (0, 0)  # of a CPU kernel's body, and of each of its threads
 
     @property
     def call_signature(self) -> Signature:

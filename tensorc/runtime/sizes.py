@@ -189,6 +189,15 @@ def substitute_dim(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     return dim[0], left, right
 
 
+def largest_dim(dims: Iterable[Dim]) -> Dim:
+    """Returns the greatest of some `Dim`s and 0."""
+    distinct = dict.fromkeys(dims)
+    largest: Dim = max([0, *(one for one in distinct if isinstance(one, int))])
+    for one in distinct:
+        largest = largest if isinstance(one, int) else ("max", largest, one)
+    return largest
+
+
 def bind_sizes(
     signature: Signature, shapes: Sequence[Shape], known: Mapping[str, int] = {}
 ) -> dict[str, int]:

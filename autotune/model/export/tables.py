@@ -92,6 +92,7 @@ class ProgramTable:
             for a, b in program.plan.requirements
         ]
         arena_bytes, streamed = value(program.arena_bytes), _streamed_weights(program)
+        scratch_bytes = braces(*map(value, program.scratch_bytes))
         lists = {
             "formula": [braces(*formula) for formula in self._values.formulas],
             "equality": equalities,
@@ -104,6 +105,7 @@ class ProgramTable:
         table = braces(
             c_string(str(program.plan.target)),
             arena_bytes,
+            scratch_bytes,
             *map(len, lists.values()),
             *(c_array(f"struct tensorc_{element}", rows) for element, rows in lists.items()),
         )

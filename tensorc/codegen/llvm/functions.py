@@ -97,15 +97,8 @@ class _CpuEmitter(StatementEmitter):
 def _call_body(caller: ValueEmitter, body: ir.Stmt, scratch_level: int) -> None:
     """Emits `body` as a function, and calls it with the memory that it needs."""
     code = FunctionBuilder(caller.code.module)
-    on_stack: Names = {}
-    on_heap, room = [], MAX_STACK_BYTES
-    for buffer in dict.fromkeys(_allocated(body)):
-        nbytes = buffer.nbytes.value
-        if nbytes is not None and nbytes <= min(room, MAX_STACK_BUFFER_BYTES):
-            on_stack[buffer] = code.alloca(memory_type(buffer.dtype), buffer.size.const)
-            room -= nbytes
-        else:
-            on_heap.append(buffer)
+    small, on_heap = _place_buffers(body)
+    on_stack: Names = {one: code.alloca(memory_type(one.dtype), one.size.const) for one in small}
 
     def call(scratch: Names) -> None:
         args = _used_names(caller, body) | scratch
@@ -138,6 +131,33 @@ def _call_body(caller: ValueEmitter, body: ir.Stmt, scratch_level: int) -> None:
     caller.code.call(release, [what], VOID)
 
 
+def _place_buffers(body: ir.Stmt) -> tuple[list[ir.Buffer], list[ir.Buffer]]:
+    """Returns the buffers that go on this thread's stack, and those that go in its scratch."""
+    on_stack, on_heap, room = [], [], MAX_STACK_BYTES
+    for buffer in dict.fromkeys(_allocated(body)):
+        nbytes = buffer.nbytes.value
+        if nbytes is not None and nbytes <= min(room, MAX_STACK_BUFFER_BYTES):
+            on_stack.append(buffer)
+            room -= nbytes
+        else:
+            on_heap.append(buffer)
+    return on_stack, on_heap
+
+
+def scratch_needs(body: ir.Stmt) -> tuple[list[ir.Index], list[ir.Index]]:
+    """Returns the bytes of scratch that a kernel's body asks for, and those that its tasks do."""
+
+    def nbytes(stmt: ir.Stmt) -> ir.Index:
+        return sum(map(_padded_bytes, _place_buffers(stmt)[1]), ir.ZERO)
+
+    tasks = [loop.body for loop in ir.find(body, ir.For) if loop.kind is ir.LoopKind.PARALLEL]
+    return [nbytes(body)], list(map(nbytes, tasks))
+
+
+def _padded_bytes(buffer: ir.Buffer) -> ir.Index:
+    return ir.ceildiv(buffer.nbytes, 64) * 64
+
+
 def _scratch_layout(
     values: ValueEmitter, buffers: list[ir.Buffer]
 ) -> tuple[dict[ir.Buffer, Value], Value]:
@@ -145,7 +165,7 @@ def _scratch_layout(
     code, starts, total = values.code, {}, ir.ZERO
     for buffer in buffers:
         starts[buffer] = values.index(total)
-        total += ir.ceildiv(buffer.nbytes, 64) * 64
+        total += _padded_bytes(buffer)
 
     # The same sum in floating point, which can't wrap.
     estimate = constant(0, "double")

@@ -29,14 +29,14 @@ _PROTOTYPES = {
     "tensorc_total_memory": CFUNCTYPE(c_int64),
     "tensorc_time": CFUNCTYPE(c_int32, c_void_p, c_char_p, c_int64, ctypes.POINTER(c_double)),
 }
-# Kernels call the others.
-_MEMORY = "tensorc_scratch_acquire", "tensorc_scratch_release", "tensorc_stack_room"
-SYMBOLS = "tensorc_parallel_for", *_MEMORY, *_PROTOTYPES
+# Kernels and sequences call the others.
+_SCRATCH = "tensorc_scratch_acquire", "tensorc_scratch_release", "tensorc_scratch_lend"
+SYMBOLS = "tensorc_parallel_for", "tensorc_stack_room", *_SCRATCH, *_PROTOTYPES
 _PYTHON_CALL = "tensorc_run_known"
 _ROTATE = "tensorc_rotate"
 _SEQUENCE = "tensorc_run_sequence"
 
-_PORTABLE_FILES = ("timer", "thread_count", "job", "worker", "pool", "scratch", "stack")
+_PORTABLE_FILES = ("timer", "thread_count", "scratch", "job", "worker", "pool", "stack")
 _SYSTEMS = {"linux": ("linux", "affinity", "cgroups"), "darwin": ("darwin",), "macos": ("darwin",)}
 
 

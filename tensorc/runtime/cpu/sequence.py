@@ -1,5 +1,6 @@
 """A sequence runs many CPU kernels in one native call, which also works out their arguments."""
 
+import struct
 from collections.abc import Sequence
 from ctypes import CFUNCTYPE, c_int64, c_void_p
 from typing import NamedTuple
@@ -16,7 +17,8 @@ from .kernel import link
 from .library import sequence_address
 
 _OPERATORS = ("+", "*", "min", "max", "//", "%")  # as native/sequence.ll numbers them
-_Run = CFUNCTYPE(c_int64, c_void_p, c_int64, c_int64, c_void_p, c_int64, c_void_p, c_void_p)
+_Run = CFUNCTYPE(c_int64, c_void_p, c_int64, c_int64, c_void_p, c_int64, *[c_void_p] * 3)
+_LOAN = struct.Struct("5q")
 
 
 class SequencedCall(NamedTuple):
@@ -26,6 +28,16 @@ class SequencedCall(NamedTuple):
     words: Sequence[Dim]
     when: Dim
     name: str  # for its errors
+
+
+class Loan(NamedTuple):
+    """A Loan is scratch memory that spares kernels from allocating. See native/scratch.ll."""
+
+    body_address: int
+    tasks_address: int
+    body_bytes: int
+    task_bytes: int  # for each thread
+    threads: int
 
 
 class CallSequence:
@@ -59,7 +71,12 @@ class CallSequence:
         )
         self._values = np.array([0] * len(variables) + numbers + [0] * len(formulas), np.int64)
 
-    def run(self, variables: Sequence[int], seconds: NDArray[np.float64] | None = None) -> None:
+    def run(
+        self,
+        variables: Sequence[int],
+        seconds: NDArray[np.float64] | None = None,
+        loan: Loan | None = None,
+    ) -> None:
         """Makes the calls. `seconds` has an element for each, which gets its time if it is made."""
         values = self._values.copy()
         values[: self._variable_count] = variables
@@ -71,6 +88,7 @@ class CallSequence:
             len(self._table),
             address(values),
             None if seconds is None else address(seconds),
+            None if loan is None else _LOAN.pack(*loan),
         )
         if failed >= 0:
             call = self._calls[failed]

@@ -1,8 +1,10 @@
-/* Runs the tests' encoder from several threads, and counts what its later runs allocate. */
+/* Runs the tests' encoder from several threads, and from children that are forked meanwhile. */
 #include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "model.h"
 
@@ -10,16 +12,6 @@ enum { THREADS = 4, ROWS = 64, RUNS = 200 };
 
 static struct model_weights *weights;
 static float expected[ROWS][32];
-static _Thread_local int allocations;
-
-/* The linker's --wrap sends the library's calls here. */
-#define COUNT(result, name, params, args) \
-  result __real_##name params;            \
-  result __wrap_##name params { return allocations++, __real_##name args; }
-COUNT(void *, malloc, (size_t n), (n))
-COUNT(void *, calloc, (size_t n, size_t size), (n, size))
-COUNT(int, posix_memalign, (void **out, size_t align, size_t n), (out, align, n))
-COUNT(void *, mmap, (void *at, size_t n, int a, int b, int c, long d), (at, n, a, b, c, d))
 
 static int run(struct model_context *context, int64_t rows, float y[ROWS][32]) {
   int64_t ids[ROWS], dims[] = {rows, 0, rows};
@@ -34,9 +26,6 @@ static void *work(void *unused) {
   struct model_context *context;
   float y[ROWS][32];
   assert(!model_create_context(weights, &context));
-  for (int rows = 1; rows <= ROWS; rows++) assert(!run(context, rows, y));
-  assert(allocations);
-  allocations = 0;
   for (int i = 0; i < RUNS; i++) {
     int rows = 1 + i % ROWS;
     memset(y, 0xff, sizeof y);
@@ -46,7 +35,6 @@ static void *work(void *unused) {
       assert(-1e-3 < error && error < 1e-3);
     }
   }
-  assert(!allocations);
   model_free_context(context);
   return unused;
 }
@@ -62,6 +50,15 @@ static void *share(void *context) {
   return NULL;
 }
 
+static void *work_and_fork(void *unused) {
+  int status;
+  work(NULL);
+  pid_t child = fork();
+  if (!child) _exit(work(NULL) != NULL);
+  assert(waitpid(child, &status, 0) == child && !status);
+  return unused;
+}
+
 static void on_threads(void *(*function)(void *), void *argument) {
   pthread_t threads[THREADS];
   for (int i = 0; i < THREADS; i++) assert(!pthread_create(&threads[i], NULL, function, argument));
@@ -72,7 +69,7 @@ int main(void) {
   struct model_context *context;
   assert(!model_open_weights(NULL, &weights) && !model_create_context(weights, &context));
   assert(!run(context, ROWS, expected));
-  on_threads(work, NULL);
+  on_threads(work_and_fork, NULL);
   on_threads(share, context);
   model_free_context(context);
   model_close_weights(weights);

@@ -2,6 +2,15 @@
 
 enum { MIN_LIMITED_BYTES = 16 << 20 };
 
+/* As in tensorc/runtime/cpu/native/scratch.ll. */
+struct loan {
+  uint64_t body, tasks;
+  int64_t body_bytes, task_bytes, threads;
+};
+
+void tensorc_scratch_lend(const struct loan *loan);
+int32_t tensorc_get_num_threads(void);
+
 struct run {
   struct call *call; /* whose sizes are the context's values */
   struct tensorc_context *context;
@@ -64,9 +73,7 @@ static int grow_arena(const struct run *run, int64_t needed) {
   return fail_with_sizes(run->call, "out of memory for an arena of %" PRId64 " bytes", needed);
 }
 
-static int run_on_cpu(const struct run *run) {
-  const struct tensorc_program *program = run->context->weights->program;
-  if (grow_arena(run, run->call->sizes[program->arena_bytes])) return FAILED;
+static int run_steps(const struct run *run, const struct tensorc_program *program) {
   for (int i = 0; i < program->steps_count; i++) {
     const struct tensorc_bound_kernel *bound = choose_kernel(run->call, &program->steps[i]);
     if (!bound) continue;
@@ -76,4 +83,23 @@ static int run_on_cpu(const struct run *run) {
     if (check_status(&call, bound->kernel, bound->kernel->run(words))) return FAILED;
   }
   return 0;
+}
+
+/* The kernels' scratch follows the temporaries in the arena, so that no kernel allocates. */
+static int run_on_cpu(const struct run *run) {
+  const struct tensorc_program *program = run->context->weights->program;
+  struct call *call = run->call;
+  struct loan loan = {.body_bytes = call->sizes[program->scratch_bytes[0]],
+                      .task_bytes = call->sizes[program->scratch_bytes[1]],
+                      .threads = tensorc_get_num_threads()};
+  int64_t body = call->sizes[program->arena_bytes], tasks = apply(call, '+', body, loan.body_bytes);
+  int64_t end = apply(call, '+', tasks, apply(call, '*', loan.task_bytes, loan.threads));
+  if (call->overflowed) return fail_with_sizes(call, "the dimensions are too large");
+  if (grow_arena(run, end ? end : 1)) return FAILED; /* Even empty scratch needs an address. */
+  loan.body = run->context->memory + body;
+  loan.tasks = run->context->memory + tasks;
+  tensorc_scratch_lend(&loan);
+  int status = run_steps(run, program);
+  tensorc_scratch_lend(NULL);
+  return status;
 }

@@ -41,7 +41,7 @@ struct tensorc_equality {
 
 struct tensorc_program {
   const char *target;
-  int arena_bytes; /* a value */
+  int arena_bytes, scratch_bytes[2]; /* values; the scratch is a body's, and each thread's */
   int formulas_count, equalities_count, weights_count, steps_count;
   const struct tensorc_formula *formulas;
   const struct tensorc_equality *equalities;

@@ -103,10 +103,11 @@ static int check_contents(const char *symbol, const char *path, int file,
   return status;
 }
 
-/* Streaming weights through small pages misses the TLB. Linux caches a file in huge ones only if
- * a mapping that asks for them reads it first, so this comes before the check. It is only advice. */
+/* Streaming weights through small pages misses the TLB. Linux reads a file into huge ones for a
+ * mapping that asks, so this comes before the check. Pages that are cached already, as a fresh
+ * copy's are, have to be collapsed, which lasts for later processes. It is all only advice. */
 static void prefer_huge_pages(char *mapping, const struct tensorc_program *program) {
-  enum { POPULATE_READ = 22 }; /* which old headers lack. Unlike a read, it can't raise SIGBUS. */
+  enum { POPULATE_READ = 22, COLLAPSE = 25 }; /* which old headers lack */
   uint64_t file_bytes = tensorc_model.header.file_bytes;
   madvise(mapping, file_bytes, MADV_HUGEPAGE);
   for (int i = 0; i < program->weights_count; i++) {
@@ -116,7 +117,8 @@ static void prefer_huge_pages(char *mapping, const struct tensorc_program *progr
       if (weight->is_indexed && at >= weight->offset && at + HUGE_PAGE_BYTES <= end) {
         madvise(mapping + at, HUGE_PAGE_BYTES, MADV_NOHUGEPAGE);
       } else if (at + HUGE_PAGE_BYTES <= file_bytes) {
-        madvise(mapping + at, 1, POPULATE_READ);
+        madvise(mapping + at, 1, POPULATE_READ); /* Unlike a read, this can't raise SIGBUS. */
+        madvise(mapping + at, HUGE_PAGE_BYTES, COLLAPSE);
         madvise(mapping + at, HUGE_PAGE_BYTES, MADV_DONTNEED);
       }
     }

@@ -6,8 +6,8 @@
 ;
 ; The pool orders these plain loads and stores: @plan_job runs only while no worker is in @run_job.
 
-%job = type { ptr, ptr, i64, i64, i64 }   ; task, closure, threads, smallest chunk, float mode
-%share = type { i64, i64, [14 x i64] }    ; next, end, and padding against false sharing
+%job = type { ptr, ptr, i64, i64, i64, ptr }  ; task, closure, threads, smallest chunk, float mode, loan
+%share = type { i64, i64, [14 x i64] }        ; next, end, and padding against false sharing
 
 @job = internal global %job zeroinitializer, align 128
 @shares = internal global [1024 x %share] zeroinitializer, align 128
@@ -26,7 +26,9 @@ entry:
   %job.3 = insertvalue %job %job.2, i64 %smallest, 3
   %mode = call i64 @get_float_mode()
   %job.4 = insertvalue %job %job.3, i64 %mode, 4
-  store %job %job.4, ptr @job
+  %loan = call ptr @current_loan()
+  %job.5 = insertvalue %job %job.4, ptr %loan, 5
+  store %job %job.5, ptr @job
   br label %share
 share:
   %thread = phi i64 [ 0, %entry ], [ %thread.next, %share ]

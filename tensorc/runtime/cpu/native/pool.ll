@@ -2,7 +2,7 @@
 
 @pool_taken = internal global i32 0, align 128
 
-; Only the thread that has taken the pool touches these. Both count the caller.
+; Only the thread that has taken the pool changes these. Both count the caller.
 @threads_running = internal global i64 1
 @threads_tried = internal global i64 1
 
@@ -19,9 +19,7 @@ size_up:
   %alone = icmp eq i64 %wanted, 1
   br i1 %alone, label %inline, label %take
 take:
-  call i32 @pthread_once(ptr @pool_once, ptr @watch_for_fork)
-  %race = cmpxchg ptr @pool_taken, i32 0, i32 1 acquire monotonic
-  %won = extractvalue { i32, i1 } %race, 1
+  %won = call i1 @take_pool()
   br i1 %won, label %share, label %inline
 share:
   %running = call i64 @grow_pool(i64 %wanted)
@@ -37,6 +35,30 @@ inline:
   br label %exit
 exit:
   ret void
+}
+
+; Starts the workers ahead of a loop, unless another thread's loop has the pool.
+define internal void @start_pool(i64 %wanted) nounwind {
+entry:
+  %tried = load atomic i64, ptr @threads_tried monotonic, align 8
+  %is_new = icmp ugt i64 %wanted, %tried
+  br i1 %is_new, label %take, label %exit
+take:
+  %won = call i1 @take_pool()
+  br i1 %won, label %grow, label %exit
+grow:
+  call i64 @grow_pool(i64 %wanted)
+  store atomic i32 0, ptr @pool_taken release, align 4
+  br label %exit
+exit:
+  ret void
+}
+
+define internal i1 @take_pool() nounwind alwaysinline {
+  call i32 @pthread_once(ptr @pool_once, ptr @watch_for_fork)
+  %race = cmpxchg ptr @pool_taken, i32 0, i32 1 acquire monotonic
+  %won = extractvalue { i32, i1 } %race, 1
+  ret i1 %won
 }
 
 define internal void @for_each_worker(ptr %action, i64 %threads) nounwind alwaysinline {
@@ -62,7 +84,7 @@ define internal i64 @grow_pool(i64 %wanted) nounwind {
   %is_new = icmp ugt i64 %wanted, %tried
   br i1 %is_new, label %try, label %exit
 try:
-  store i64 %wanted, ptr @threads_tried
+  store atomic i64 %wanted, ptr @threads_tried monotonic, align 8
   call void @tensorc_unbind_thread(ptr %affinity)  ; A thread inherits its creator's affinity.
   br label %start
 start:

@@ -3,8 +3,13 @@
 ;
 ; A block starts with a 64-byte header that holds its capacity. It hangs from a pthread key, because
 ; JIT-loaded code can't use thread-local variables, and the key frees it when the thread exits.
+;
+; A caller that must never allocate, such as a model's run, lends memory of its own instead.
 
-@scratch_keys = internal global [2 x i64] zeroinitializer
+; The memory and the bytes of each level, and the number of threads that each have level 1's bytes.
+%loan = type { [2 x ptr], [2 x i64], i64 }
+
+@scratch_keys = internal global [3 x i64] zeroinitializer  ; of each level's block, and of the loan
 @scratch_ready = internal global i1 false
 
 @MOST_BYTES_KEPT = private constant i64 67108864
@@ -16,7 +21,19 @@
 define ptr @tensorc_scratch_acquire(i32 %level, i64 %bytes) nounwind {
 entry:
   %new.out = alloca ptr
-  call i32 @pthread_once(ptr @scratch_once, ptr @set_up_scratch)
+  %loan = call ptr @current_loan()
+  %has_loan = icmp ne ptr %loan, null
+  br i1 %has_loan, label %borrow, label %own
+borrow:
+  %lent.at = getelementptr %loan, ptr %loan, i64 0, i32 0, i32 %level
+  %lent_bytes.at = getelementptr %loan, ptr %loan, i64 0, i32 1, i32 %level
+  %lent_bytes = load i64, ptr %lent_bytes.at
+  %is_enough = icmp ule i64 %bytes, %lent_bytes
+  br i1 %is_enough, label %borrowed, label %own
+borrowed:
+  %lent = load ptr, ptr %lent.at
+  ret ptr %lent
+own:
   %ready = load i1, ptr @scratch_ready
   %limit = load i64, ptr @scratch_limit
   %sane = icmp ule i64 %bytes, %limit
@@ -77,6 +94,79 @@ exit:
   ret void
 }
 
+; Lends memory to this thread's kernels and to their tasks, until null is lent. It also does all
+; else that a first kernel would allocate for.
+define void @tensorc_scratch_lend(ptr %loan) nounwind {
+entry:
+  call void @set_loan(ptr %loan)
+  %ends = icmp eq ptr %loan, null
+  br i1 %ends, label %exit, label %prepare
+prepare:
+  %threads.at = getelementptr %loan, ptr %loan, i64 0, i32 2
+  %threads = load i64, ptr %threads.at
+  call void @start_pool(i64 %threads)
+  call i64 @tensorc_stack_room()
+  br label %exit
+exit:
+  ret void
+}
+
+; Makes `part` a worker's share of the caller's loan, and lends it to the worker's tasks.
+define internal void @adopt_loan(ptr %callers, i64 %thread, ptr %part) nounwind {
+entry:
+  %has_loan = icmp ne ptr %callers, null
+  br i1 %has_loan, label %look, label %none
+look:
+  %loan = load %loan, ptr %callers
+  %threads = extractvalue %loan %loan, 2
+  %has_share = icmp ult i64 %thread, %threads  ; The thread count may have just been raised.
+  br i1 %has_share, label %share, label %none
+share:
+  %first = extractvalue %loan %loan, 0, 1
+  %bytes = extractvalue %loan %loan, 1, 1
+  %offset = mul i64 %bytes, %thread
+  %memory = getelementptr i8, ptr %first, i64 %offset
+  %part.0 = insertvalue %loan %loan, ptr %memory, 0, 1
+  %part.1 = insertvalue %loan %part.0, i64 0, 1, 0
+  %part.2 = insertvalue %loan %part.1, i64 1, 2
+  store %loan %part.2, ptr %part
+  call void @set_loan(ptr %part)
+  ret void
+none:
+  call void @set_loan(ptr null)
+  ret void
+}
+
+define internal ptr @current_loan() nounwind {
+entry:
+  %ready = call i1 @has_scratch_keys()
+  br i1 %ready, label %look, label %none
+look:
+  %key = call i64 @scratch_key(i32 2)
+  %loan = call ptr @pthread_getspecific(i64 %key)
+  ret ptr %loan
+none:
+  ret ptr null
+}
+
+define internal void @set_loan(ptr %loan) nounwind {
+entry:
+  %ready = call i1 @has_scratch_keys()
+  br i1 %ready, label %set, label %exit
+set:
+  %key = call i64 @scratch_key(i32 2)
+  call i32 @pthread_setspecific(i64 %key, ptr %loan)
+  br label %exit
+exit:
+  ret void
+}
+
+define internal i1 @has_scratch_keys() nounwind {
+  call i32 @pthread_once(ptr @scratch_once, ptr @set_up_scratch)
+  %ready = load i1, ptr @scratch_ready
+  ret i1 %ready
+}
+
 define internal i64 @scratch_key(i32 %level) nounwind {
   %at = getelementptr i64, ptr @scratch_keys, i32 %level
   %key = load i64, ptr %at
@@ -95,7 +185,10 @@ define internal void @set_up_scratch() nounwind {
   %second = getelementptr i64, ptr @scratch_keys, i64 1
   %error.0 = call i32 @pthread_key_create(ptr @scratch_keys, ptr @free)
   %error.1 = call i32 @pthread_key_create(ptr %second, ptr @free)
-  %errors = or i32 %error.0, %error.1
+  %third = getelementptr i64, ptr @scratch_keys, i64 2
+  %error.2 = call i32 @pthread_key_create(ptr %third, ptr null)
+  %either = or i32 %error.0, %error.1
+  %errors = or i32 %either, %error.2
   %ready = icmp eq i32 %errors, 0
   store i1 %ready, ptr @scratch_ready
   ret void

@@ -1,6 +1,7 @@
 ; A sequence calls many kernels with no Python in between. See cpu/sequence.py.
 
 declare i32 @tensorc_time(ptr, ptr, i64, ptr)
+declare void @tensorc_scratch_lend(ptr)
 
 ; An operator, and the positions of its two operands among the values.
 %formula = type { i64, i64, i64 }
@@ -77,8 +78,9 @@ exit:
 ; Makes each call whose condition isn't negative. Unless `seconds` is null, it gets each one's time.
 ; Returns -1, or the position of the call that failed, whose status is then in the first value.
 define i64 @tensorc_run_sequence(ptr %formulas, i64 %formula_count, i64 %first, ptr %calls,
-                                 i64 %count, ptr %values, ptr %seconds) nounwind {
+                                 i64 %count, ptr %values, ptr %seconds, ptr %loan) nounwind {
 entry:
+  call void @tensorc_scratch_lend(ptr %loan)
   call void @evaluate(ptr %formulas, i64 %formula_count, ptr %values, i64 %first)
   %is_timed = icmp ne ptr %seconds, null
   br label %loop
@@ -116,7 +118,9 @@ next:
 fail:
   %wide = sext i32 %status to i64
   store i64 %wide, ptr %values
-  ret i64 %i
+  br label %exit
 exit:
-  ret i64 -1
+  %failed = phi i64 [ -1, %loop ], [ %i, %fail ]
+  call void @tensorc_scratch_lend(ptr null)
+  ret i64 %failed
 }

@@ -56,6 +56,7 @@ failed:
 
 define internal ptr @worker_main(ptr %argument) nounwind {
 entry:
+  %own_loan = alloca %loan
   %thread = ptrtoint ptr %argument to i64
   %state = getelementptr %worker, ptr @workers, i64 %thread, i32 0
   br label %wait
@@ -71,6 +72,9 @@ accept:
   br i1 %accepted, label %work, label %wait
 work:
   call void @adopt_float_mode()
+  %loan.at = getelementptr %job, ptr @job, i64 0, i32 5
+  %loan = load ptr, ptr %loan.at
+  call void @adopt_loan(ptr %loan, i64 %thread, ptr %own_loan)
   call void @run_job(i64 %thread)
   store atomic i32 0, ptr %state release, align 4  ; IDLE
   br label %wait

@@ -10,6 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tensorc.runtime import evaluate_dim
+
+from support import onnx_graphs
 from support.export import models
 from support.export.helpers import HERE, STRICT, CLibrary, longs, run
 from support.export.models import buffers
@@ -67,14 +70,30 @@ def test_the_example_builds_with_cmake_and_runs(folder, tmp_path):
     assert mistyped.returncode == 1 and b"is named by why=y" in mistyped.stderr
 
 
-def test_threads_have_a_context_each_and_their_warm_runs_allocate_nothing(folder, tmp_path):
+def run_statically(source, folder, program, *flags):
     require("pkg-config")
-    flags = run("pkg-config", "--static", "--cflags", "--libs", folder / "model.pc").split()
-    flags[flags.index("-lmodel")] = "-l:libmodel.a"
-    flags += [f"-Wl,--wrap={name}" for name in ("malloc", "calloc", "posix_memalign", "mmap")]
-    run("cc", "-std=c11", *STRICT, HERE / "model_threads.c", *flags, "-o", tmp_path / "program")
-    shutil.copy(folder / "model.weights", tmp_path)
-    run(tmp_path / "program", timeout=120)
+    found = run("pkg-config", "--static", "--cflags", "--libs", folder / "model.pc").split()
+    found[found.index("-lmodel")] = "-l:libmodel.a"
+    run("cc", "-std=c11", *STRICT, HERE / source, *found, *flags, "-o", program)
+    shutil.copy(folder / "model.weights", program.parent)
+    run(program, timeout=120)
+
+
+def test_threads_have_a_context_each_and_a_forked_child_runs_on(folder, tmp_path):
+    run_statically("model_threads.c", folder, tmp_path / "program")
+
+
+def test_nothing_is_allocated_once_a_kernel_has_run(tmp_path):
+    body = """first = Relu(x) h = MatMul(first, w) t = Transpose(h) scores = MatMul(h, t)
+        p = Softmax(scores) mixed = MatMul(p, h)
+        e = Exp(mixed) s = ReduceSum(e, zero) y = Div(e, s)"""
+    proto = onnx_graphs.model("float[n,64] x", body, "first, y", w=np.eye(64, dtype="f"), zero=[0])
+    model = onnx_graphs.compile_model(proto, {"n": range(1, 3)})
+    assert any(evaluate_dim(one, {"n": 3000}) for one in model._main.program.scratch_bytes)
+    model.export(tmp_path / "out")
+    wrapped = re.findall(r"^COUNT\(.*?, (\w+)", (HERE / "model_allocations.c").read_text(), re.M)
+    flags = [f"-Wl,--wrap={name}" for name in wrapped]
+    run_statically("model_allocations.c", tmp_path / "out", tmp_path / "program", *flags)
 
 
 def test_shapes_are_given_at_any_dimensions(library):
