@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
@@ -90,18 +90,23 @@ def compile(
     if not find_spec("onnx"):
         raise ArgumentError("to read a model, pip install '.[onnx]' in a clone of op-autotune")
     from autotune.graph.onnx import import_model
+    from autotune.graph.onnx.files import ModelFile
     from autotune.graph.onnx.reference import Reference
 
     dims, location = dict(dims or {}), None if db is None else database_location(db)
     with open_measure_target(target, threads, remote, key, certs, insecure) as where:
-        graph = import_model(model, dims)
+        file = ModelFile(model)
+        graph, check_files = import_model(file, dims), file.stamps.check
+        del file  # It holds a second copy of the weights.
         request = Request(dims, where.threads, location, quantize)
-        compiled = Model(graph, where.target or Target(), request, Reference(model, dims))
+        reference = Reference(model, dims)
+        compiled = Model(graph, where.target or Target(), request, reference, check_files)
         if budget:
             from .tuning import tune
 
             tuned = tune(compiled._main, budget, where.remote, progress)
             compiled._main, compiled._results, compiled._notes = tuned
+    check_files()
     return compiled
 
 
@@ -125,7 +130,9 @@ class Model:
         target: Target,
         request: Request | None = None,
         reference: Reference | None = None,
+        check_files: Callable[[], None] = lambda: None,
     ) -> None:
+        self._check_files = check_files  # The graph's constants may be views of them.
         self._imported, self._reference = graph, reference
         self._main = CompiledGraph(graph, target, request or Request())
         self._results: Sequence[Result] = ()  # of tuning
@@ -198,7 +205,7 @@ class Model:
             The paths of the files.
 
         Raises:
-            ArgumentError: The name or the folder can't be used.
+            ArgumentError: The name or the folder can't be used, or the model's files have changed.
             ExportError: The library couldn't be linked or written, or it failed its check.
         """
         from .export import check_exportable, export_library, model_targets
@@ -208,7 +215,9 @@ class Model:
         targets = model_targets(self._main.plan.target if target is None else target)
         check_exportable(directory, name, targets, wheel)
         given = None if inputs is None else self._checked(inputs)[0]
+        self._check_files()
         graphs = list(map(self._compiled_for, targets))
+        self._check_files()  # A later change can only make the library fail its check.
 
         def samples() -> Iterator[Mapping[str, Array]]:
             here = next((one for one in graphs if can_run(one.plan.target)), None)
@@ -238,6 +247,7 @@ class Model:
             return []
         notes = [describe_weight_errors(kind, self._main.weight_errors)]
         if self._main.weight_errors:
+            self._check_files()
             here = self._main if can_run(self._main.plan.target) else self._compiled_for(Target())
             if inputs is None and not here.samples.are_taken(here.dimensions.usual):
                 return [*notes, f"The outputs' error isn't measured, as {REFUSED}."]

@@ -3,6 +3,7 @@
 import math
 import mmap
 import os
+import re
 from pathlib import Path
 from typing import TypeAlias, cast
 
@@ -18,12 +19,50 @@ from .converters import numpy_dtype
 
 Source: TypeAlias = str | os.PathLike[str] | ModelProto
 
+MAX_FILE_BYTES = 2**31 - 1  # of one protobuf message
 _LFS_POINTER = b"version https://git-lfs"
+_EXPORT_IT = "export the model to ONNX"
+# What is given in a model's place, by the pattern of its first bytes. No ONNX file starts so.
+_OTHER_FORMATS = {
+    _LFS_POINTER: "a Git LFS pointer: run git lfs pull",
+    rb"..\0\0ORTM": "in ONNX Runtime's own format: give the .onnx file that it was made from",
+    rb"..\0\0TFL3": f"a TensorFlow Lite model: {_EXPORT_IT}",
+    rb'....\0\0\0\0\{"': f"a safetensors file, which has only weights: {_EXPORT_IT}",
+    rb"GGUF": f"a GGUF file: {_EXPORT_IT}",
+    rb"PK\x03\x04": f"a zip archive, as PyTorch's files are: unpack it, or {_EXPORT_IT}",
+    rb"\x1f\x8b": "compressed with gzip: unpack it",
+    rb"(?i)\s*<(!doctype )?html": "a web page: download the file itself",
+}
 _REMARKS = ("doc_string", "metadata_props", "producer_name", "value_info")  # which aren't needed
 
 
 class MissingDataError(ModelError):
     """A MissingDataError means that a tensor's external file can't be read."""
+
+
+class FileStamps:
+    """FileStamps tell whether a model's files have changed, as its graph goes on reading them."""
+
+    def __init__(self) -> None:
+        self._stamps: dict[Path, tuple[int, ...] | None] = {}
+
+    def add(self, path: Path) -> None:
+        if os.path.isfile(path):  # A pipe changes as it is read.
+            self._stamps[path.absolute()] = _stamp(path)
+
+    def check(self) -> None:
+        """Raises ModelError if one has changed. One that is gone is still mapped, and is fine."""
+        for path, stamp in self._stamps.items():
+            if _stamp(path) not in (stamp, None):
+                raise ModelError(f"{path} has changed since it was read, so compile it again")
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class ModelFile:
@@ -36,6 +75,9 @@ class ModelFile:
             )
         self._path = None if isinstance(source, ModelProto) else Path(source)
         self._maps: dict[Path, mmap.mmap] = {}
+        self.stamps = FileStamps()
+        if self._path:
+            self.stamps.add(self._path)
         self.name = str(self._path or "the model")
         self.proto: ModelProto = _parse(self._path) if self._path else cast(ModelProto, source)
         if not (self.proto.HasField("graph") and self.proto.opset_import):
@@ -84,6 +126,7 @@ class ModelFile:
         if path not in self._maps:
             if not path.is_file() or not os.access(path, os.R_OK):
                 raise MissingDataError(f"can't read {path}, which holds weights of {self.name}")
+            self.stamps.add(path)
             with path.open("rb") as file:
                 if file.read(len(_LFS_POINTER)) in (b"", _LFS_POINTER):
                     raise MissingDataError(f"{path} is empty, or is only a Git LFS pointer")
@@ -121,18 +164,29 @@ def _stored_length(tensor: TensorProto) -> int:
 
 def _parse(path: Path) -> ModelProto:
     try:
-        data = path.read_bytes()
+        model = onnx.load_model_from_string(_read(path))
     except OSError as error:
         raise ModelError(f"can't read {path}: {error.strerror}") from None
-    if data.startswith(_LFS_POINTER):
-        raise ModelError(f"{path} isn't an ONNX model, but a Git LFS pointer: run git lfs pull")
-    try:
-        model = onnx.load_model_from_string(data)
     except DecodeError:
         raise ModelError(f"{path} isn't an ONNX model, or is cut short") from None
     if _has_broken_name(model):
         raise ModelError(f"{path} is damaged: a name in it isn't UTF-8")
     return model
+
+
+def _read(path: Path) -> bytes:
+    """Returns a file's bytes, but doesn't read gigabytes of what can't be a model."""
+    with path.open("rb") as file:
+        start = file.peek()
+        for pattern, what in _OTHER_FORMATS.items():
+            if re.match(pattern, start, re.DOTALL):
+                raise ModelError(f"{path} isn't an ONNX model, but {what}")
+        if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+            raise ModelError(
+                f"{path} isn't an ONNX model, which can't exceed 2 GiB: "
+                "a larger one keeps its weights in external data, beside its .onnx file"
+            )
+        return file.read()
 
 
 def _has_broken_name(message: Message) -> bool:

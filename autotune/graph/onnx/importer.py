@@ -49,7 +49,7 @@ class Survey(NamedTuple):
     op_types: dict[str, str]  # of the model's own nodes, by the names that `Node.sources` has
 
 
-def import_model(model: Source, dims: Mapping[str, object] | None = None) -> Graph:
+def import_model(model: Source | ModelFile, dims: Mapping[str, object] | None = None) -> Graph:
     """Returns a model's graph.
 
     Args:
@@ -61,7 +61,7 @@ def import_model(model: Source, dims: Mapping[str, object] | None = None) -> Gra
         UnknownValueError: Shapes or axes depend on data, and nothing else is in the way.
         ModelError: The file is damaged, or some nodes aren't supported. It lists them all.
     """
-    file = ModelFile(model)
+    file = model if isinstance(model, ModelFile) else ModelFile(model)
     schemas.check_opset(opsets_of(file.proto), file.name)
     graph, skipped, _ = _Importer(file, is_lenient=False).survey(dims or {})
     if not skipped:

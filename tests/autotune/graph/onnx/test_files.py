@@ -7,7 +7,7 @@ import pytest
 
 from autotune.graph.errors import ModelError
 
-from support.onnx_graphs import import_model, model, onnx
+from support.onnx_graphs import compile_model, import_model, model, onnx
 
 W = np.arange(12, dtype=np.float32).reshape(3, 4)
 
@@ -98,10 +98,45 @@ def test_files_that_are_no_models(tmp_path):
     path, whole = tmp_path / "model.onnx", model("float[3,4] x", "y = Add(x, w)", w=W)
     with pytest.raises(ModelError, match="can't read"):
         import_model(path)
-    for data in (b"", b"op,M\n", whole.SerializeToString()[:40], b"version https://git-lfs.g"):
+    for data in (b"", b"op,M\n", whole.SerializeToString()[:40]):
         path.write_bytes(data)
         with pytest.raises(ModelError, match="isn't an ONNX model"):
             import_model(path)
+
+
+@pytest.mark.parametrize(
+    ("start", "message"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"\x14\0\0\0ORTM", "ONNX Runtime's own format"),
+        (b'\x0a\1\0\0\0\0\0\0{"w":', "safetensors"),
+        (b"PK\3\4", "a zip archive"),
+        (b"\n<!DOCTYPE html>", "a web page"),
+        (b"", "can't exceed 2 GiB"),
+    ],
+)
+def test_a_file_of_another_format_is_named_without_being_read(tmp_path, start, message):
+    with (path := tmp_path / "model.onnx").open("wb") as file:
+        file.write(start)
+        file.truncate(2**40)  # which takes no room
+    with pytest.raises(ModelError, match=message):
+        import_model(path)
+
+
+def test_a_producers_name_is_no_format(tmp_path):
+    proto = model("float[3,4] x", "y = Add(x, w)", w=W)
+    proto.producer_name = "ORTModule"
+    onnx.save(proto, tmp_path / "model.onnx")
+    np.testing.assert_array_equal(weights(tmp_path / "model.onnx"), W)
+
+
+@pytest.mark.parametrize("changed", ["data", "model.onnx"])
+def test_a_compiled_model_runs_on_but_is_not_exported_from_changed_files(tmp_path, changed):
+    compiled = compile_model(save_external(tmp_path))
+    (tmp_path / changed).write_bytes(bytes((tmp_path / changed).stat().st_size))
+    np.testing.assert_array_equal(compiled.run({"x": W})["y"], 2 * W)
+    with pytest.raises(ModelError, match=f"{changed} has changed since it was read"):
+        compiled.export(tmp_path / "out")
 
 
 def test_any_damaged_byte_gives_a_graph_or_a_clear_error(tmp_path):
