@@ -7,6 +7,7 @@
 
 import ctypes
 import json
+import os
 import struct
 from collections.abc import Callable, Mapping
 from functools import lru_cache
@@ -28,6 +29,19 @@ _FUNCTIONS = "input_shape output_shape open_weights create_context run set_num_t
 class _Tensor(NamedTuple):
     dtype: np.dtype[np.generic]
     shape: tuple[object, ...]  # Each is a number, a dimension, or [operator, left, right].
+
+
+class _CTensor(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("dtype", ctypes.c_char_p), ("rank", ctypes.c_int))
+
+
+class _CSignature(ctypes.Structure):
+    _fields_ = (
+        ("counts", ctypes.c_int * 3),
+        ("dims", ctypes.POINTER(ctypes.c_char_p)),
+        ("inputs", ctypes.POINTER(_CTensor)),
+        ("outputs", ctypes.POINTER(_CTensor)),
+    )
 
 
 dims: list[str] = []
@@ -123,10 +137,29 @@ def _shape(function: str, index: int, tensor: _Tensor, values: bytes) -> _Shape:
     return tuple(lengths)
 
 
+def _is_loaded(path: str) -> bool:
+    """Says whether this process has a library of that path, which it keeps if the file changes."""
+    try:
+        ctypes.CDLL(path, os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
+
+
+def _is_own(signature: _CSignature) -> bool:
+    """Says whether a library has the dimensions and tensors that this loader was written for."""
+    dim_count, *counts = signature.counts
+    sides = zip((signature.inputs, signature.outputs), counts, strict=True)
+    found = [[(t.name.decode(), t.dtype.decode(), t.rank) for t in side[:n]] for side, n in sides]
+    own = [[(n, t.dtype.name, len(t.shape)) for n, t in side.items()] for side in (inputs, outputs)]
+    return found == own and [one.decode() for one in signature.dims[:dim_count]] == dims
+
+
 def _load(name: str, interface: str) -> None:
     global target
     folder = Path(__file__).resolve().parent
-    library = ctypes.CDLL(str(folder / f"lib{name}.so"))
+    path = str(folder / f"lib{name}.so")
+    was_loaded, library = _is_loaded(path), ctypes.CDLL(path)
     for one in _FUNCTIONS.split():
         _functions[one] = library[f"{name}_{one}"]
     for one in ("last_error", "target"):
@@ -136,5 +169,14 @@ def _load(name: str, interface: str) -> None:
     dims.extend(described["dims"])
     for side, rows in ((inputs, described["inputs"]), (outputs, described["outputs"])):
         side.update({row["name"]: _Tensor(_dtype(row["dtype"]), (*row["shape"],)) for row in rows})
-    _call("open_weights", bytes(folder / f"{name}.weights"), ctypes.byref(_weights))
+    describe = library[f"{name}_describe"]
+    describe.restype = ctypes.POINTER(_CSignature)
+    try:
+        if not _is_own(describe().contents):
+            raise Error(f"{path} has other inputs or outputs than {__file__}, so copy both anew")
+        _call("open_weights", bytes(folder / f"{name}.weights"), ctypes.byref(_weights))
+    except Error as error:
+        if was_loaded:
+            raise Error(f"{error}; or restart Python, which had loaded {path} before") from None
+        raise
     target = _texts["target"](_weights).decode()

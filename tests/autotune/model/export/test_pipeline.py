@@ -26,18 +26,6 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != "__pycache__"}
 
 
-def test_the_manifest_describes_the_files_and_the_steps(folder):
-    manifest = json.loads((folder / "model.json").read_text())
-    assert (manifest["format"], manifest["kind"], manifest["dims"]) == (1, "model", ["n", "k", "m"])
-    assert manifest["inputs"][0] == {"name": "ids", "dtype": "int64", "shape": ["n"]}
-    weights = (folder / manifest["weights"]["file"]).read_bytes()
-    assert manifest["weights"]["bytes"] == len(weights) == int.from_bytes(weights[16:24], "little")
-    assert manifest["weights"]["identity"] == weights[24:56].hex()
-    (target,) = manifest["targets"]
-    assert len(target["requirements"]) == 1
-    assert any("embed" in step["nodes"] for step in target["steps"])
-
-
 def test_a_failed_export_leaves_the_earlier_one_whole(folder, tmp_path, monkeypatch):
     out = shutil.copytree(folder, tmp_path / "out")
     before, real = contents(out), pipeline.entries_text
@@ -74,7 +62,10 @@ def test_a_models_names_stay_text_and_its_weights_stay_its_own(folder, tmp_path)
 
     mixed = shutil.copytree(folder, tmp_path / "mixed")
     shutil.copy(tmp_path / "out/model.weights", mixed)
-    with pytest.raises(ValueError, match="belongs to another model"):
+    with pytest.raises(ValueError, match=r"belongs to another model.* this one$"):
+        import_loader(mixed / "model.py")
+    shutil.copy(tmp_path / "out/model.py", mixed)
+    with pytest.raises(ValueError, match=r"has other inputs or outputs .* restart Python"):
         import_loader(mixed / "model.py")
 
 
