@@ -138,10 +138,15 @@ def _mask_lengths(plan: Plan) -> Iterator[tuple[Dim, Dim]]:
     """
     others = {length for one in plan.inputs if not is_mask(one) for length in one.shape}
     own = [one.shape[-1] for one in plan.inputs if one.shape and one.shape[-1] not in others]
+    new = next((one.shape[1] for one in plan.inputs if one.shape[1:] and not is_mask(one)), 0)
     for length in dict.fromkeys(length for one in plan.outputs for length in one.shape):
         match length:
-            case "+", str(), str() if others.issuperset(names_in(length)):
+            case "+", a, b if {a, b} <= others:
                 yield from ((name, length) for name in own)
+            case "max", a, b:  # GroupQueryAttention's, whose past may have room to spare
+                for name, past in ((a, b), (b, a)):
+                    if name in own and past in others:
+                        yield name, ("+", past, new)
 
 
 def is_mask(buffer: Buffer) -> bool:

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import onnx
-
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
 from autotune.graph.ir import Node, agreed, assume_shape, call, constant
@@ -33,11 +31,8 @@ def attention(
     right_window_size: int = -1,
     scale: float | None = None,
     softcap: float = 0,
-    softmax_precision: int | None = None,
+    softmax_precision: int | None = None,  # It is float32 at least.
 ) -> list[Node]:
-    if q.dtype == "float16" and softmax_precision in (None, onnx.TensorProto.FLOAT16):
-        # This leaves it to ONNX's own definition, which rounds at each step as the node asks.
-        raise ModelError("fused attention needs a softmax_precision of float32")
     check_choice("qk_matmul_output_mode", qk_matmul_output_mode, 0, 1, 2, 3)
     if min(left_window_size, right_window_size) < -1:
         raise ModelError("a window's size should be -1 or more")
@@ -135,7 +130,7 @@ def attend(
 
 
 def _fitted(q: Node, k: Node, v: Node, mask: Node | None) -> tuple[Node, Node, Node, Node | None]:
-    """Returns attention's tensors with one spelling for each length, and the mask in q's dtype."""
+    """Returns attention's tensors with one spelling for each length, and a mask that it takes."""
     if not q.ndim == k.ndim == v.ndim == 4 or (mask and mask.ndim > 4):
         raise ModelError(f"these don't have attention's four axes: {q}, {k}, {v}, {mask}")
     B, groups, N = (
@@ -147,7 +142,7 @@ def _fitted(q: Node, k: Node, v: Node, mask: Node | None) -> tuple[Node, Node, N
     if mask:
         pairs = zip(mask.shape, (B, H, M, N)[4 - mask.ndim :], strict=True)
         mask = assume_shape(mask, [1 if own == 1 else full for own, full in pairs])
-        mask = mask if mask.dtype == "bool" else shapes.astype(mask, q.dtype)
+        mask = mask if mask.dtype in ("bool", "float32") else shapes.astype(mask, q.dtype)
     k, v = assume_shape(k, [B, groups, N, D]), assume_shape(v, [B, groups, N, v.shape[3]])
     return assume_shape(q, [B, H, M, D]), k, v, mask
 

@@ -8,7 +8,7 @@ from autotune.graph.errors import ModelError
 from autotune.graph.ir import Node, assume_shape, call, constant
 from autotune.graph.sizes import Size, as_size
 
-from .attention import attend, banded, cached, merge_heads, rotary_embedding, split_heads
+from .attention import attend, banded, cached, masked, merge_heads, rotary_embedding, split_heads
 from .converters import check_choice, converts, fixed, sizes_in
 
 
@@ -92,8 +92,9 @@ def multi_head_attention(
     k, v = cached(past_key, past_value, k, v)
     (B, _, M, _), N = q.shape, k.shape[2]
     if mask:
-        filtered = call("where", _is_seen(mask, B, N), 0, constant(mask_filter_value, q.dtype))
-        attention_bias = attention_bias + filtered if attention_bias else filtered
+        fill = constant(mask_filter_value, "float32")  # A half would overflow.
+        filtered = call("where", _is_seen(mask, B, N), 0, fill)
+        attention_bias = shapes.widened(attention_bias) + filtered if attention_bias else filtered
     start = past_key.shape[2] if past_key else 0
     mask, causal = banded(attention_bias, M, N, start, -1, 0 if unidirectional else -1)
     return merge_heads(attend(q, k, v, mask, causal, scale or None, 0)), k, v
@@ -146,29 +147,37 @@ def group_query_attention(
         q, k, v = _columns(q, [size * num_heads, size * kv_num_heads, size * kv_num_heads])
     q, k, v = split_heads(q, num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
     (B, _, S, _), P = q.shape, past_key.shape[2] if past_key else 0
-    (total,) = sizes_in(shapes.reshape(total_length, [1]), "total_sequence_length")
+    total = shapes.reshape(total_length, [1])
+    # A total that only a run knows can't size the cache, which must then have room already.
+    is_static = total.value is None and past_key
+    N = P if is_static else sizes.maximum(sizes_in(total, "total_sequence_length")[0], P)
     ends = shapes.reshape(shapes.astype(last_positions, "int64"), [B, 1, 1, 1]) + 1
     starts = call("maximum", ends - S, 0)  # A first prompt may be padded on the right.
     if do_rotary:
         if not (cos and sin):
             raise ModelError("do_rotary needs cos_cache and sin_cache")
-        own = shapes.reshape(starts, [B, 1]) + call("arange", length=S)
+        own = shapes.reshape(starts, [B, 1]) + shapes.arange(S)
         q, k = (_rotated(x, position_ids or own, cos, sin, rotary_interleaved) for x in (q, k))
-    N = sizes.maximum(total, P)
-    places = shapes.indices_along(2, 4, N)
+    k, v = (_compacted(one, P, starts, N) for one in cached(past_key, past_value, k, v))
+    if attention_bias:
+        missing = as_size(N - attention_bias.shape[-1])
+        attention_bias = shapes.pad_axis(attention_bias, -1, 0, missing)
+    mask = masked(attention_bias, call("less", shapes.indices_along(3, 4, N), ends))
+    left = local_window_size - 1 if local_window_size > 0 else -1
+    band, _ = banded(mask, S, N, starts, left, 0)
+    # The band is within the causal triangle, so `causal` only saves reading the rest of the mask.
+    return merge_heads(attend(q, k, v, band, True, scale or None, softcap)), k, v
+
+
+def _compacted(joined: Node, P: Size, starts: Node, N: Size) -> Node:
+    """Returns N rows for each sequence: `starts` of its P past ones, its new ones, and zeros."""
+    S, places = as_size(joined.shape[2] - P), shapes.indices_along(2, 4, N)
     is_used = call("less", places, starts + S)
     sources = call("where", call("less", places, starts), places, places - starts + P)
-    sources = call("where", is_used, sources, 0)
-    k, v = (
-        call("where", is_used, call("take_along_axis", one, sources, axis=2), 0)
-        for one in cached(past_key, past_value, k, v)
-    )
-    if attention_bias:
-        attention_bias = assume_shape(attention_bias, [*attention_bias.shape[:-1], total])
-        attention_bias = shapes.pad_axis(attention_bias, -1, 0, as_size(N - total))
-    left = local_window_size - 1 if local_window_size > 0 else -1
-    mask, _ = banded(attention_bias, S, N, starts, left, 0)
-    return merge_heads(attend(q, k, v, mask, False, scale or None, softcap)), k, v
+    # If a sequence doesn't fit, an index that is out of range fails the run.
+    fits = call("less_equal", starts, sizes.minimum(P, as_size(N - S)))
+    sources = call("where", fits, call("where", is_used, sources, 0), joined.shape[2])
+    return call("where", is_used, call("take_along_axis", joined, sources, axis=2), 0)
 
 
 def _rotated(x: Node, positions: Node, cos: Node, sin: Node, interleaved: int) -> Node:
@@ -198,6 +207,6 @@ def fused_rotary_embedding(
     cos, sin = (assume_shape(one, [one.shape[0], width // 2]) for one in (cos, sin))
     heads = split_heads(x, num_heads or fixed(x.shape[-1], "the hidden size") // max(width, 1))
     if positions.ndim < 2:  # It is then the first token's.
-        positions = shapes.reshape(positions, [1, 1]) + call("arange", length=heads.shape[2])
+        positions = shapes.reshape(positions, [1, 1]) + shapes.arange(heads.shape[2])
     y = _rotated(heads, positions, cos, sin, interleaved)
     return merge_heads(y) if x.ndim == 3 else y

@@ -72,7 +72,7 @@ def import_model(model: Source | ModelFile, dims: Mapping[str, object] | None = 
     if all(one.needs is not None for one in causes):
         needed = dict.fromkeys(name for one in causes for name in one.needs or ())
         for name in (name for name in needed if set(graph.inputs[name].shape) <= {1}):
-            message += f"\nTo fix the value in {name}, give --dim {name}=N (in Python, dims=)"
+            message += f"\n{_how_to_fix(name, graph.inputs[name].dtype)} (in Python, dims=)"
         raise UnknownValueError(message, tuple(needed))
     raise ModelError(message)
 
@@ -85,6 +85,12 @@ def survey_model(model: Source | ModelFile, dims: Mapping[str, object] | None = 
     """
     file = model if isinstance(model, ModelFile) else ModelFile(model)
     return _Importer(file, is_lenient=True).survey(dims or {})
+
+
+def _how_to_fix(name: str, dtype: str) -> str:
+    if dtype == "bool":
+        return f"To use both branches, compile it twice: with --dim {name}=0 and --dim {name}=1"
+    return f"To fix the value in {name}, give --dim {name}=N"
 
 
 def _listed(skipped: Iterable[Skipped]) -> str:

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 from autotune.graph.errors import ModelError
+from autotune.graph.lowering import lower
+from autotune.workloads.dimensions import Dimensions
+from tensorc import ArgumentError, Target
 
-from support.onnx_graphs import import_model, model, onnx, ops_of
+from support.onnx_graphs import compile_model, import_model, model, onnx, ops_of, random_inputs
 from support.onnx_runtime import check_against_runtime, onnxruntime
 
 slow = partial(pytest.param, marks=pytest.mark.slow)
@@ -83,23 +86,50 @@ def test_a_fused_node_agrees_with_the_runtime(inputs, outputs, node):
     check_against_runtime(proto, feeds, atol=1e-4)
 
 
+def group_query(attrs, total="shape = Shape(mask) length = Gather(shape, one)"):
+    caches = "float[2,2,p,16] pk, float[2,2,p,16] pv"
+    inputs = f"float[2,s,128] x, {caches}, int32[2] last, bool[2,t] mask"
+    body = f"""{total} total = Cast<to=6>(length)
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2, {attrs}>(
+            x, , , pk, pv, last, total, wide_cos, wide_sin)"""
+    return model(inputs, body, "y, k, v", **WEIGHTS)
+
+
 @pytest.mark.parametrize(
     ("attrs", "lengths", "last"),
     [
         ("scale=0.1", {"s": 1, "p": 4, "t": 5}, [4, 2]),
+        ("scale=0.1", {"s": 4, "p": 0, "t": 4}, [3, 1]),  # The second is padded on the right.
         slow("do_rotary=1", {"s": 1, "p": 4, "t": 5}, [4, 2]),
-        slow("do_rotary=1, rotary_interleaved=1", {"s": 3, "p": 0, "t": 3}, [2, 2]),
+        slow("do_rotary=1, rotary_interleaved=1", {"s": 3, "p": 0, "t": 3}, [2, 1]),
         slow("local_window_size=2, softcap=2.0", {"s": 1, "p": 9, "t": 5}, [4, 3]),
     ],
 )
 def test_group_query_attention_appends_to_each_sequence_s_own_cache(attrs, lengths, last):
-    inputs = "float[2,s,128] x, float[2,2,p,16] pk, float[2,2,p,16] pv, int32[2] last, bool[2,t] m"
-    body = f"""shape = Shape(m) length = Gather(shape, one) total = Cast<to=6>(length)
-        y, k, v = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2, {attrs}>(
-            x, , , pk, pv, last, total, wide_cos, wide_sin)"""
     dims = None if "rotary" in attrs else lengths  # Dynamic lengths take several kernels more.
-    proto = model(inputs, body, "y, k, v", **WEIGHTS)
-    check_against_runtime(proto, {"last": np.int32(last)}, dims, lengths)
+    check_against_runtime(group_query(attrs), {"last": np.int32(last)}, dims, lengths)
+
+
+def test_a_total_that_is_data_needs_room_in_the_cache():
+    proto = group_query("scale=0.1", "top = ReduceMax<keepdims=0>(last) length = Add(top, step)")
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.int32(1), "step"))
+    dims = {"s": 1, "p": 4, "t": 5}
+    check_against_runtime(proto, {"last": np.int32([3, 1])}, dims)
+    with pytest.raises(ArgumentError, match="GroupQueryAttention"):
+        compile_model(proto, dims).run(random_inputs(proto, dims) | {"last": np.int32([4, 1])})
+
+
+def test_group_query_attention_is_sampled_with_a_mask_of_all_its_tokens():
+    samples = Dimensions(lower(import_model(group_query("scale=0.1")), Target()), {}).samples
+    assert len(samples) > 1 and all(one["t"] == one["p"] + one["s"] for one in samples)
+
+
+def test_a_filter_that_no_float16_holds_still_weighs_hidden_keys_alike():
+    inputs, attrs = "float16[1,2,8] x, int32[1,2] m", "num_heads=2, mask_filter_value=-3e38"
+    proto = model(inputs, f"y = com.microsoft.MultiHeadAttention<{attrs}>(x, x, x, , m)")
+    x = np.arange(16, dtype=np.float16).reshape(1, 2, 8)
+    y = compile_model(proto).run({"x": x, "m": np.int32([[0, 0]])})["y"]
+    assert (y == x.mean(1)).all()
 
 
 @pytest.mark.slow

@@ -122,7 +122,7 @@ def test_only_the_branch_that_is_taken_is_converted():
     assert (list(graph.inputs), ops_of(graph)) == (["x"], ["absolute", "add"])
     with pytest.raises(ModelError, match=r"1 my\.Thing"):
         import_model(proto, {"flag": False})
-    with pytest.raises(UnknownValueError, match=r"values in flag .*\n.* give --dim flag=N"):
+    with pytest.raises(UnknownValueError, match=r"in flag .*\n.* --dim flag=0 and --dim flag=1"):
         import_model(proto)
 
 

@@ -94,11 +94,10 @@ def test_log_softmax_keeps_a_logarithm_near_zero():
     np.testing.assert_allclose(y, [[-np.exp(-30), -30, -np.inf], tied], rtol=1e-5)
 
 
-@pytest.mark.parametrize(("attrs", "is_fused"), [("", False), (", softmax_precision=1", True)])
-def test_float16_attention_is_fused_if_its_softmax_may_be_wider(attrs, is_fused):
-    inputs, body = f"{HEADS}, {CACHE}", f"y = Attention<is_causal=1{attrs}>(q, k, v, , pk, pv)"
+def test_float16_attention_is_fused():
+    inputs, body = f"{HEADS}, {CACHE}", "y = Attention<is_causal=1>(q, k, v, , pk, pv)"
     graph = import_model(model(inputs.replace("float", "float16"), body, opset=23))
-    assert ("attention" in ops_of(graph)) == is_fused
+    assert "attention" in ops_of(graph)
 
 
 def test_causal_attention_over_a_cache_needs_no_mask():
