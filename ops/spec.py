@@ -118,6 +118,8 @@ def activated(y: NDArray[np.floating], activation: str | None) -> NDArray[np.flo
             y = y * (1 + np.tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3))) / 2
         case "silu":
             y = y * np.exp(-np.logaddexp(0, -y))
+        case "quick_gelu":
+            y = y * np.exp(-np.logaddexp(0, -1.702 * y))
     return y
 
 

@@ -5,9 +5,11 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import TypeAlias
 
+from tensorc.runtime import address
+
 from .ir import Graph, Node, walk, with_inputs
 
-MAX_COMPARED_ELEMENTS = 64  # Larger constants are the same only if they are one node.
+MAX_COMPARED_ELEMENTS = 64  # Larger constants are the same only if they share their memory.
 
 # How many times each node is read, by nodes and as an output. A node that a rule made counts 0.
 Uses: TypeAlias = Mapping[Node, int]
@@ -70,8 +72,9 @@ def _with_nodes(graph: Graph, new: Mapping[Node, Node]) -> Graph:
 def _key(node: Node) -> Hashable:
     if node.is_constant:
         assert node.value is not None
-        is_small = node.value.size <= MAX_COMPARED_ELEMENTS
-        return (node.dtype, node.shape, node.value.tobytes()) if is_small else node
+        if node.value.size <= MAX_COMPARED_ELEMENTS:
+            return node.dtype, node.shape, node.value.tobytes()
+        return node.dtype, node.shape, address(node.value), node.value.strides
     attrs = tuple((name, _exactly(attr)) for name, attr in sorted(node.attrs.items()))
     return node.op, node.inputs, attrs
 

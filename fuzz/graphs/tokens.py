@@ -23,7 +23,7 @@ def _product(g, *factors):
 
 
 def activation(g, x):
-    match g.pick("relu", "relu", "relu6", "silu", "hard", "gelu", "gelu", "gelu_tanh", "other"):
+    match g.pick("relu", "relu", "relu6", "silu", "hard", "gelu", "quick", "gelu_tanh", "other"):
         case "relu":
             return g.Relu(x) if g.chance(0.7) else either_way(g, "Max", x, 0.0)
         case "relu6":
@@ -34,6 +34,8 @@ def activation(g, x):
             return either_way(g, "Mul", x, g.HardSigmoid(x, alpha=g.pick(1 / 6, 1 / 6, 0.2)))
         case "hard":
             return _product(g, x, g.Clip(g.Add(x, 3.0), 0.0, 6.0), 1 / 6)
+        case "quick":
+            return either_way(g, "Mul", x, g.Sigmoid(g.Mul(x, 1.702)))
         case "gelu":
             scaled = g.Div(x, math.sqrt(2)) if g.chance(0.6) else g.Mul(x, math.sqrt(0.5))
             return _product(g, x, either_way(g, "Add", g.Erf(scaled), 1.0), 0.5)

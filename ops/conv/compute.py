@@ -135,7 +135,8 @@ CONV2D = OperatorSpec(
         layout: "NCHW", the default, "NHWC", or with channels in blocks "NCHW8c" or "NCHW16c".
         bias: A value for each output channel, or None. Where a workload is given by its sizes, it
             is True or False.
-        activation: None, "relu", "relu6", "hard_swish", "silu", "gelu" or "gelu_tanh".
+        activation: None, "relu", "relu6", "hard_swish", "silu", "gelu", "gelu_tanh" or
+            "quick_gelu".
         residual: An array of the result's shape, or None. Like `bias`, it may be True or False.
         out_layout: The result's layout, which is one of those of `layout`. By default the same.
         out: The array to write to. By default a new one is returned.

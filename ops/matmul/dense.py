@@ -118,7 +118,7 @@ _SPEC = OperatorSpec(
         bias: N values in the dtype of `x`, or None. Where a workload is given by its sizes, it is
             True or False.
         activation: None, "relu", "relu6", "hard_swish", "silu", "gelu", which is the exact form
-            with erf, or "gelu_tanh".
+            with erf, "gelu_tanh", or "quick_gelu", which is `x * sigmoid(1.702 * x)`.
         residual: An array like the result, given by name, or None. Where a workload is given by
             its sizes, it is True or False.
         out: The array of shape `[..., N]` to write to. By default a new one is returned.

@@ -21,4 +21,5 @@ ACTIVATIONS: Mapping[str | None, Callable[[te.Expr], te.Expr]] = {
     "gelu_tanh": _gelu_tanh,
     "relu6": lambda x: te.min(te.max(x, 0), 6),
     "hard_swish": lambda x: x * te.min(te.max(x * (1 / 6) + 0.5, 0), 1),
+    "quick_gelu": lambda x: x / (1 + te.exp(x * -1.702)),
 }

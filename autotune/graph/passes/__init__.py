@@ -24,6 +24,7 @@ from .norms import find_norm
 from .products import find_dense, merge_dense, narrow_weights
 from .quantized import dequantize_late, find_dense_quantized, fold_dequantized
 from .rotary import find_rotary
+from .selections import select_early
 from .simplification import simplify
 
 # A pass takes the graph and the target that it will run on.
@@ -53,10 +54,11 @@ PASSES: dict[str, Pass] = {
     "fuse_convolutions": _everywhere(fuse_convolutions),
     "choose_layouts": choose_layouts,
     "find_dense": _everywhere(find_dense),
+    "select_early": lambda graph, _: select_early(graph),
     "simplify_layers": _everywhere(simplify),
     "merge_dense": lambda graph, _: merge_dense(graph),
     "round_in_epilogue": _everywhere(round_in_epilogue),
-    "narrow_weights": _everywhere(narrow_weights),
+    "narrow_weights": lambda graph, _: narrow_weights(graph),
     "simplify_last": _everywhere(simplify),
 }
 

@@ -38,6 +38,7 @@ _FORMULAS = (
     _Formula("silu", "sigmoid", {(1, 0): 1}, {(1, 1): 1}),
     _Formula("hard_swish", "relu6", {(1, 0): 1, (0, 0): 3}, {(1, 1): 1 / 6}),
     _Formula("hard_swish", "saturate", {(1, 0): 1 / 6, (0, 0): 0.5}, {(1, 1): 1}),
+    _Formula("quick_gelu", "sigmoid", {(1, 0): 1.702}, {(1, 1): 1}),
 )
 
 

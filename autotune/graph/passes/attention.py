@@ -11,7 +11,7 @@ from typing import NamedTuple
 from autotune.graph.ir import Node, assume_shape, call, constant, with_inputs
 from autotune.graph.rewriting import Uses
 from autotune.graph.shapes import astype, broadcast_to, reshape, swapaxes
-from autotune.graph.sizes import Shape
+from autotune.graph.sizes import Shape, product
 from tensorc import dtypes
 
 from .masks import HUGE, masking_of
@@ -22,15 +22,17 @@ _MAX_STEPS = 8  # between the first product and the softmax
 
 
 class _Scores(NamedTuple):
-    """These scores are `product * scale + bias`, in the shape `frame`."""
+    """These scores are `matmul * scale + bias`, in the shape `frame`."""
 
-    product: Node
+    matmul: Node
     frame: Shape
     scale: float = 1
     bias: Node | None = None
 
 
 def find_attention(node: Node, uses: Uses) -> Node | None:
+    if node.op == "attention":
+        return _with_simpler_mask(node)
     if node.op != "matmul" or node.dtype not in dtypes.FLOATS:
         return None
     weights, v = node.operands
@@ -40,23 +42,32 @@ def find_attention(node: Node, uses: Uses) -> Node | None:
     if softmax.op != "softmax" or softmax.attrs["axis"] not in (-1, softmax.ndim - 1):
         return None
     scores = _scores_of(softmax.operands[0])
-    if not scores or len(scores.frame) > 4 or uses[softmax] > 1 + is_guarded:
+    if not scores or uses[softmax] > 1 + is_guarded:
         return None
-    (q, q_scale), (k, k_scale) = map(_unscaled, scores.product.operands)
+    (q, q_scale), (k, k_scale) = map(_unscaled, scores.matmul.operands)
     scale = scores.scale * q_scale * k_scale
     if not (isinstance(q.shape[-1], int) and isinstance(v.shape[-1], int) and math.isfinite(scale)):
         return None
     if not q.dtype == k.dtype == v.dtype == node.dtype:
         return None
 
-    B, H, M, N = (1, 1, *scores.frame)[-4:]
-    q = _as_heads(q, scores.product.shape, (B, H, M, q.shape[-1]))
-    k = _as_heads(simplified(swapaxes(k, -1, -2)), scores.product.shape, (B, H, N, q.shape[-1]))
+    *batch, H, M, N = (1, *scores.frame)
+    B = product(batch)
+    q = _as_heads(q, scores.matmul.shape, (B, H, M, q.shape[-1]))
+    k = _as_heads(simplified(swapaxes(k, -1, -2)), scores.matmul.shape, (B, H, N, q.shape[-1]))
     v = _as_heads(v, node.shape, (B, H, N, v.shape[-1]))
     if (keys := _ungrouped(k)) and (values := _ungrouped(v)) and keys.shape[1] == values.shape[1]:
         k, v = keys, values
     mask, causal = masking_of(scores.bias, is_guarded, M, N)
+    mask = mask and _rebatched(mask, scores.frame, (B, H, M, N))
     return _regrouped(call("attention", q, k, v, mask, causal=causal, scale=scale), node.shape)
+
+
+def _with_simpler_mask(attention: Node) -> Node:
+    """Gives the mask of a model's own attention node the form that a spelled one gets."""
+    q, k, v, *_ = attention.operands
+    mask, causal = masking_of(attention.inputs[3], True, q.shape[2], k.shape[2])
+    return with_inputs(attention, [q, k, v, mask], causal=causal or attention.attrs["causal"])
 
 
 def _keeps_matrices(node: Node) -> bool:
@@ -88,18 +99,19 @@ def _scores_of(node: Node, steps: int = _MAX_STEPS) -> _Scores | None:
     def before(x: Node) -> _Scores | None:
         """Returns the scores of an operand that isn't broadcast, for a mask of the node's shape."""
         found = _scores_of(x, steps - 1) if is_like(x, node) else None
-        if not found or not found.bias:
-            return found and found._replace(frame=node.shape)
-        return found if found.frame == node.shape else None
+        if found and found.bias and found.frame != node.shape:
+            found = found._replace(bias=_rebatched(found.bias, found.frame, node.shape))
+        return found and found._replace(frame=node.shape)
 
     wide = "float64" if node.dtype == "float64" else "float32"
     if _keeps_matrices(node) or (node.op == "astype" and node.dtype == wide):
         found = _scores_of(node.operands[0], steps - 1)
         if found and node.op == "assume_shape" and found.frame == node.operands[0].shape:
-            return found._replace(frame=node.shape, bias=found.bias and _like(found.bias, node))
+            bias = found.bias and _spelled_as(found.bias, node.shape)
+            return found._replace(frame=node.shape, bias=bias)
         return found
-    if (product := scaled(node)) and (found := before(product[0])):
-        factor = product[1]
+    if (scaling := scaled(node)) and (found := before(scaling[0])):
+        factor = scaling[1]
         return found._replace(scale=found.scale * factor, bias=found.bias and found.bias * factor)
     for x, term in either_order(node, "add"):
         if found := before(x):
@@ -110,25 +122,50 @@ def _scores_of(node: Node, steps: int = _MAX_STEPS) -> _Scores | None:
         return found._replace(bias=found.bias and call("maximum", found.bias, floor[1]))
     if node.op == "where":
         condition, a, b = node.operands
-        for x, fill in ((a, b), (b, a)):
-            if (scalar(fill) or 0) <= -HUGE and (found := before(x)):
-                kept, fill = found.bias or constant(0, wide), constant(scalar(fill) or 0, wide)
-                branches = (kept, fill) if x is a else (fill, kept)
-                return found._replace(bias=simplified(call("where", condition, *branches)))
+        for x, other in ((a, b), (b, a)):
+            if (fill := scalar(other)) is not None and (found := before(x)):
+                visible = condition if x is a else simplified(call("logical_not", condition))
+                return _filled(found, visible, constant(fill, wide))
     return None
 
 
-def _like(bias: Node, scores: Node) -> Node:
-    """Returns a bias with its lengths spelled as those of the scores are."""
-    pairs = zip(bias.shape, scores.shape[scores.ndim - bias.ndim :], strict=True)
-    return simplified(assume_shape(bias, [1 if own == 1 else length for own, length in pairs]))
+def _filled(scores: _Scores, visible: Node, fill: Node) -> _Scores | None:
+    """Returns `where(visible, scores, fill)`, if adding the fill to the scores can do that."""
+    if not (scalar(fill) or 0) <= -HUGE:
+        # A score would change this fill, unless its key is zeros. Then no query may see that key.
+        if visible.shape[-2:-1] not in ((), (1,)):
+            return None
+        (q, k), shape = scores.matmul.operands, scores.matmul.shape
+        seen = _rebatched(visible, scores.frame, shape)
+        seen = simplified(reshape(seen, (*seen.shape[:-2], *seen.shape[-1:], 1)))
+        rows = call("where", seen, simplified(swapaxes(k, -1, -2)), constant(0, k.dtype))
+        scores = scores._replace(matmul=with_inputs(scores.matmul, [q, swapaxes(rows, -1, -2)]))
+    return scores._replace(bias=simplified(call("where", visible, scores.bias or 0, fill)))
+
+
+def _spelled_as(mask: Node, scores: Shape) -> Node:
+    """Returns a mask with its lengths spelled as those of the scores are."""
+    pairs = zip(mask.shape, scores[len(scores) - mask.ndim :], strict=True)
+    return simplified(assume_shape(mask, [1 if own == 1 else length for own, length in pairs]))
+
+
+def _rebatched(mask: Node, old: Shape, new: Shape) -> Node:
+    """Returns the mask of some scores, for the same matrices with other axes before them."""
+    kept = 2
+    while kept < min(len(old), len(new)) and old[-kept - 1] == new[-kept - 1]:
+        kept += 1
+    own = ((1,) * kept + mask.shape)[-kept:]
+    if product(mask.shape[:-kept]) == 1:
+        return _spelled_as(simplified(reshape(mask, mask.shape[-kept:])), new)
+    stretched = simplified(broadcast_to(mask, (*old[:-kept], *own)))
+    return _spelled_as(simplified(reshape(stretched, (*new[:-kept], *own))), new)
 
 
 def _unscaled(x: Node) -> tuple[Node, float]:
     """Returns the queries or the keys without their factor, which may be behind views."""
-    if product := scaled(x):
-        inner, factor = _unscaled(product[0])
-        return inner, factor * product[1]
+    if scaling := scaled(x):
+        inner, factor = _unscaled(scaling[0])
+        return inner, factor * scaling[1]
     if x.op in (*RESHAPES, "transpose"):
         inner, factor = _unscaled(x.operands[0])
         if inner is not x.operands[0]:
@@ -142,9 +179,9 @@ def _regrouped(x: Node, shape: Shape) -> Node:
     return simplified(assume_shape(x, shape))
 
 
-def _as_heads(x: Node, product: Shape, shape: Shape) -> Node:
+def _as_heads(x: Node, result: Shape, shape: Shape) -> Node:
     """Returns an operand of a product as `[B, H, length, size]`."""
-    return _regrouped(simplified(broadcast_to(x, (*product[:-2], *x.shape[-2:]))), shape)
+    return _regrouped(simplified(broadcast_to(x, (*result[:-2], *x.shape[-2:]))), shape)
 
 
 def _ungrouped(x: Node) -> Node | None:

@@ -1,7 +1,7 @@
 """The formulas of `rms_norm` and `layer_norm` become those nodes.
 
-The division by the root is found first, with a scale of ones. The node then takes in the scale and
-the offset that follow it.
+The division by the root is found first, with a scale of ones. The node then takes in the mean that
+was subtracted before it, and the scale and the offset that follow it.
 """
 
 import math
@@ -10,6 +10,7 @@ import numpy as np
 
 from autotune.graph.ir import Node, call, constant, with_inputs
 from autotune.graph.rewriting import Uses
+from autotune.graph.shapes import full
 from tensorc import dtypes
 
 from .matching import as_vector, beside_scalar, either_order, is_like, is_private, scalar, scaled
@@ -18,6 +19,8 @@ from .matching import as_vector, beside_scalar, either_order, is_like, is_privat
 def find_norm(node: Node, uses: Uses) -> Node | None:
     if node.dtype not in dtypes.FLOATS or not node.shape:
         return None
+    if node.op == "rms_norm":
+        return _with_mean(node)
     return _normalized(node) or _with_affine(node, uses)
 
 
@@ -30,12 +33,18 @@ def _normalized(node: Node) -> Node | None:
     if not (0 < eps < math.inf and is_like(x, node)):
         return None
     eps = float(str(np.float32(eps))) if node.dtype == "float32" else eps  # as it was written
-    ones, zeros = (constant(np.full(length, value), node.dtype) for value in (1, 0))
-    match x:
-        case Node("subtract", [Node() as whole, Node() as mean]) if _averaged(mean) is whole:
-            if _squared(_averaged(mean_square)) is x or _is_variance(mean_square, whole, mean):
-                return call("layer_norm", whole, ones, zeros, eps=eps)
-    return call("rms_norm", x, ones, eps=eps) if _squared(_averaged(mean_square)) is x else None
+    norm = _with_mean(call("rms_norm", x, constant(np.ones(length), node.dtype), eps=eps))
+    is_variance = norm.op == "layer_norm" and _is_variance(mean_square, *x.operands)
+    return norm if is_variance or _squared(_averaged(mean_square)) is x else None
+
+
+def _with_mean(norm: Node) -> Node:
+    """Returns an `rms_norm` as a `layer_norm`, if its input is `x - mean(x)`."""
+    match norm.inputs:
+        case [Node("subtract", [Node() as x, Node() as mean]), Node() as gamma]:
+            if _averaged(mean) is x:
+                return call("layer_norm", x, gamma, full(gamma.shape, 0, gamma.dtype), **norm.attrs)
+    return norm
 
 
 def _squared(node: Node | None) -> Node | None:

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
+from functools import cache
 
 import numpy as np
 
 from autotune.graph.folding import Array
 from autotune.graph.ir import Graph, Node, call, constant, with_inputs
-from autotune.graph.rewriting import Uses, substitute
+from autotune.graph.rewriting import Uses, rewrite, substitute
 from autotune.graph.shapes import concatenate, narrow, reshape, transpose
-from autotune.graph.sizes import Size
+from autotune.graph.sizes import Shape, Size
 from tensorc import dtypes
 
 from .matching import RESHAPES, as_vector, either_order, is_like, is_private, keeps_range, scaled
@@ -39,6 +40,10 @@ def find_dense(node: Node, uses: Uses) -> Node | None:
         case Node("activation", [Node() as dense]) if _is_open(dense, uses):
             if not dense.attrs["activation"]:
                 return with_inputs(dense, dense.inputs, activation=node.attrs["name"])
+        case Node("astype", [Node("activation", [Node("astype", [Node() as dense]) as x]) as y]):
+            is_widened = is_like(dense, node) and x.dtype == "float32"  # as an epilogue is anyway
+            if is_widened and node.dtype in dtypes.HALVES and uses[x] == uses[y] == 1:
+                return find_dense(with_inputs(y, [dense]), uses)
         case Node("add"):
             return _with_term(node, uses)
         case Node("multiply" | "divide"):
@@ -98,9 +103,11 @@ def merge_dense(graph: Graph) -> Graph:
         if node.op in _MERGED and node not in graph.outputs.values() and (key := _merge_key(node)):
             siblings[key].append(node)
     slices: dict[Node, Node] = {}
+    joined = cache(_joined)  # Layers may share their weights, as ALBERT's do.
     for layers in (one for one in siblings.values() if len(one) > 1):
         x, count = layers[0].operands[0], len(layers[0].inputs)
-        inputs = [_joined(layers, at) for at in range(1, count)]
+        widths = tuple(one.shape[-1] for one in layers)
+        inputs = [joined(tuple(one.inputs[at] for one in layers), widths) for at in range(1, count)]
         linear = {"activation": None} if layers[0].op in LAYERS else {}
         merged = with_inputs(layers[0], [x, *inputs], **linear)
         start: Size = 0
@@ -128,29 +135,35 @@ def _merge_key(layer: Node) -> Hashable:
     return layer.op, x.inputs[0] if x.op == "reshape" else x, x.shape[-1], kinds, attrs
 
 
-def _joined(layers: list[Node], at: int) -> Node | None:
+def _joined(parts: tuple[Node | None, ...], widths: Shape) -> Node | None:
     """Concatenates one input of several layers. An absent bias is zeros, and a scalar is shared."""
-    if not any((x := one.inputs[at]) and x.shape for one in layers):
-        return layers[0].inputs[at]
-    return concatenate([one.inputs[at] or _zeros(one) for one in layers], 0)
+    given = next(filter(None, parts), None)
+    if not given or not given.shape:
+        return given
+    pairs = zip(parts, widths, strict=True)
+    return concatenate([one or constant(np.zeros(n), given.dtype) for one, n in pairs], 0)
 
 
-def _zeros(layer: Node) -> Node:
-    vector = as_vector(constant(0, layer.dtype), layer, -1)
-    assert vector
-    return vector
-
-
-def narrow_weights(node: Node, _: Uses) -> Node | None:
+def narrow_weights(graph: Graph) -> Graph:
     """Keeps float32 weights in half precision where that loses nothing, as behind a cast."""
-    match node:
-        case Node("dense", [x, Node(dtype="float32") as w, *rest]):
-            if w.op == "astype" and w.operands[0].dtype in dtypes.HALVES:
-                return with_inputs(node, [x, w.operands[0], *rest])
-            if w.is_constant and w.value is not None and w.value.size >= MIN_NARROWED_WEIGHTS:
-                for dtype in dtypes.HALVES:
-                    if _fits(w.value[0], dtype) and _fits(w.value, dtype):
-                        return with_inputs(node, [x, constant(w.value, dtype), *rest])
+    narrowed = cache(_narrowed)
+
+    def rule(node: Node, _: Uses) -> Node | None:
+        w = narrowed(node.operands[1]) if node.op == "dense" else None
+        return w and _with_input(node, 1, w)
+
+    return rewrite(graph, rule)
+
+
+def _narrowed(w: Node) -> Node | None:
+    if w.dtype != "float32":
+        return None
+    if w.op == "astype" and w.operands[0].dtype in dtypes.HALVES:
+        return w.operands[0]
+    if w.is_constant and w.value is not None and w.value.size >= MIN_NARROWED_WEIGHTS:
+        for dtype in dtypes.HALVES:
+            if _fits(w.value[0], dtype) and _fits(w.value, dtype):
+                return constant(w.value, dtype)
     return None
 
 

@@ -45,6 +45,7 @@ def tanh(x):
         ("hard_swish", clip(3 + X, 6) * 0.16666667 * X),
         ("hard_swish", X * clip(X * 0.1666667 + 0.5, 1)),
         ("silu", call("sigmoid", X) * X),
+        ("quick_gelu", X * call("sigmoid", 1.702 * X)),
     ],
 )
 def test_an_activation_is_found(name, y):
@@ -73,7 +74,7 @@ def test_its_input_may_be_arithmetic_too():
         X * (erf(X / math.sqrt(2)) + 1),
         OTHER * (erf(X / math.sqrt(2)) + 1) * 0.5,
         0.5 * X * (1 + tanh(C * (X + 0.044715 * X * X))),
-        X * call("sigmoid", X * 1.702),
+        X * call("sigmoid", X * 1.7),
         BFLOAT * call("sigmoid", BFLOAT * 1.03),
     ],
 )

@@ -80,6 +80,26 @@ def test_a_hidden_row_keeps_its_meaning(visible, fill, guard):
     found(attended(call("where", call("logical_not", visible), fill, product()) / 2, guard=guard))
 
 
+@pytest.mark.parametrize("fill", [-1e9, -1e4, 0.5])
+def test_any_fill_may_hide_a_key_from_all_queries(fill):
+    found(attended(call("where", PADDING, product(Q * 100) + weights(4, 1, 1), fill)))
+    scores = reshape(product(*(reshape(x, [8, -1, 8]) for x in (Q, K))), [2, 4, M, N])
+    found(attended(call("where", call("logical_not", PADDING), fill, scores)))
+
+
+def test_a_huge_fill_becomes_one_that_the_kernels_skip():
+    mask = found(attended(product() + bias(PADDING, LOWEST))).inputs[3]
+    [values] = evaluate(Graph({}, {"mask": mask}), {"padding": PADDED}, DIMS)
+    assert values.reshape(2, 5).tolist() == [[LOWEST] * 5, [-math.inf] * 3 + [0] * 2]
+
+
+@pytest.mark.parametrize("mask", [BOTH, bias(BOTH, -math.inf)], ids=["bools", "floats"])
+def test_the_mask_of_an_attention_node_is_taken_apart(mask):
+    stretched = broadcast_to(mask, (2, 4, M, N))
+    node = found(call("attention", Q, K, V, stretched, causal=False, scale=0.5))
+    assert (node.inputs[3], node.attrs["causal"]) == (PADDING, True)
+
+
 def test_several_masks_are_combined():
     scores = call("where", CAUSAL, product(), LOWEST) + bias(PADDING, LOWEST) + weights(4, 1, 1)
     found(attended(scores))
@@ -143,6 +163,21 @@ def test_the_heads_may_be_in_the_batch():
     found(attended(product(q, k), v))
 
 
+def test_a_bias_may_be_added_on_each_side_of_a_reshape():
+    q, k, v = (reshape(x, [8, -1, 8]) for x in (Q, K, V))
+    relative = placeholder("relative", "float32", (8, M, N))
+    scores = call("where", PADDING, reshape(product(q, k) + relative, [2, 4, M, N]), LOWEST)
+    found(attended(reshape(scores, [8, M, N]), v))
+
+
+def test_scores_may_have_five_dimensions():
+    q, k, v = (reshape(x, [2, 2, 2, -1, 8]) for x in (Q, K, V))
+    for shape in [(2, 1, 1), (2, 1, M, N), (2, 1, 1, 1, N)]:
+        found(attended(product(q, k) + placeholder("b", "float32", shape), v))
+    shared = placeholder("shared", "float32", (2, 2, 1, N, 8))
+    assert found(attended(product(q, shared), shared)).operands[1].shape == (4, 1, N, 8)
+
+
 def test_the_softmax_of_halves_may_be_wider():
     q, k, v = (astype(x, "float16") for x in (Q, K, V))
     p = call("softmax", astype(product(q, k) / 8, "float32"), axis=3)
@@ -154,7 +189,7 @@ def test_a_near_miss_is_left():
     for outputs in [
         [matmul(call("softmax", product(), axis=2), V)],
         [matmul(p, V), p],
-        [attended(call("where", PADDING, product(), -1e4))],
+        [attended(call("where", CAUSAL, product(), -1e4))],
         [attended(call("tanh", product()))],
         [matmul(call("where", call("isnan", p), 1, p), V)],
     ]:

@@ -33,6 +33,10 @@ def test_an_rms_norm_is_found(quotient):
     assert work(optimized(placeholder("gamma", "float32", [8]) * quotient(X))) == {"rms_norm": 1}
 
 
+def test_an_rms_norm_of_deviations_is_a_layer_norm():
+    assert work(optimized(call("rms_norm", X - mean(X), weights(8), eps=1e-3))) == {"layer_norm": 1}
+
+
 def test_the_variance_may_be_a_difference_of_moments():
     root = call("sqrt", mean(X * X) - mean(X) * mean(X) + 1e-3)
     assert work(optimized((X - mean(X)) / root)) == {"layer_norm": 1}

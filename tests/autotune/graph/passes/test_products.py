@@ -78,6 +78,21 @@ def test_merged_layers_may_follow_one_another():
     assert work(optimized(y, dims=DIMS))["dense"] == 3
 
 
+def test_layers_that_share_weights_share_them_once_merged_and_narrowed():
+    shared = [constant(weights(256, 256, dtype="float16").value / 32, "float32") for _ in "ab"]
+    y = placeholder("x", "float32", (1, 256))
+    for _ in range(2):
+        y = matmul(y, shared[0]) * matmul(y, shared[1])
+    first, second = (node.operands[1] for node in optimized(y).nodes if node.op == "dense")
+    assert first is second
+    assert (first.dtype, first.shape) == ("float16", (512, 256))
+
+
+def test_an_activation_of_halves_may_be_widened():
+    y = matmul(placeholder("x", "float16", (2, 8)), weights(8, 8, dtype="float16"))
+    assert work(optimized(astype(relu(astype(y, "float32")), "float16"))) == {"dense": 1}
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
 def test_weights_are_kept_as_narrow_as_they_were(dtype):
     w = astype(constant(weights(256, 256).value / 16, dtype), "float32")
