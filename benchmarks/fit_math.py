@@ -1,6 +1,7 @@
 """This script fits the polynomials of the CPU's math functions, and prints their tables.
 
-They go in tensorc/lowering/prepare/math_functions.py. It needs mpmath.
+They go in tensorc/lowering/prepare/math_functions.py, but for GELU's, which goes in
+tensorc/nn/activations.py. It needs mpmath.
 """
 
 from collections.abc import Callable
@@ -27,6 +28,19 @@ def fit(function: Callable, weight: Callable, low: float, high: float, count: in
         errors = [abs(mp.fdot(row, found) - v) for row, v in zip(rows, wanted, strict=True)]
         emphasis = [e * mp.sqrt(v / max(errors)) for e, v in zip(emphasis, errors, strict=True)]
     return [float(str(dtype(float(value)))) for value in found]
+
+
+def fit_gelu() -> list:
+    """Returns P, where erfc(x / sqrt(2)) = (1 + x P(x))⁻⁸."""
+
+    def tail(x):
+        return mp.erfc(x / mp.sqrt(2))
+
+    return fit(
+        lambda x: (tail(x) ** -0.125 - 1) / x,
+        lambda x: x * max(x, 1) * tail(x) ** 1.125,
+        *(0, 6, 8, np.float32),
+    )
 
 
 def main() -> None:
@@ -60,6 +74,7 @@ def main() -> None:
             parts.append(float(mp.fadd(rest, 0, prec=bits)))
             rest -= parts[-1]
         print(f"half_pi={tuple(parts)}")
+    print(f"gelu={tuple(fit_gelu())}")
 
 
 if __name__ == "__main__":
