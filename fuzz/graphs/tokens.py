@@ -69,6 +69,14 @@ def dense(g, x):
     return _epilogue(g, _linear(g, x, g.pick(x.shape[-1], 4, 7, 16)))
 
 
+def one_token(g, x):
+    """Returns the first or the last row of each matrix, as a classifier keeps."""
+    if x.rank < 2:
+        return x
+    x, at = dense(g, x), g.pick(0, -1)
+    return g.Slice(x, [at], [1 if at == 0 else 2**31], [x.rank - 2])
+
+
 def gated(g, x):
     width = g.pick(4, 8, 12)
     return g.Mul(activation(g, _linear(g, x, width)), _linear(g, x, width))
@@ -181,4 +189,4 @@ def attention(g, x):
     return g.Reshape(y, [0, 0, heads * size])
 
 
-MOTIFS = (activation, dense, dense, gated, quantized, norm, norm, attention, attention)
+MOTIFS = (activation, dense, dense, gated, quantized, norm, norm, attention, attention, one_token)

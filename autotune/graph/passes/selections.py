@@ -44,7 +44,7 @@ def select_early(graph: Graph) -> Graph:
         for one, read in zip(node.inputs, reads, strict=False):
             if one:
                 needs[one].add(read)
-    if not any(node.op == "dense" for node in passed):
+    if not any(FUNCTIONS[node.op].kind is Kind.CONTRACTION for node in passed):
         return graph
 
     # The new nodes are only the selected part of those in `passed`.
@@ -93,9 +93,9 @@ def _input_axes(node: Node, axis: int) -> list[int | None] | None:
         return None
     x, is_last = node.operands[0], axis == node.ndim - 1
     match node.op:
-        case "dense" if not is_last:
-            return [axis, None, None, axis]
-        case "layer_norm" | "rms_norm" if not is_last:
+        case "dense" | "dense_integer" if not is_last:  # The fourth input is a residual.
+            return [axis, None, None, axis, *[None] * len(node.inputs[4:])]
+        case "dense_quantized" | "layer_norm" | "rms_norm" if not is_last:
             return [axis, *[None] * len(node.inputs[1:])]
         case "attention" if axis == 2 and not node.attrs["causal"]:
             return [axis, None, None, broadcast(node.inputs[3])]
