@@ -32,7 +32,8 @@ class _Scores(NamedTuple):
 
 def find_attention(node: Node, uses: Uses) -> Node | None:
     if node.op == "attention":
-        return _with_simpler_mask(node)
+        # Under `causal`, a row of the mask doesn't tell whether its query sees some key.
+        return None if node.attrs["causal"] else _with_simpler_mask(node)
     if node.op != "matmul" or node.dtype not in dtypes.FLOATS:
         return None
     weights, v = node.operands
@@ -67,7 +68,7 @@ def _with_simpler_mask(attention: Node) -> Node:
     """Gives the mask of a model's own attention node the form that a spelled one gets."""
     q, k, v, *_ = attention.operands
     mask, causal = masking_of(attention.inputs[3], True, q.shape[2], k.shape[2])
-    return with_inputs(attention, [q, k, v, mask], causal=causal or attention.attrs["causal"])
+    return with_inputs(attention, [q, k, v, mask], causal=causal)
 
 
 def _keeps_matrices(node: Node) -> bool:

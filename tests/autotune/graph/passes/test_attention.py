@@ -100,6 +100,10 @@ def test_the_mask_of_an_attention_node_is_taken_apart(mask):
     assert (node.inputs[3], node.attrs["causal"]) == (PADDING, True)
 
 
+def test_a_causal_node_keeps_the_fill_of_a_query_that_sees_only_padding():
+    found(call("attention", Q, K, V, bias(PADDING, LOWEST), causal=True, scale=0.5))
+
+
 def test_several_masks_are_combined():
     scores = call("where", CAUSAL, product(), LOWEST) + bias(PADDING, LOWEST) + weights(4, 1, 1)
     found(attended(scores))
