@@ -38,7 +38,7 @@ def _dense_integer(node: Node, target: Target) -> BuiltinCall | None:
     )
     axes = {"bias": bool(bias), "residual": bool(residual), "zeros": bool(zeros), **node.attrs}
     is_small = w.value is not None and short_sums.suit(w.value, target)
-    axes |= {"out_dtype": node.dtype, "small_weights": is_small}
+    axes |= {"small_weights": is_small}
     sizes = {"M": product(x.shape[:-1]), "K": w.shape[1], "N": w.shape[0]}
     x_sums, w_sums = (reduce("sum", one, [-1], False, dtype="int32") for one in (x, w))
     sums = [w_sums - zeros * w.shape[1], zeros, x_sums] if zeros else [w_sums]

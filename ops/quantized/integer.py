@@ -26,11 +26,14 @@ def nearest_level(value: te.Expr, zero: te.Expr, low: int, high: int) -> te.Expr
 
     NaN gives `low`. It uses no conversion from float, which must saturate and so is slow.
     """
-    value, offset = value.astype("float32"), zero.astype("int32")
-    least, most = ((limit - offset).astype("float32") for limit in (low, high))
+    biased = _clamped(value.astype("float32"), zero, low, high) + INTEGER_BIAS
+    return (reinterpret("int32", biased) + zero.astype("int32")).astype(zero.dtype)
+
+
+def _clamped(value: te.Expr, zero: te.Expr, low: int, high: int) -> te.Expr:
+    least, most = ((limit - zero.astype("int32")).astype("float32") for limit in (low, high))
     value = te.if_then_else(value > least, value, least)
-    value = te.if_then_else(value < most, value, most)
-    return (reinterpret("int32", value + INTEGER_BIAS) + offset).astype(zero.dtype)
+    return te.if_then_else(value < most, value, most)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,9 +59,12 @@ class _IntegerDense(Matmul):
             total -= self.zeros[0][j] * self.zeros[1][i]
         product = total.astype("float32") * (self.x_scale() * self.scales[j])
         y = dense_epilogue(product, at, self.bias, self.activation, self.residual)
-        if self.rounding:
-            return nearest_level(y / self.rounding[0](), self.rounding[1](), 0, 255)
-        return y
+        if not self.rounding:
+            return y
+        scale, zero = (one() for one in self.rounding)
+        if self.out_dtype == "uint8":
+            return nearest_level(y * (1 / scale), zero, 0, 255)
+        return te.nearbyint(_clamped(y * (1 / scale), zero, 0, 255)) * scale
 
 
 def _compute(
@@ -66,7 +72,7 @@ def _compute(
     bias: bool,
     residual: bool,
     zeros: bool,
-    out_dtype: str,
+    result: str,
     small_weights: bool,
 ) -> _IntegerDense:
     M, K, N = (te.size_var(name) for name in "MKN")
@@ -75,7 +81,7 @@ def _compute(
     rounding = te.placeholder((), "float32", "y_scale"), te.placeholder((), "uint8", "y_zero")
     get_config().add_flop(2 * M * K * N)
     return _IntegerDense(
-        *(X, W, (), M, K, N, out_dtype),
+        *(X, W, (), M, K, N, "uint8" if result == "levels" else "float32"),
         trans_b=True,
         bias=te.placeholder((N,), "float32", "offsets") if bias else None,
         activation=activation,
@@ -86,7 +92,7 @@ def _compute(
         scales=te.placeholder((N,), "float32", "scales"),
         w_sums=te.placeholder((N,), "int32", "w_sums"),
         zeros=w_zeros if zeros else None,
-        rounding=rounding if out_dtype == "uint8" else None,
+        rounding=None if result == "floats" else rounding,
     )
 
 
@@ -98,6 +104,7 @@ def _reference(
     bias: bool,
     residual: bool,
     zeros: bool,
+    result: str,
 ) -> object:
     rest = (one.astype(np.float64) for one in others)
     offsets, added = (next(rest) if is_given else 0 for is_given in (bias, residual))
@@ -105,9 +112,11 @@ def _reference(
     total = x.astype(np.float64) @ w.astype(np.float64).T - x_zero * w_sums
     total -= next(rest) * next(rest)[:, None] if zeros else 0
     y = activated(total * (x_scale * scales) + offsets, activation) + added
-    if rounding := list(rest):
-        return np.clip(np.rint(y / rounding[0]) + rounding[1], 0, 255)
-    return y
+    if result == "floats":
+        return y
+    y_scale, y_zero = rest
+    levels = np.clip(np.rint(y / y_scale) + y_zero, 0, 255)
+    return levels if result == "levels" else (levels - y_zero) * y_scale
 
 
 _SPEC = OperatorSpec(
@@ -115,8 +124,9 @@ _SPEC = OperatorSpec(
     """Returns `dense` of `(X - x_zero) * x_scale` and `(W - w_zeros) * scales`, with exact sums.
 
     X is uint8 and W is int8. `w_sums` has the sum of each row of `W - w_zeros`. With `zeros`, it
-    also takes `w_zeros` and the sums of X's rows. A uint8 result is rounded by `y_scale` and
-    `y_zero`. `small_weights` only chooses the microkernel, and never changes a result.
+    also takes `w_zeros` and the sums of X's rows. `result` is "floats", or uint8 "levels" of
+    `y_scale` and `y_zero`, or "rounded" for those levels' values as floats.
+    `small_weights` only chooses the microkernel, and never changes a result.
     """,
     _compute,
     _reference,
@@ -125,10 +135,10 @@ _SPEC = OperatorSpec(
         "bias": [True, False],
         "residual": [False, True],
         "zeros": [False, True],
-        "out_dtype": ["float32", "uint8"],
+        "result": ["floats", "levels", "rounded"],
         "small_weights": [False, True],
     },
-    attrs=["activation", "bias", "residual", "zeros", "out_dtype", "small_weights"],
+    attrs=["activation", "bias", "residual", "zeros", "result", "small_weights"],
 )
 _SPEC.add_algorithm("packed", "cpu", cpu.schedule_packed)
 _SPEC.add_algorithm("panels", "cpu", schedule_panels, constant=["W"])

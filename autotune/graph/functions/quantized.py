@@ -96,8 +96,9 @@ def dense_integer(
     y_zero: te.Tensor | None,
     *,
     activation: str | None,
+    result: str,
 ) -> te.Tensor:
-    """Returns `dense` of uint8 and int8 levels, as floats, or as uint8 if it has a `y_scale`."""
+    """Returns `dense` of uint8 and int8: as "floats", as uint8 "levels", or "rounded" to those."""
     w_zero = tnp.asarray(np.int32(0)) if zeros is None else zeros
     sums = integer_matmul(x, tnp.transpose(w), x_zero, w_zero)
     product = tnp.multiply(tnp.astype(sums, "float32"), tnp.multiply(x_scale, scales))
@@ -105,7 +106,8 @@ def dense_integer(
     y = te.compute(sums.shape, lambda *at: nn.dense_epilogue(product(*at), at, *epilogue), "dense")
     if y_scale is None or y_zero is None:
         return y
-    return to_levels(tnp.divide(y, y_scale), y_zero, low=0, high=255)
+    levels = to_levels(tnp.divide(y, y_scale), y_zero, low=0, high=255)
+    return levels if result == "levels" else dequantize(levels, y_scale, y_zero)
 
 
 @function(Kind.CONTRACTION)

@@ -119,7 +119,7 @@ def _dense_integer(sums: Node, factor: Node, result: Node) -> Node | None:
     if not scales or (w_zero and not zeros):
         return None
     inputs = x, transpose(w, [1, 0]), None, None, scales, zeros, x_scale, x_zero, None, None
-    return call("dense_integer", *inputs, activation=None)
+    return call("dense_integer", *inputs, activation=None, result="floats")
 
 
 def expand_integer_matmul(node: Node, _: Uses) -> Node | None:
@@ -157,7 +157,7 @@ def _is_zero(node: Node) -> bool:
 
 
 def round_in_epilogue(node: Node, uses: Uses) -> Node | None:
-    """Lets `dense_integer` round its own result to uint8."""
+    """Lets `dense_integer` round its own result to uint8, and go back to floats from there."""
     match node:
         case Node(
             "to_levels",
@@ -166,7 +166,10 @@ def round_in_epilogue(node: Node, uses: Uses) -> Node | None:
                 Node(shape=(), dtype="uint8") as zero,
             ],
             {"low": 0, "high": 255},
-        ) if y.dtype == scale.dtype == "float32":
+        ) if y.attrs["result"] == "floats" and scale.dtype == "float32":
             if is_private(y, uses) and is_private(steps, uses):
-                return with_inputs(y, [*y.inputs[:-2], scale, zero])
+                return with_inputs(y, [*y.inputs[:-2], scale, zero], result="levels")
+        case Node("dequantize", [Node("dense_integer", dtype="uint8") as y, *rounding]):
+            if rounding == y.operands[-2:] and is_private(y, uses):
+                return with_inputs(y, y.inputs, result="rounded")
     return None

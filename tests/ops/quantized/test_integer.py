@@ -54,7 +54,8 @@ def test_the_hint_is_given_for_weights_that_are_mostly_small():
     [
         {"small_weights": True, "constant": ["W"]},
         pytest.param({"constant": ["W"], "zeros": True, "residual": True}, marks=pytest.mark.slow),
-        pytest.param({"M": 2, "out_dtype": "uint8"}, marks=pytest.mark.slow),
+        pytest.param({"constant": ["W"], "result": "rounded"}, marks=pytest.mark.slow),
+        pytest.param({"M": 2, "result": "levels"}, marks=pytest.mark.slow),
     ],
 )
 def test_random_configs_pass_the_tuners_checks(more):

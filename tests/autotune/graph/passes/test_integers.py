@@ -27,12 +27,12 @@ def kernels(proto):
     return [one.variant.op for one in calls]
 
 
-@pytest.mark.parametrize("dtype", [np.int8, pytest.param(np.uint8, marks=pytest.mark.slow)])
-def test_a_layer_takes_its_zero_points_and_rounds_its_own_result(dtype):
+@pytest.mark.parametrize(("dtype", "output"), [(np.int8, "y"), (np.uint8, "back")])
+def test_a_layer_takes_its_zero_points_and_rounds_its_own_result(dtype, output):
     body = f"""{ROUND_TRIP} v = DequantizeLinear<axis=0>(w, s, z) t = Gemm<transB=1>(d, v, b)
-        r = Relu(t) y = QuantizeLinear(r, c, o)"""
+        r = Relu(t) y = QuantizeLinear(r, c, o) back = DequantizeLinear(y, c, o)"""
     numbers = {"a": 0.02, "u": dtype(9), "c": 0.0137, "o": np.uint8(3), "b": (20,)}
-    proto = model("float[n,50] x", body, **weights(dtype, 20, 50), **numbers)
+    proto = model("float[n,50] x", body, output, **weights(dtype, 20, 50), **numbers)
     assert kernels(proto) == ["fused", "dense_integer"]
     check(proto)
 
