@@ -62,7 +62,7 @@ def import_model(model: Source | ModelFile, dims: Mapping[str, object] | None = 
         ModelError: The file is damaged, or some nodes aren't supported. It lists them all.
     """
     file = model if isinstance(model, ModelFile) else ModelFile(model)
-    schemas.check_opset(opsets_of(file.proto), file.name)
+    file.proto = schemas.in_supported_opset(file.proto, file.name)
     graph, skipped, _ = _Importer(file, is_lenient=False).survey(dims or {})
     if not skipped:
         return graph

@@ -5,15 +5,17 @@ from contextlib import suppress
 from functools import cache
 
 import onnx
-from onnx import FunctionProto, NodeProto, TypeProto, helper, numpy_helper
+from onnx import FunctionProto, NodeProto, TypeProto, helper, numpy_helper, version_converter
 from onnx.defs import OpSchema
 
+from autotune.errors import headline
 from autotune.graph.errors import ModelError
 from autotune.graph.folding import MAX_SIZES
 from autotune.graph.ir import Node
 from autotune.graph.sizes import Shape, Size
 
 from .converters import SEQUENCE, dtype_of
+from .scopes import subgraphs
 
 OLDEST_OPSET = 11
 NEWEST_OPSET: int = min(29, onnx.defs.onnx_opset_version())  # A newer one may change a meaning.
@@ -40,12 +42,29 @@ def opsets_of(owner: onnx.ModelProto | FunctionProto) -> dict[str, int]:
     return {domain_of(one.domain): one.version for one in owner.opset_import}
 
 
-def check_opset(opsets: Mapping[str, int], model: str) -> None:
-    if not OLDEST_OPSET <= (opset := opsets.get("", OLDEST_OPSET)) <= NEWEST_OPSET:
+def in_supported_opset(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
+    """Returns a model, converted by ONNX if its opset is too old. Raises ModelError if it can't."""
+    if OLDEST_OPSET <= (opset := opsets_of(model).get("", OLDEST_OPSET)) <= NEWEST_OPSET:
+        return model
+    refusal = f"{name} has opset {opset}, and opsets {OLDEST_OPSET} to {NEWEST_OPSET} are supported"
+    if opset > NEWEST_OPSET:
+        raise ModelError(f"{refusal}; export it again with one of those")
+    if _resizes(model.graph):
         raise ModelError(
-            f"{model} has opset {opset}, and opsets {OLDEST_OPSET} to {NEWEST_OPSET} are "
-            "supported; export it again, or use onnx.version_converter"
+            f"{refusal}; export it again, or save onnx.version_converter.convert_version(model, "
+            f"{OLDEST_OPSET}) and compare its outputs, as that may change what a Resize samples"
         )
+    try:
+        return version_converter.convert_version(model, OLDEST_OPSET)
+    except (*_ONNX_ERRORS, version_converter.ConvertError, LookupError) as error:
+        raise ModelError(f"{refusal}; ONNX can't convert it: {headline(error)}") from None
+
+
+def _resizes(graph: onnx.GraphProto) -> bool:
+    return any(
+        node.op_type in ("Resize", "Upsample") or any(map(_resizes, subgraphs(node)))
+        for node in graph.node
+    )
 
 
 @cache

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import autotune
 from autotune.graph.errors import ModelError, UnknownValueError
 from tensorc import ArgumentError
 
@@ -21,10 +22,23 @@ def shapes(nodes):
     return {name: [str(length) for length in node.shape] for name, node in nodes.items()}
 
 
-@pytest.mark.parametrize("opset", [10, 99])
-def test_an_opset_outside_the_range_is_refused(opset):
-    with pytest.raises(ModelError, match=f"has opset {opset}, and opsets 11 to"):
-        import_model(model("float[2] x", "y = Neg(x)", opset=opset))
+@pytest.mark.parametrize(
+    ("opset", "body", "message"),
+    [
+        (99, "y = Neg(x)", "export it again"),
+        (10, "y = Resize(x, x)", "may change what a Resize samples"),
+        (9, "y = Unheard(x)", "ONNX can't convert it"),
+    ],
+)
+def test_an_opset_that_cannot_be_read_is_refused(opset, body, message):
+    with pytest.raises(ModelError, match=f"has opset {opset}, and opsets 11 to .*{message}"):
+        import_model(model("float[1] x", body, opset=opset))
+
+
+def test_an_old_opset_is_converted():
+    body = "a = Pad<pads=[1,0], value=3.>(x) b = Clip<max=2.>(a) y = Slice<starts=[0],ends=[2]>(b)"
+    compiled = autotune.compile(model("float[n] x", body, opset=9))
+    assert compiled.run({"x": np.ones(4, np.float32)})["y"].tolist() == [2, 1]
 
 
 def test_dimensions_are_only_names():
