@@ -70,10 +70,12 @@ def run_compile(args: Namespace) -> None:
     paths = [*map(str, files), *([args.report] if args.report else [])]
     if args.json and profile:
         workloads = [result_item(one) | {"weight": one.weight} for one in model._results]
-        print_json([{"files": paths, **asdict(profile), "workloads": workloads}])
-    else:
-        said = [model_text(profile)] if profile and is_explained else model._quantization_notes()
-        print(*said, *paths, sep="\n")
+        tuning = {"speedup": model._speedup, "workloads": workloads}
+        print_json([{"files": paths, **asdict(profile), **tuning}])
+    elif profile and is_explained:
+        print(model_text(profile), *paths, sep="\n")
+    else:  # The progress has ended with tuning's notes.
+        print(*model._quantization_notes(), *(model._notes if args.quiet else ()), *paths, sep="\n")
 
 
 def _compiled(args: Namespace) -> Model:

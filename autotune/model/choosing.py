@@ -1,7 +1,8 @@
 """A call with dynamic sizes has several kernels, and a run takes the first that serves its sizes.
 
-They are those of its tuned shapes and ranges, then those that suit its other likely sizes, and last
-one for any size. All have the call's fixed sizes compiled in.
+They are those of its tuned shapes and ranges, then the defaults that suit its likely sizes, and
+last one for any size. All have the call's fixed sizes compiled in. Unlike a direct call, it never
+borrows another shape's config, which nothing would have timed against the default.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,7 @@ from registry.exporting.records import RecordFinder, tuned_shapes
 from registry.params import params_key
 from registry.ranges import contains
 from registry.selection import Choice, choose, dispatch_table
+from registry.store import Workload
 from registry.store.records import LARGEST_SIZE
 from registry.template import Template
 from registry.variant import Sizes, Variant
@@ -54,35 +56,47 @@ class Chooser:
     def options(self) -> list[Option]:
         """Returns the options in the order that a run tries them. The last always holds."""
         if not self._free:
-            return [Option(ALWAYS, self._choice_at(self._fixed))]
-        options = [*self._tuned_shapes(), *self._tuned_pieces()]
-        rest = [s for s in self._samples if not any(holds(one.when, s) for one in options)]
+            default = self._variant.for_sizes(self._fixed).default_for(self._fixed)
+            return [Option(ALWAYS, self._tuned_at(self._fixed) or Choice(default, self._fixed))]
+        return [*self._tuned_shapes(), *self._tuned_pieces(), *self._defaults()]
+
+    def _defaults(self) -> Iterator[Option]:
         for template in _by_preference(self._variant):
             when = self._suits(template)
             is_last = self._always_holds(when)
-            own = [s for s in rest if self._variant.for_sizes(s).default.template is template]
+            suited = self._variant.for_sizes
+            own = [sizes for sizes in self._samples if suited(sizes).default.template is template]
             if own or is_last:
-                options += self._of_template(template, ALWAYS if is_last else when, own)
+                yield from self._of_template(template, ALWAYS if is_last else when, own)
             if is_last:
-                return options
-        return [*options, Option(ALWAYS, Choice(self._variant.default, self._fixed))]
+                return
+        yield Option(ALWAYS, Choice(self._variant.default, self._fixed))
 
-    def _choice_at(self, sizes: Sizes, fixed: Sizes | None = None) -> Choice:
-        fixed = self._fixed if fixed is None else fixed
-        return choose(self._variant, sizes, self._threads, self._sources, fixed)
+    def _tuned_at(self, sizes: Sizes) -> Choice | None:
+        stated = self._variant.stated_sizes(sizes)
+        if not any(_holds(one, stated) for _, workloads in self._found for one in workloads):
+            return None
+        choice = choose(self._variant, sizes, self._threads, self._sources, sizes)
+        is_own = choice.record and _holds(choice.record.workload, stated)
+        return choice if is_own and self._suits_threads(choice) else None
+
+    def _suits_threads(self, choice: Choice) -> bool:
+        """Says whether a config may serve this thread count. One for a single thread is serial."""
+        return self._threads == 1 or not (choice.record and choice.record.workload.threads == 1)
 
     def _tuned_shapes(self) -> Iterator[Option]:
         shapes = [s for s in tuned_shapes(self._variant, self._found) if contains(self._likely, s)]
         for sizes in shapes[:MAX_TUNED_SHAPES]:
-            if (choice := self._choice_at(sizes, sizes)).is_exact:
+            if (choice := self._tuned_at(sizes)) and choice.is_exact:
                 yield Option(exactly({name: sizes[name] for name in self._free}), choice)
 
     def _tuned_pieces(self) -> Iterator[Option]:
         possible = dict.fromkeys(self._free, (0, LARGEST_SIZE))
         possible |= {name: (size, size) for name, size in self._fixed.items()}
         for bounds, choice in dispatch_table(self._variant, self._threads, self._sources, possible):
-            when = within({name: bounds[name] for name in self._free})
-            yield Option(when, replace(choice, fixed={**(choice.fixed or {}), **self._fixed}))
+            if self._suits_threads(choice):
+                when = within({name: bounds[name] for name in self._free})
+                yield Option(when, replace(choice, fixed={**(choice.fixed or {}), **self._fixed}))
 
     def _suits(self, template: Template) -> Dim:
         if template.suits is None:
@@ -107,7 +121,7 @@ class Chooser:
         if view.is_generated(template):
             ones = {name: 1 for name in self._free if self._likely[name] == (1, 1)}
             if ones and samples:  # A generated schedule gains much from having one loop fewer.
-                choice = self._general_choice(view, usual, self._fixed | ones)
+                choice = Choice(view.default_for(usual), self._fixed | ones)
                 yield Option(all_of([when, exactly(ones)]), choice)
             usual = {**usual, **dict.fromkeys(ones, OTHER_BATCH)}
         else:
@@ -118,25 +132,20 @@ class Chooser:
             groups = [group for group in by_preset.values() if usual not in group]
             for group in groups[: MAX_PRESETS - 1]:
                 if not holds(limits := self._limits(group), usual):
-                    choice = self._general_choice(view, group[-1], self._fixed)
+                    choice = Choice(view.default_for(group[-1]), self._fixed)
                     yield Option(all_of([when, limits]), choice)
-        yield Option(when, self._general_choice(view, usual, self._fixed))
+        yield Option(when, Choice(view.default_for(usual), self._fixed))
 
     def _limits(self, samples: Sequence[Sizes]) -> Dim:
         """Returns the condition that no size is greater than in the samples, if any is likely."""
         highs = {name: max(sizes[name] for sizes in samples) for name in self._free}
         return within({n: (0, high) for n, high in highs.items() if high < self._likely[n][1]})
 
-    def _general_choice(self, view: Variant, sizes: Sizes, fixed: Sizes) -> Choice:
-        """Returns the best config near these sizes that is right wherever a template suits."""
-        template, suited = view.default.template, self._variant.for_sizes(sizes)
-        if self._sources and template.name in suited.templates:
-            choice = self._choice_at(sizes, fixed)
-            found = choice.candidate.template
-            is_safe = found is template or self._always_holds(self._suits(found))
-            if is_safe and not suited.is_tuned_only(choice.candidate):
-                return replace(choice, is_exact=False)
-        return Choice(view.default_for(sizes), fixed)
+
+def _holds(workload: Workload, sizes: Sizes) -> bool:
+    """Says whether a workload is of these sizes, or of a range that has them."""
+    bounds = {name: (size, size) for name, size in workload.sizes.items()} | workload.ranges
+    return bounds.keys() == sizes.keys() and contains(bounds, sizes)
 
 
 def _by_preference(variant: Variant) -> list[Template]:

@@ -1,7 +1,7 @@
 """A graph is compiled for each target apart, since the passes choose layouts that suit it."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,14 +11,17 @@ from autotune.graph.ir import Graph
 from autotune.graph.lowering import lower
 from autotune.graph.passes import optimize
 from autotune.graph.passes.weight_quantization import WeightError, quantize_weights
+from autotune.support.text import printable
 from autotune.workloads.dimensions import Dimensions
 from registry import databases
 from registry.nearest import Source, sources_from
-from registry.store import Store
-from tensorc import DeviceError, Target, TargetError, get_num_threads
+from registry.params import describe
+from tensorc import ArgumentError, DeviceError, Target, TargetError, get_num_threads
+from tensorc.runtime import total_memory
 
 from .building import Options, build_program, choose_options
 from .executor import Executor, executor_for
+from .records import ModelStore
 from .samples import SampleInputs
 
 
@@ -45,6 +48,7 @@ class CompiledGraph:
             self.graph, self.weight_errors = quantize_weights(self.graph, *how)
         self.plan = lower(self.graph, target)
         self.dimensions = Dimensions(self.plan, request.dims)
+        _check_fits(self.dimensions, request.dims)
         self.options = self.stored_options()
         self.program = build_program(self.plan, self.dimensions, self.options)
 
@@ -84,11 +88,19 @@ def can_run(target: Target) -> bool:
     return True
 
 
+def _check_fits(dimensions: Dimensions, given: Mapping[str, object]) -> None:
+    """Refuses dimensions at which the model could be neither timed nor checked here."""
+    if (nbytes := dimensions.largest_tensor_bytes(dimensions.usual)) > (total := total_memory()):
+        at = describe({**given, **dimensions.usual})
+        raise ArgumentError(
+            printable(f"at {at}, " * bool(at))
+            + f"one tensor would take {nbytes / 2**30:,.0f} GiB, "
+            + f"and this machine has {total / 2**30:,.0f} GiB"
+        )
+
+
 @contextmanager
 def _sources(database: str | None) -> Iterator[list[Source]]:
-    if database is None:
-        yield sources_from(databases.stores())
-        return
-    with Store(database) as store:
-        store.workloads()  # A call passes over a broken database, but a named one is an error.
-        yield sources_from([store])
+    locations = [database] if database else [store.location for store in databases.stores()]
+    with ExitStack() as stack:
+        yield sources_from([stack.enter_context(ModelStore(one)) for one in locations])

@@ -105,7 +105,7 @@ def compile(
             from .tuning import tune
 
             tuned = tune(compiled._main, budget, where.remote, progress)
-            compiled._main, compiled._results, compiled._notes = tuned
+            compiled._main, compiled._results, compiled._notes, compiled._speedup = tuned
     check_files()
     return compiled
 
@@ -137,6 +137,7 @@ class Model:
         self._main = CompiledGraph(graph, target, request or Request())
         self._results: Sequence[Result] = ()  # of tuning
         self._notes: Sequence[str] = ()
+        self._speedup: float | None = None
 
     @property
     def inputs(self) -> dict[str, TensorType]:

@@ -1,16 +1,16 @@
-"""A program is profiled by timing each of its steps, and then the whole beside ONNX Runtime."""
+"""A program's steps are timed in turns with the whole of it, and with ONNX Runtime."""
 
-import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from statistics import median
+from functools import partial
+from statistics import fmean
 
 from autotune.graph.folding import Array
+from autotune.measure.timing import function_timer, time_interleaved
 from autotune.report.model import KernelProfile, ModelProfile
 from autotune.workloads.dimensions import Dims, sizes_at
 from autotune.workloads.plans import call_key
 from registry.params import describe
-from registry.ranges import contains, describe_sizes
 from registry.variant import Sizes, Variant
 from tensorc import get_num_threads, set_num_threads
 from tensorc.runtime import evaluate_dim, format_shape
@@ -18,9 +18,9 @@ from tensorc.runtime import evaluate_dim, format_shape
 from .executor import Executor, StepTime, kernel_at
 from .program import Program
 
-TURNS, SECONDS_IN_A_TURN = 3, 0.1
-MAX_RUNS_IN_A_TURN = 50
+ROUNDS, SECONDS_EACH = 5, 1.0  # A slow model has fewer rounds.
 MAX_FORMULA_LENGTH = 160  # in a kernel's name
+BUSY = "The times are unreliable, as a thread often waited for a core."
 
 
 @contextmanager
@@ -44,16 +44,28 @@ def timed_profile(
     notes: Sequence[str],
 ) -> ModelProfile:
     """Returns a program's profile on these inputs, whose dimensions are `dims`."""
-    own: list[float] = []
-    other: list[float] = []
-    for _ in range(TURNS):
-        if peer:
-            with suppress(Exception):  # It may refuse inputs in any way, and then has no time.
-                other += _turn(lambda: peer(inputs))
-        own += _turn(lambda: executor.run(inputs))
-    steps = executor.time_steps(inputs, repeat=len(own))
-    times = median(own), median(other) if other else None
-    return _profile(executor.program, dims, steps, *times, notes)
+    runs: list[list[StepTime]] = []
+    timers = {
+        "own": function_timer(partial(executor.run, inputs)),
+        "steps": function_timer(lambda: runs.append(executor.time_steps(inputs))),
+    }
+    if peer:
+        with suppress(Exception):  # It may refuse inputs in any way, and then has no time.
+            peer(inputs)
+            timers["peer"] = function_timer(partial(peer, inputs))
+    # The idle threads of one pool would spin through the other's turn.
+    pause = "peer" in timers and get_num_threads() > 1
+    times = time_interleaved(timers, rounds=ROUNDS, seconds_each=SECONDS_EACH, pause=pause)
+    # The whole's time is a lower quartile, which the mean of the faster half is near.
+    faster = sorted(runs, key=_total)[: (len(runs) + 1) // 2]
+    steps = [
+        same[0]._replace(seconds=fmean(one.seconds for one in same))
+        for same in zip(*faster, strict=True)
+    ]
+    if any(one.is_contended for one in times.values()):
+        notes = [BUSY, *notes]
+    other = times["peer"].seconds if "peer" in times else None
+    return _profile(executor.program, dims, steps, times["own"].seconds, other, notes)
 
 
 def untimed_profile(program: Program, dims: Dims, notes: Sequence[str]) -> ModelProfile:
@@ -61,15 +73,8 @@ def untimed_profile(program: Program, dims: Dims, notes: Sequence[str]) -> Model
     return _profile(program, dims, steps, None, None, notes)
 
 
-def _turn(run: Callable[[], object]) -> list[float]:
-    """Returns the times of some runs, after one that fills the caches."""
-    run()
-    times: list[float] = []
-    while sum(times) < SECONDS_IN_A_TURN and len(times) < MAX_RUNS_IN_A_TURN:
-        started = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - started)
-    return times
+def _total(steps: Sequence[StepTime]) -> float:
+    return sum(one.seconds for one in steps)
 
 
 def _profile(
@@ -95,16 +100,10 @@ def _profile(
 def _kernel(steps: Sequence[StepTime], dims: Dims, is_timed: bool) -> KernelProfile:
     call, kernel = steps[0].step.call, steps[0].kernel
     assert kernel
-    sizes, record = sizes_at(call, dims), kernel.choice.record
-    is_tuned = False
-    if record:
-        tuned = {name: (size, size) for name, size in record.workload.sizes.items()}
-        is_tuned = tuned.keys() <= sizes.keys() and contains(tuned | record.workload.ranges, sizes)
     return KernelProfile(
-        _name(call.variant, sizes),
+        _name(call.variant, sizes_at(call, dims)),
         kernel.choice.candidate.template.name,
-        describe_sizes(record.workload) if record else None,
-        is_tuned,
+        kernel.choice.record is not None,
         len(steps),
         sum(one.seconds for one in steps) if is_timed else None,
         list(dict.fromkeys(name for one in steps for name in one.step.call.sources)),

@@ -7,12 +7,13 @@ import numpy as np
 from autotune.graph.folding import Array
 from autotune.workloads.dimensions import BATCH, Dimensions, Dims, is_mask
 from tensorc import ArgumentError, dtypes
-from tensorc.runtime import evaluate_dim
+from tensorc.runtime import evaluate_dim, total_memory
 
 from .executor import Executor, kernel_at
 
 # What an input of integers may hold, the most telling first. It may be a divisor or an index.
 _INTEGERS = (range(1, 100), range(1, 4), range(2), range(1))
+MAX_MEMORY_SHARE = 1 / 32  # for one tensor, at the far end of a range
 REFUSED = "the model refuses made-up inputs; fix its dimensions, or pass inputs= in Python"
 
 
@@ -37,7 +38,10 @@ class SampleInputs:
 
     def are_taken(self, dims: Dims) -> bool:
         """Says whether the inputs at these dimensions run. A position table may be too short."""
-        return self._dimensions.is_valid(dims) and self._runs(self.at(dims))
+        dimensions = self._dimensions
+        fits = dimensions.largest_tensor_bytes(dims) <= MAX_MEMORY_SHARE * total_memory()
+        is_tried = dimensions.is_valid(dims) and (fits or dims == dimensions.usual)
+        return is_tried and self._runs(self.at(dims))
 
     def covering(self) -> list[dict[str, Array]]:
         """Returns a few inputs, which between them run every kernel that is likely to run."""

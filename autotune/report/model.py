@@ -11,6 +11,7 @@ from registry.params import describe
 from .markup import bar, clipped, note, table, tag
 
 MAX_LISTED_NODES = 3  # of a kernel, in the text
+OVERHEAD = "spent in Python, which checks the inputs and makes the outputs"
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,6 @@ class KernelProfile:
 
     name: str
     template: str
-    record: str | None  # what its config was tuned for, or None for the default
     is_tuned: bool  # for these very sizes
     calls: int
     seconds: float | None  # of all its calls
@@ -27,9 +27,7 @@ class KernelProfile:
 
     @property
     def tuning(self) -> str:
-        if self.is_tuned:
-            return "tuned"
-        return f"as tuned for {self.record}" if self.record else "untuned"
+        return "tuned" if self.is_tuned else "untuned"
 
 
 @dataclass(frozen=True)
@@ -68,17 +66,28 @@ class ModelProfile:
     @property
     def facts(self) -> list[str]:
         calls = counted(sum(one.calls for one in self.kernels), "call")
-        weights, arena = self.weight_bytes / 2**20, self.arena_bytes / 2**20
+        weights, arena = map(_format_bytes, (self.weight_bytes, self.arena_bytes))
         facts = [
-            f"{calls} of {counted(len(self.kernels), 'kernel')}, {weights:,.1f} MiB of weights, "
-            f"and an arena of {arena:,.1f} MiB."
+            f"{calls} of {counted(len(self.kernels), 'kernel')}, {weights} of weights, "
+            f"and an arena of {arena}."
         ]
+        if self.seconds:
+            inside = sum(one.seconds or 0.0 for one in self.kernels)
+            rest = f"The other {format_seconds(self.seconds - inside)} is {OVERHEAD}"
+            rest = rest if self.seconds > inside else "Timing them one by one adds a little"
+            facts.append(f"The kernels take {format_seconds(inside)}. {rest}.")
         if untuned := [one for one in self.kernels if not one.is_tuned]:
             share = (
                 f", with {sum(map(self.share, untuned)):.0%} of the time" if self.seconds else ""
             )
             facts.append(f"Not tuned for these sizes: {counted(len(untuned), 'kernel')}{share}.")
         return [*facts, *self.notes]
+
+
+def _format_bytes(count: int) -> str:
+    if count < 2**10:
+        return counted(count, "byte")
+    return f"{count / 2**10:.1f} KiB" if count < 2**20 else f"{count / 2**20:,.1f} MiB"
 
 
 def model_text(profile: ModelProfile) -> str:

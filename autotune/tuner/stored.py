@@ -92,21 +92,24 @@ def store_weights(store: Store, weights: Mapping[Workload, float]) -> None:
     copies = []
     try:
         for workload, weight in weights.items():
-            copies += [Record(workload, one) for one in _reweighted(store.trials(workload), weight)]
+            trials = store.trials(workload)
+            if trials and trials[-1].final_round:  # or else the search has gone on since
+                copies += [Record(workload, t) for t in copy_last_round(trials, {WEIGHT: weight})]
         if copies:
             store.add_records(copies)
     except StoreError as error:  # the tuning itself is done
         warnings.warn(f"the new weight isn't stored: {error}", stacklevel=2)
 
 
-def _reweighted(trials: Sequence[Trial], weight: float) -> Iterator[Trial]:
-    """Yields a copy of the last final round, or nothing if the search has gone on since."""
-    if not (trials and trials[-1].final_round):
+def copy_last_round(trials: Sequence[Trial], extra: Mapping[str, object]) -> Iterator[Trial]:
+    """Yields a copy of the last final round in `trials`, which are oldest first, with more keys."""
+    finalists = [trial for trial in trials if trial.final_round]
+    if not finalists:
         return
-    round_id, created = new_id(), trials[-1].created
-    for trial in trials:
-        if trial.final_round == trials[-1].final_round:
+    round_id, created = new_id(), finalists[-1].created
+    for trial in finalists:
+        if trial.final_round == finalists[-1].final_round:
             # Only just after the original, so that it never outranks a later measurement.
             created = math.nextafter(created, math.inf)
-            extra = {**trial.extra, WEIGHT: weight}
-            yield replace(trial, uid=new_id(), final_round=round_id, created=created, extra=extra)
+            more = {**trial.extra, **extra}
+            yield replace(trial, uid=new_id(), final_round=round_id, created=created, extra=more)

@@ -7,8 +7,9 @@ from typing import TypeAlias
 
 from autotune.graph.plan import Buffer, Call, Plan
 from registry.ranges import Bounds
+from registry.store.records import LARGEST_SIZE
 from registry.variant import Sizes
-from tensorc import ArgumentError
+from tensorc import ArgumentError, dtypes
 from tensorc.runtime import Dim, evaluate_dim, names_in
 
 # What is assumed of a dimension that is given no range: a batch, an image's side, or any other.
@@ -38,8 +39,9 @@ class Dimensions:
         free = [name for name in plan.dims if name not in self._formulas]
         self.assumed = [name for name in free if name not in stated]
         self.ranges = {name: stated.get(name) or _assumed(plan, name) for name in free}
-        operands = (operand for call in plan.calls for operand in call.operands)
-        self._lengths = {length for one in operands for length in one.buffer.shape}
+        buffers = [one.buffer for call in plan.calls for one in call.operands]
+        self._lengths = {length for one in buffers for length in one.shape}
+        self._types = {(one.dtype, one.shape) for one in (*plan.inputs, *buffers)}
         points = list(map(self.completed, self._points()))
         self.samples = list(filter(self.is_valid, points))
         if not self.samples:
@@ -61,6 +63,15 @@ class Dimensions:
         pairs = self._plan.requirements
         agree = all(evaluate_dim(a, dims) == evaluate_dim(b, dims) for a, b in pairs)
         return agree and all(evaluate_dim(length, dims) >= 0 for length in self._lengths)
+
+    def largest_tensor_bytes(self, dims: Dims) -> int:
+        return max(
+            (
+                dtypes.itemsize(dtype) * math.prod(evaluate_dim(n, dims) for n in shape)
+                for dtype, shape in self._types
+            ),
+            default=0,
+        )
 
     def bounds(self, call: Call) -> Bounds:
         """Returns the least and the greatest of each of a call's sizes in the samples."""
@@ -102,6 +113,8 @@ def _ends(name: str, lengths: range) -> tuple[int, int]:
         raise ArgumentError(
             f"{name}: a range must hold some lengths of 0 or more in steps of 1, not {lengths}"
         )
+    if lengths.stop - 1 > LARGEST_SIZE:
+        raise ArgumentError(f"{name}: a range must end at 2^48 or less, not at {lengths.stop - 1}")
     return lengths.start, lengths.stop - 1
 
 

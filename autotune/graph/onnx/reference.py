@@ -14,6 +14,7 @@ from autotune.graph.errors import ModelError
 from autotune.graph.folding import Array
 
 from .files import ModelFile, Source
+from .schemas import in_supported_opset
 from .stages import Arrays, Run, Stages, is_quantized
 
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
@@ -35,7 +36,10 @@ class Reference:
     def stages(self) -> Stages | None:
         """These are the stages in which a quantized model is run. Any other has none."""
         file = ModelFile(self._model)
-        return Stages(file, self._fixed) if is_quantized(file.proto) else None
+        if not is_quantized(file.proto):
+            return None
+        file.proto = in_supported_opset(file.proto, file.name)
+        return Stages(file, self._fixed)
 
     def run(self, inputs: Arrays, own: Arrays) -> dict[str, Array]:
         """Returns the outputs by name, with no node fused or replaced.
@@ -71,7 +75,11 @@ class Reference:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         options.add_session_config_entry(_DATA_FOLDER, self._folder)
-        if not is_optimized:
+        if is_optimized:  # It gains as much from knowing a length as we do.
+            for name, length in self._fixed.items():
+                if isinstance(length, int):
+                    options.add_free_dimension_override_by_name(name, length)
+        else:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
             given = model if isinstance(model, str) else model.SerializeToString()

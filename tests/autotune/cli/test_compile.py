@@ -27,6 +27,7 @@ def test_with_no_output_it_explains(compile_model):
     status, out, _ = compile_model("--dim n=2..8 --threads 1")
     assert status == 0 and "1 thread, at n=8" in out and "2 calls of 2 kernels" in out
     assert "dense M=8 K=8 N=16" in out and "nodes: <layer>" in out and "softmax(x0" in out
+    assert "bytes of weights" in out and "The kernels take " in out
     assert "Not tuned for these sizes: 2 kernels, with 100% of the time." in out
     assert ("ONNX Runtime's" in out) == bool(find_spec("onnxruntime"))
     assert not Path("build").exists()
@@ -49,6 +50,8 @@ def test_it_writes_a_library_and_a_report(compile_model):
         ("--dim n=8..2", "n=8..2 is no whole number, nor a range"),
         ("--dim n=many", "n=many is no whole number"),
         ("--dim n=1,k=2", "n=1,k=2 is no whole number, nor a range such as 1..256; give each"),
+        ("--dim n=99999999999", "at n=99999999999, one tensor would take 5,960 GiB"),
+        ("--dim n=1..9999999999999999", "n: a range must end at 2^48 or less"),
         ("--dim other=1", "other"),
         ("--time 0", "time must be a number of seconds above 0"),
         ("--threads 0", "threads must be"),

@@ -1,13 +1,17 @@
 """Tuning a model stores records that later compiles use, and keeps only what helps the model."""
 
-from dataclasses import replace
+from itertools import count
 
+import numpy as np
 import pytest
 
 import autotune
-from autotune.model import tuning
+from autotune.model import comparing, tuning
+from autotune.model.records import ModelStore
+from autotune.model.shares import measured_shares
 from autotune.tuner.budget import Budget
-from registry.store import Store
+from autotune.workloads.plans import tasks_of_plan
+from registry.store import Store, Trial, new_id
 
 from support.onnx_graphs import assert_outputs_close, model, random_inputs, reference
 
@@ -16,22 +20,62 @@ pytestmark = pytest.mark.usefixtures("in_process")
 
 PROTO = model("float[n,8] x", "[layer] y = MatMul(x, w)", w=(8, 16))
 DIMS = {"n": range(2, 9)}
-
-
-@pytest.fixture
-def two_trials(monkeypatch):
-    monkeypatch.setattr(tuning, "Budget", lambda *_, **__: Budget(2, None))
+_CLOCK = count(1)
 
 
 def records_of(compiled):
-    return [
-        kernel.choice.record for step in compiled._main.program.steps for kernel in step.kernels
-    ]
+    steps = compiled._main.program.steps
+    return [kernel.choice.record for step in steps for kernel in step.kernels]
 
 
-@pytest.mark.usefixtures("two_trials")
+def streams_of(compiled):
+    return [record and record.trial.config["streams"] for record in records_of(compiled)]
+
+
+def store_round(task, streams, is_final=True):
+    """Stores a round that a config with this knob value wins."""
+    name = task.default.template.name
+    same = name, task.variant.compute_hashes[name]
+    common = {"final_round": new_id() if is_final else None, "created": next(_CLOCK)}
+    default = Trial(*same, task.default_config, is_default=True, seconds=2.0, **common)
+    winner = Trial(*same, {**task.default_config, "streams": streams}, seconds=1.0, **common)
+    with Store() as store:
+        store.add(task.workload, [default, winner])
+
+
+def task_of(proto, dims, threads=1):
+    (task,) = tasks_of_plan(autotune.compile(proto, dims)._main.plan, dims, threads)
+    return task
+
+
+@pytest.fixture
+def tune_with(monkeypatch):
+    """Tunes PROTO to a winner. `costs` has each config's time, and `rest` the other steps'."""
+
+    def tune(streams, costs, rest):
+        def run_tuning(tasks, settings):
+            store_round(*tasks, streams)
+            return []
+
+        def time_steps(graphs, samples, seconds):
+            kernels = [graph.program.steps[0].kernels[0] for graph in graphs]
+            used = [k.choice.record and k.choice.record.trial.config["streams"] for k in kernels]
+            steps = [[costs.get(one, 1.0), rest.get(one, 1.0)] for one in used]
+            return np.tile(np.reshape(steps, (-1, 1, 1, 2)), (1, 3, len(samples), 1))
+
+        monkeypatch.setattr(tuning, "run_tuning", run_tuning)
+        monkeypatch.setattr(tuning, "SAMPLING_SHARE", 600)
+        monkeypatch.setattr(comparing, "time_steps", time_steps)
+        return autotune.compile(PROTO, DIMS, time=1, threads=1, progress=False)
+
+    monkeypatch.setattr(Budget, "elapsed", 0.0)
+    return tune
+
+
 def test_records_are_stored_and_serve_later_compiles(tmp_path, monkeypatch, private_database):
-    monkeypatch.setattr(tuning, "_slower_calls", lambda *_: set())
+    monkeypatch.setattr(tuning, "Budget", lambda *_, **__: Budget(1, None))
+    monkeypatch.setattr(tuning, "reject", lambda *_: None)
+    monkeypatch.setattr(comparing, "MAX_ROUNDS", 2)
     db = tmp_path / "other.db"
     tuned = autotune.compile(PROTO, DIMS, time=600, db=db, threads=1, progress=False)
     with Store(db) as store:
@@ -45,42 +89,61 @@ def test_records_are_stored_and_serve_later_compiles(tmp_path, monkeypatch, priv
     for n in (1, 2, 8, 9, 100):
         inputs = random_inputs(PROTO, {"n": n})
         assert_outputs_close(again.run(inputs), reference(PROTO, inputs))
-    assert "as tuned for M=2..8" in again.explain(random_inputs(PROTO, {"n": 9}))
-    assert "panels, tuned" in autotune.compile(PROTO, {"n": 5}, db=db, threads=1).explain()
 
 
-@pytest.mark.usefixtures("two_trials")
-def test_a_config_that_is_slower_in_the_model_is_not_used(monkeypatch):
-    monkeypatch.setattr(tuning, "_slower_calls", lambda before, *_: set(before.options))
-    compiled = autotune.compile(PROTO, DIMS, time=600, progress=False)
-    assert records_of(compiled) == [None]
-    assert "slower inside the model" in compiled.explain()
+def test_a_record_serves_only_its_own_sizes_and_a_serial_one_only_one_thread():
+    store_round(task_of(PROTO, DIMS), 4)
+    assert streams_of(autotune.compile(PROTO, DIMS, threads=1)) == [4, None]
+    assert streams_of(autotune.compile(PROTO, {"n": 5}, threads=1)) == [4]
+    assert streams_of(autotune.compile(PROTO, {"n": 9}, threads=1)) == [None]
+    assert streams_of(autotune.compile(PROTO, DIMS, threads=2)) == [None]
+    assert streams_of(autotune.compile(PROTO, {"n": 5}, threads=2)) == [None]
 
 
-@pytest.mark.parametrize(("seconds", "is_slower"), [(1.5, True), (0.5, False)])
-def test_only_a_changed_kernel_can_be_slower(seconds, is_slower, monkeypatch):
-    before = autotune.compile(PROTO, DIMS)._main
-    ((key, (option,)),) = before.options.items()
-    candidate = replace(option.choice.candidate, preset={"unroll": 2})
-    changed = option._replace(choice=replace(option.choice, candidate=candidate))
-    monkeypatch.setattr(tuning, "_time_calls", lambda *_: [[{key: 1.0}], [{key: seconds}]])
-    assert (
-        bool(tuning._slower_calls(before, before.with_options({key: [changed]}), [], 0))
-        == is_slower
-    )
-    assert not tuning._slower_calls(before, before, [], 0)
+def test_an_interrupted_search_changes_no_model():
+    store_round(task_of(PROTO, {"n": 5}), 4, is_final=False)
+    assert streams_of(autotune.compile(PROTO, {"n": 5}, threads=1)) == [None]
 
 
-def test_the_largest_shares_get_a_short_budget():
+@pytest.mark.parametrize(("costs", "rest"), [({4: 1.5}, {}), ({4: 0.9}, {4: 1.5})])
+def test_a_winner_that_slows_the_model_serves_only_direct_calls(tune_with, costs, rest):
+    tuned = tune_with(4, costs, rest)
+    assert streams_of(tuned) == streams_of(autotune.compile(PROTO, DIMS, threads=1)) == [None]
+    assert tuned._speedup == 1 and "Tuning gained nothing" in tuned._notes[-2]
+    assert "Only direct calls will use the winners of 1 workload" in tuned._notes[-1]
+    with Store() as store:
+        assert next(store.ranked(*store.workloads())).config["streams"] == 4
+
+
+def test_tuning_again_keeps_the_earlier_gain(tune_with):
+    costs = {4: 0.6, 1: 0.8}
+    for streams in costs:
+        tuned = tune_with(streams, costs, {})
+        assert streams_of(tuned) == [4, None] and tuned._speedup == pytest.approx(1.25)
+        assert "1.25× as fast as untuned from end to end" in "".join(tuned._notes)
+    assert streams_of(autotune.compile(PROTO, DIMS, threads=1)) == [4, None]
+    with Store() as store, ModelStore() as for_models:
+        (workload,) = store.workloads()
+        assert [next(s.ranked(workload)).config["streams"] for s in (store, for_models)] == [1, 4]
+
+
+def test_a_short_budget_goes_where_there_is_most_to_gain(private_database):
     main = autotune.compile(PROTO, {"n": range(1, 65)})._main
-    (key,) = main.options
-    assert [dims["n"] for dims in main.dimensions.samples] == [1, 4, 16, 64]
-    times = [{key: 1.0, "rest": 9.0}, {key: 0.0, "rest": 1.0}, {key: 1.0}, {key: 2.0}]
-    shares = tuning._shares_of_time(main.plan, main.dimensions, 1, main.dimensions.samples, times)
-    assert list(shares.values()) == [0.025, 0, 0.5]
-    for seconds, ranges in (1, [(9, 64)]), (100, [(9, 64), (1, 1)]):
-        tasks = tuning._worth_tuning(shares, main.options, seconds)
+    samples = main.dimensions.samples
+    assert [dims["n"] for dims in samples] == [1, 4, 16, 64]
+    times = np.array([[1.0, 1.0], [0.0, 1.0], [8.0, 0.0], [16.0, 0.0]])  # beside other steps'
+    shares = measured_shares(main.plan, main.dimensions, 1, samples, times)
+    assert [share.of_time for share in shares.values()] == [0.125, 0, 0.5]
+    for seconds, ranges in (1, [(1, 1)]), (100, [(1, 1), (9, 64)]):
+        tasks = tuning._worth_tuning(shares, private_database, seconds)
         assert [task.ranges["M"] for task in tasks] == ranges
+
+
+def test_only_lengths_that_fit_the_memory_and_the_time_are_sampled(monkeypatch):
+    main = autotune.compile(PROTO, {"n": range(2, 2**40)})._main
+    monkeypatch.setattr("autotune.model.samples.total_memory", lambda: 2**17)
+    assert [dims["n"] for dims in tuning._samples_in(600, main)] == [2, 4, 16, 64]
+    assert tuning._samples_in(0, main) == [{"n": 2}]
 
 
 def test_a_budget_that_compiling_uses_up_tunes_nothing(private_database):
