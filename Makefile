@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python .ci/install_lean.py
 TORCH ?= torch==2.13.0
 # For gpu-wheels: the GPU machine's Python, and what a PyTorch image lacks besides pycuda.
 GPU_PYTHON ?= python3.12
-GPU_PACKAGES ?= alembic chardet mako platformdirs pytools siphash24 sqlalchemy threadpoolctl xgboost-cpu
+GPU_PACKAGES ?= alembic chardet mako onnx platformdirs protobuf pytools siphash24 sqlalchemy threadpoolctl xgboost-cpu
 # For gpu-check: where the winners of its tuning go.
 RECORDS ?= build/gpu_records.jsonl
 # Neighbouring tests share fixtures and imports, and worksteal keeps them in one worker.
