@@ -1,22 +1,22 @@
-"""An ONNX model's workloads are the calls of its plan, and those of its layers on plain arrays.
+"""An ONNX model's workloads are its layers, as a program that calls `ops` itself would run them.
 
-The second kind is for programs that call `ops` themselves. A plan's records wouldn't serve them,
-since it packs weights, merges layers and changes layouts.
+A compiled model has other kernels, with packed weights and its own layouts. `compile` tunes those.
 """
 
 import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from autotune.graph.builtin_calls import builtin_call
-from autotune.graph.ir import Node, with_inputs
+from autotune.graph.functions import FUNCTIONS, Kind
+from autotune.graph.ir import Graph, Node, with_inputs
 from autotune.graph.lowering import builtin_operators, lower
-from autotune.graph.onnx import Skipped, Survey, survey_model
+from autotune.graph.onnx import Skipped, survey_model
 from autotune.graph.passes import PASSES, optimize
 from autotune.graph.shapes import matmul, transpose
 from autotune.graph.sizes import Size, as_dim
@@ -26,10 +26,12 @@ from tensorc import ArgumentError, Target, TargetError, dtypes, ir
 from tensorc.runtime import evaluate_dim
 
 from .dimensions import Dimensions, Dims
-from .plans import tasks_of_plan
 
 # These find a model's layers, but merge none and change no layout.
-_RECOGNISING_PASSES = ("simplify", "find_activations", "find_norms", "find_dense")
+_RECOGNISING_PASSES = (
+    *("fold_dequantized", "expand_integer_matmul"),
+    *("simplify", "find_activations", "find_norms", "find_dense"),
+)
 # A function counts as a call of its namesake in `ops` where it stands for one of these nodes.
 _SIMPLE_NODES = {
     "add": ("Add", "Sum"),
@@ -46,7 +48,9 @@ _SIMPLE_NODES = {
     "sum": ("ReduceSum",),
     "max": ("ReduceMax",),
 }
-_FEW_INTEGERS = 64  # which aren't worth a plain call's tuning
+_FEW_INTEGERS = 64  # which aren't worth a call's tuning
+_NO_OPERATOR = "only `autotune compile` has a kernel for it"
+_NO_WORK = "it is constant, or only moves data"
 
 
 def tasks_of_model(
@@ -56,8 +60,8 @@ def tasks_of_model(
     threads: int,
     log: Callable[[str], object] | None,
 ) -> list[Task]:
-    """Returns the tasks of as much of a model as can be compiled, and logs the nodes that can't."""
-    survey = graph, skipped, _ = survey_model(path, dims)
+    """Returns a task for each of a model's layers that `ops` has, and logs all the other nodes."""
+    graph, skipped, op_types = survey_model(path, dims)
     lengths = (length for node in graph.inputs.values() for length in node.shape)
     free = dict.fromkeys(length.name for length in lengths if isinstance(length, ir.Var))
     if missing := [name for name in free if name not in dims]:
@@ -65,17 +69,28 @@ def tasks_of_model(
         raise ArgumentError(
             f"{path} leaves {', '.join(missing)} free: give {options} (in Python, dims=)"
         )
-    computed = {name: node for name, node in graph.outputs.items() if node.inputs}
-    plan = lower(optimize(replace(graph, outputs=computed), target), target)
-    tasks = tasks_of_plan(plan, dims, threads)
+    samples: Sequence[Dims] = [{}]
+    if free:
+        computed = {name: node for name, node in graph.outputs.items() if node.inputs}
+        plan = lower(optimize(replace(graph, outputs=computed), target), target)
+        samples = Dimensions(plan, dims).samples
+    for name in _RECOGNISING_PASSES:
+        graph = PASSES[name](graph, target)
+    found = [one for at in samples for one in _PlainCalls(at, target).of_graph(graph, op_types)]
+    tasks = [
+        Task(*call, threads, weight=1 / len(samples)) for _, calls, _ in found for call in calls
+    ]
+    reasons: dict[str, str | None] = dict.fromkeys(op_types, _NO_WORK)
+    reasons |= {name: why for node, _, why in found for name in node.sources}
+    reasons |= {name: None for node, calls, _ in found if calls for name in node.sources}
+    reasons |= dict.fromkeys(one.name for one in skipped)
+    others = (Skipped(op_types[name], name, why) for name, why in reasons.items() if why)
+    told = _describe([*skipped, *others])
     if not tasks:
-        raise ArgumentError(f"{path} has no workload to tune\n{_describe(skipped)}".strip())
-    if log and skipped:
-        log(_describe(skipped))
-    compiled = {task.workload for task in tasks}
-    calls = _PlainCalls(Dimensions(plan, dims).usual, target).of_model(survey)
-    plain = (Task(variant, sizes, threads) for variant, sizes in calls)
-    return [*tasks, *(task for task in plain if task.workload not in compiled)]
+        raise ArgumentError(f"{path} has no workload to tune\n{told}".strip())
+    if log and told:
+        log(told)
+    return tasks
 
 
 def _describe(skipped: Iterable[Skipped]) -> str:
@@ -85,25 +100,34 @@ def _describe(skipped: Iterable[Skipped]) -> str:
     return "\n".join(f"skipped, {why}: {', '.join(kinds)}" for why, kinds in reasons.items())
 
 
+class _Found(NamedTuple):
+    """A _Found is a node with its calls, and what to say if it has none."""
+
+    node: Node
+    calls: list[tuple[Variant, Sizes]]
+    reason: str
+
+
 class _PlainCalls:
     """A _PlainCalls finds the calls of `ops` that a program would make, at some dimensions."""
 
     def __init__(self, dims: Dims, target: Target) -> None:
         self._dims, self._target, self._operators = dims, target, builtin_operators()
 
-    def of_model(self, survey: Survey) -> Iterator[tuple[Variant, Sizes]]:
-        graph = survey.graph
-        for name in _RECOGNISING_PASSES:
-            graph = PASSES[name](graph, self._target)
+    def of_graph(self, graph: Graph, op_types: Mapping[str, str]) -> Iterator[_Found]:
+        """Yields each node that computes something. `op_types` are those of the nodes' sources."""
         squeezed = {node.operands[0] for node in graph.nodes if node.op == "reshape"}
         for node in graph.nodes:
-            op_types = {survey.op_types.get(name) for name in node.sources}
-            if node.op in _SIMPLE_NODES and op_types.isdisjoint(_SIMPLE_NODES[node.op]):
+            if not node.inputs or FUNCTIONS[node.op].kind is Kind.VIEW:
                 continue
-            with suppress(ArgumentError, TargetError):  # `ops` lacks its dtype or its attrs
-                for variant, sizes in self._of_node(node, node in squeezed):
-                    if self._matters(variant, sizes):
-                        yield variant, sizes
+            kinds = {op_types.get(name) for name in node.sources}
+            is_part = node.op in _SIMPLE_NODES and kinds.isdisjoint(_SIMPLE_NODES[node.op])
+            try:
+                calls = [] if is_part else list(self._of_node(node, node in squeezed))
+            except (ArgumentError, TargetError):  # `ops` lacks its dtype or its attrs
+                calls = []
+            large = [call for call in calls if self._matters(*call)]
+            yield _Found(node, large, "it is too small to matter" if calls else _NO_OPERATOR)
 
     def _of_node(self, node: Node, is_squeezed: bool) -> Iterator[tuple[Variant, Sizes]]:
         match node:
@@ -115,7 +139,7 @@ class _PlainCalls:
                 yield from [self._call("add", [node, residual])] if residual else []
             case Node("conv2d", [x, w, *_]):
                 yield from self._builtin(with_inputs(node, [x, w, None, None], activation=None))
-            case Node("matmul"):
+            case Node("matmul" | "dense_quantized" | "attention"):
                 yield from self._builtin(node)
             case Node("activation", [Node() as x], {"name": "relu"}):
                 yield self._call("maximum", [x, Node("input", (), {}, x.dtype, ())])

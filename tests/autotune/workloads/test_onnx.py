@@ -38,11 +38,10 @@ def model(tmp_path):
 
 
 def read(path, **dims):
-    """Returns the weights of the plain calls, and what was said of skipped nodes."""
+    """Returns the weights of the workloads, and what was said of skipped nodes."""
     told = []
     tasks = tasks_from(path, None, 1, dims=dims, log=told.append)
-    plain = [one for one in tasks if one.variant.is_built_in and not one.variant.constants]
-    return {task.workload: task.weight for task in plain}, "".join(told)
+    return {task.workload: task.weight for task in tasks}, "".join(told)
 
 
 def workload(op, **values):
@@ -104,7 +103,6 @@ def test_products_reductions_and_repeats(model):
         workload(ops.softmax, B=2, C=3, M=4, N=5, axis=1): 1,
         workload(ops.sum, B=2, C=3, M=4, N=5, axis=2): 1,
         workload(ops.gemm, M=4, K=8, N=4, trans_b=True): 1,
-        workload(ops.dense, M=4, K=8, N=4, bias=False): 1,  # which is how that one is compiled
         workload(ops.dense, M=4, K=8, N=6): 1,
         workload(ops.gemm, M=24, K=8, N=7): 1,
         workload(ops.multiply, M=4, N=6, M_rhs=1): 1,
@@ -136,6 +134,9 @@ def test_shapes_that_the_graph_computes(model, external):
     assert told.splitlines() == [
         "skipped, the operator isn't supported: 1 my.Thing",
         "skipped, a shape is unknown: 1 Softmax",
+        "skipped, it is constant, or only moves data: 1 Shape, 1 Mul, 1 Equal, 1 Where, 1 Tile, "
+        "1 Reshape",
+        "skipped, it is too small to matter: 1 Add",
     ]
 
 
@@ -180,7 +181,7 @@ def test_stale_shapes_do_not_override_the_dimensions(model, middle):
     onnx.save(proto, path)
     products = [t for t in tasks_from(path, None, 1, dims={"batch": 16}) if t.variant.op == "dense"]
     assert {task.sizes["M"] for task in products} == {16}
-    assert sum(task.weight for task in products) == 4  # Each is both compiled and plain.
+    assert sum(task.weight for task in products) == 2
 
 
 def test_a_model_that_onnx_runtime_fused_keeps_its_layers(model):
@@ -189,7 +190,8 @@ def test_a_model_that_onnx_runtime_fused_keeps_its_layers(model):
         y = MatMul(d, w)
     """
     found, told = read(model("float[n,4,8,8] x", body, k=(4, 4, 3, 3), w=(64, 10)), n=2)
-    assert ([one.op for one in found], told) == (["conv2d", "maximum", "conv2d", "dense"], "")
+    assert [one.op for one in found] == ["conv2d", "maximum", "conv2d", "dense"]
+    assert told == "skipped, it is constant, or only moves data: 1 Flatten"
 
 
 def test_a_quantized_model_offers_its_product(model):
@@ -198,29 +200,23 @@ def test_a_quantized_model_offers_its_product(model):
         m = MatMulInteger(q, w, zero) c = Cast<to=1>(m) s = Mul(scale, step) y = Mul(c, s)
     """
     path = model("float[8,64] x", body, levels=np.arange(64 * 48).reshape(64, 48) % 99, step=0.1)
-    compiled, *_ = (task for task in tasks_from(path, None, 1) if task.variant.is_built_in)
-    assert (compiled.variant.op, compiled.variant.params["dtype"]) == ("dense", "uint8")
-    assert compiled.sizes == {"M": 8, "K": 64, "N": 48}
+    found, told = read(path)
+    assert found[workload(ops.gemm, M=8, K=64, N=48, dtype="uint8")] == 1
+    assert "only `autotune compile` has a kernel for it: 1 DynamicQuantizeLinear" in told
 
 
-def test_a_range_is_cut_into_pieces_of_the_compiled_kernels(model):
+def test_a_range_is_tuned_at_several_lengths(model):
     path = model("float[n,8] x", "y = MatMul(x, w)", w=(8, 8))
-    *pieces, plain = tasks_from(path, None, 1, dims={"n": range(1, 65)})
-    assert [one.ranges["M"] for one in pieces] == [(1, 1), (2, 8), (9, 64)]
-    assert plain.workload == workload(ops.dense, M=64, K=8, N=8, bias=False)
+    expected = [workload(ops.dense, M=M, K=8, N=8, bias=False) for M in (1, 4, 16, 64)]
+    assert read(path, n=range(1, 65)) == (dict.fromkeys(expected, 0.25), "")
 
 
 @pytest.mark.usefixtures("in_process")
-def test_the_command_tunes_for_the_compiled_model_and_for_plain_calls(model, capsys):
+def test_the_command_tunes_each_layer_once_and_names_the_other_nodes(model, capsys):
     path = model("float[batch,8] x", "a = MatMul(x, w) y = Tanh(a)", w=(8, 4))
     assert not main(["tune", "--workloads", str(path), "--dim", "batch=2", "--trials=1", "--json"])
-    items = json.loads(capsys.readouterr().out)
-    assert [(one["op"], one["weight"]) for one in items] == [
-        ("dense", 1),
-        ("fused", 1),
-        ("dense", 1),
-    ]
-    steps = autotune.compile(path, {"batch": 2})._main.program.steps
-    assert [kernel.choice.is_exact for step in steps for kernel in step.kernels] == [True, True]
+    out, err = capsys.readouterr()
+    assert [(one["op"], one["weight"]) for one in json.loads(out)] == [("dense", 1)]
+    assert "skipped, only `autotune compile` has a kernel for it: 1 Tanh" in err
     x, w = np.ones((2, 8), np.float32), np.ones((4, 8), np.float32)
     assert "the fastest that was measured for this shape" in ops.dense.explain(x, w)
