@@ -9,6 +9,7 @@ from . import gpu
 from .compute import CONV2D
 from .cpu_depthwise import WIDE_GROUP, schedule_narrow_groups, schedule_wide_groups
 from .cpu_direct import schedule_few_channels, schedule_packing_tasks, schedule_panels
+from .cpu_few_filters import schedule_few_filters, suits_few_filters
 from .cpu_nchw import schedule_depthwise_nchw, schedule_nchw
 from .cpu_nhwc import schedule_depthwise_nhwc, schedule_nhwc
 from .cpu_pointwise import schedule_pointwise, suits_pointwise
@@ -55,7 +56,7 @@ def _is_blocked_or_changed(layout: str, out_layout: str | None, **_: object) -> 
 _add = CONV2D.add_algorithm
 _add_nchw = partial(_add, layout=["NCHW"], out_layout=[None])
 _add_nhwc = partial(_add, layout=["NHWC"], out_layout=[None])
-_add_winograd = partial(_add, dtype=["float32", "float64"], dilation=[1], groups=[1])
+_add_winograd = partial(_add, dtype=["float32", "float64"], groups=[1])
 
 conv2d = _add_nchw("nchw", "cpu", schedule_nchw)
 for _name, _size in (("depthwise", 1), ("groups_of_4", 4)):
@@ -69,6 +70,7 @@ _add_winograd(
     schedule_winograd,
     suits=suits_winograd,
     stride=[1],
+    dilation=[1],
     layout=["NCHW"],
     out_layout=[None],
 )
@@ -78,6 +80,7 @@ _add_winograd(
     partial(schedule_winograd_panels, winograd=F2_STRIDED),
     suits=suits_strided_plain,
     stride=[2],
+    dilation=[1],
     layout=["NCHW"],
     out_layout=[None],
 )
@@ -112,13 +115,23 @@ _add_constant(
     dilation=[1],
     groups=[1],
 )
-for _name, _transforms, _suits, _stride in (
-    ("winograd_4x4", F4, suits_4x4, 1),
-    ("winograd_2x2", F2, suits_2x2, 1),
-    ("winograd_strided", F2_STRIDED, suits_strided, 2),
+_add_constant(
+    "few_filters",
+    "cpu",
+    schedule_few_filters,
+    suits=suits_few_filters,
+    layout=["NHWC", *_BLOCKED],
+    groups=[1],
+)
+_add_panels = partial(_add_winograd, constant=["weights"])
+for _name, _transforms, _suits in (
+    ("winograd_4x4", F4, suits_4x4),
+    ("winograd_2x2", F2, suits_2x2),
 ):
     _schedule = partial(schedule_winograd_panels, winograd=_transforms)
-    _add_winograd(_name, "cpu", _schedule, suits=_suits, constant=["weights"], stride=[_stride])
+    _add_panels(_name, "cpu", _schedule, suits=_suits, stride=[1])
+_strided = partial(schedule_winograd_panels, winograd=F2_STRIDED)
+_add_panels("winograd_strided", "cpu", _strided, suits=suits_strided, stride=[2], dilation=[1])
 _add_constant(
     "constant_few_channels", "cpu", schedule_few_channels, suits=_is_first_layer, groups=[1]
 )

@@ -2,13 +2,16 @@
 
 A task transforms a chunk of patches, multiplies them by each panel of the transformed filters, and
 transforms the products back, so all but the filters stay in its cache. Indices are `at` for a
-patch, (a, b) for a position in it once transformed, and (i, j) for one of its outputs.
+patch, (a, b) for a position in it once transformed, and (i, j) for one of its outputs. With a
+dilation, the pixels of a patch lie that far apart, and so do its outputs.
 """
+
+from typing import TypeVar
 
 from tensorc import nn, te
 from tensorc import script as T
 from tensorc.frontend import BufferView
-from tensorc.nn import Conv2d
+from tensorc.nn import Conv2d, Ints
 from tensorc.schedules import register_tile, vector_lanes
 
 from ..schedules import Scheduled, knob
@@ -17,17 +20,32 @@ from . import panels
 from .winograd import Matrix, Winograd, matvec, transform
 
 MIN_TASKS: Index = 8  # for threads to share
-MIN_CHANNELS = 16  # With fewer, the transforms cost more than they save.
+MIN_CHANNELS, MIN_FILTERS = 16, 8  # With fewer, the transforms cost more than they save.
 MAX_KERNELS_PER_PIXEL = 64  # for filters that each call transforms
 MAX_EXACT_CHANNELS = 512  # Beyond that, F(4×4)'s sums of small integers may round.
 
+_Length = TypeVar("_Length", int, Index)
+
 
 def _has_patches(
-    step: int, least: int, C: int, H: int, W: int, F: int, KH: int, KW: int, **_: object
+    step: int, least: int, C: int, H: int, W: int, F: int, dilation: Ints, **sizes: object
 ) -> bool:
     """With fewer patches, the time goes in reading the filters, which a transform makes larger."""
-    patches = ceildiv(H, step) * ceildiv(W, step)
-    return KH == 3 and KW == 3 and min(C, F) >= MIN_CHANNELS and patches >= least
+    if not (sizes["KH"] == 3 and sizes["KW"] == 3 and C >= MIN_CHANNELS and F >= MIN_FILTERS):
+        return False
+    # Each phase of a dilation is an image of its own, whose patches must not be mostly spare.
+    gaps = zip((H, W), nn.repeat(dilation, 2), strict=True)
+    fills_patches = all(gap == 1 or 2 * length > 3 * step * gap for length, gap in gaps)
+    return fills_patches and ceildiv(H, step) * ceildiv(W, step) >= least
+
+
+def _patches(length: _Length, m: int, dilation: int) -> _Length:
+    """Returns how many patches of `m` outputs cover an axis."""
+    return ceildiv(length, m * dilation) * dilation
+
+
+def _first_output(patch: Index, m: int, dilation: int) -> Index:
+    return patch // dilation * m * dilation + patch % dilation
 
 
 def suits_2x2(**sizes: int) -> bool:
@@ -47,6 +65,11 @@ def suits_strided_plain(**sizes: int) -> bool:
     return _has_patches(4, 49, **sizes) and (
         sizes["C"] * sizes["F"] <= MAX_KERNELS_PER_PIXEL * sizes["H"] * sizes["W"]
     )
+
+
+def _inside(first: Index, gap: int, count: int, length: Index) -> tuple[Index, Index]:
+    """Returns the range of the `count` pixels from `first`, `gap` apart, that an axis has."""
+    return te.max(ceildiv(-first, gap), 0), te.min(count, ceildiv(length - first, gap))
 
 
 def schedule_winograd_panels(conv: Conv2d, winograd: Winograd) -> Scheduled:
@@ -127,9 +150,10 @@ def _convolve(
     (B_T, _, A_T, scale), h, w, dtype = winograd, conv.h, conv.w, conv.acc_dtype
     m, size, C, out_lanes = len(A_T), len(B_T), conv.channels, panels.output_lanes(conv)
     count, blocks, nr = U.shape[0], ceildiv(C, lanes), panels.panel_width(conv)
-    mr = panels.tile_rows(conv, lambda height, width: ceildiv(height, m) * ceildiv(width, m))
+    dy, dx = h.dilation, w.dilation
+    mr = panels.tile_rows(conv, lambda H, W: _patches(H, m, dy) * _patches(W, m, dx))
 
-    down, across = (te.derived_size(ceildiv(dim.out_size, m), "patches") for dim in (h, w))
+    down, across = (te.derived_size(_patches(d.out_size, m, d.dilation), "patches") for d in (h, w))
     tiles, most = te.derived_size(ceildiv(down * across, mr), "tiles"), knob("tiles", [5, 3, 10])
     needed = ceildiv(tiles, most)
     chunks = te.derived_size(te.min(round_up(needed, 2), needed * 2 - 1), "chunks")  # 1, or even
@@ -142,6 +166,9 @@ def _convolve(
     lines = ceildiv(panels.cache_lines(lanes * nr, dtype), 2)
     pace = te.derived_size(ceildiv(lanes * nr * chunks, te.max(tiles * lines, 1)), "pace")
 
+    def corner(at: Index) -> tuple[Index, Index]:
+        return _first_output(at // across, m, dy), _first_output(at % across, m, dx)
+
     def pixel(n: Index, block: Index, y: Index, x: Index, lane: Index) -> te.Expr:
         is_nhwc = conv.layout == "NHWC"
         return image[n, y, x, block * lanes + lane] if is_nhwc else image[n, block, y, x, lane]
@@ -151,22 +178,23 @@ def _convolve(
         V: BufferView, n: Index, block: Index, row: Index, top: Index, left: Index
     ) -> None:
         d = T.alloc_buffer((size, size, lanes), dtype, scope="local")
-        is_inside = 0 <= top <= h.in_size - size and 0 <= left <= w.in_size - size
+        is_inside = 0 <= top < h.in_size - (size - 1) * dy
+        is_inside = is_inside and 0 <= left < w.in_size - (size - 1) * dx
         if is_inside and (block + 1) * lanes <= C:
             for r in T.unroll(size):
                 for q in T.unroll(size):
                     for c in T.vectorized(lanes):
-                        d[r, q, c] = pixel(n, block, top + r, left + q, c)
+                        d[r, q, c] = pixel(n, block, top + r * dy, left + q * dx, c)
         else:
             for r in T.unroll(size):
                 for q in T.unroll(size):
                     for c in T.vectorized(lanes):
                         d[r, q, c] = 0
-            for r in T.serial(T.max(-top, 0), T.min(size, h.in_size - top)):
-                for q in T.serial(T.max(-left, 0), T.min(size, w.in_size - left)):
+            for r in T.serial(*_inside(top, dy, size, h.in_size)):
+                for q in T.serial(*_inside(left, dx, size, w.in_size)):
                     for c in T.vectorized(lanes):
                         if block * lanes + c < C:
-                            d[r, q, c] = pixel(n, block, top + r, left + q, c)
+                            d[r, q, c] = pixel(n, block, top + r * dy, left + q * dx, c)
         half = T.alloc_buffer((size, size, lanes), dtype, scope="local")
         for q in T.unroll(size):
             for a in T.unroll(size):
@@ -208,18 +236,19 @@ def _convolve(
             for j in T.unroll(m):
                 for f in T.vectorized(out_lanes):
                     sums[i, j, f] = _row(A_T, i, half, j, f) / scale
-        top, left = at // across * m, at % across * m
-        for i in T.serial(T.min(m, h.out_size - top)):
+        top, left = corner(at)
+        for i in T.serial(T.min(m, ceildiv(h.out_size - top, dy))):
+            y = top + i * dy
             if conv.out_layout == "NCHW":
                 for f in T.unroll(out_lanes):
                     for j in T.vectorized(m):
-                        if left + j < w.out_size:
-                            panels.store(conv, Y, sums[i, j, f], n, o + f, top + i, left + j)
+                        if left + j * dx < w.out_size:
+                            panels.store(conv, Y, sums[i, j, f], n, o + f, y, left + j * dx)
             else:
                 for j in T.unroll(m):
                     for f in T.vectorized(out_lanes):
-                        if left + j < w.out_size:
-                            panels.store(conv, Y, sums[i, j, f], n, o + f, top + i, left + j)
+                        if left + j * dx < w.out_size:
+                            panels.store(conv, Y, sums[i, j, f], n, o + f, y, left + j * dx)
 
     @T.macro
     def run_task(Y: BufferView, n: Index, chunk: Index, part: Index) -> None:
@@ -228,9 +257,8 @@ def _convolve(
         # The spare block and row keep a patch's positions from sharing the sets of the L1 cache.
         V = T.alloc_buffer((size * size, blocks + 1, most * mr + 1, lanes), dtype)
         for row in T.serial(length * mr):
-            at = first + row
-            top = at // across * m * h.stride - h.padding[0]
-            left = at % across * m * w.stride - w.padding[0]
+            y, x = corner(first + row)
+            top, left = y * h.stride - h.padding[0], x * w.stride - w.padding[0]
             for block in T.serial(blocks):
                 transform_patch(V, n, block, row, top, left)
         first_panel, share = panels.even_share(part, parts, count)

@@ -53,6 +53,7 @@ def check_fused(image, weights, template, constant, layout, out_layout=None, **g
 
 
 STRIDED = {"stride": 2, "padding": 1}
+DILATED = {"dilation": 3, "padding": 4}
 MOSTLY_PADDING = {"stride": 2, "padding": 7, "dilation": 3}  # Tiles skip some rows, or all.
 
 
@@ -78,10 +79,20 @@ MOSTLY_PADDING = {"stride": 2, "padding": 7, "dilation": 3}  # Tiles skip some r
         ((1, 18, 21, 18), (35, 18, 3, 3), "winograd_strided", True, ["NCHW"], STRIDED),
         ((2, 17, 27, 22), (19, 17, 3, 3), "winograd_4x4", True, ["NCHW8c"], {"padding": 1}),
         ((1, 17, 7, 8), (140, 17, 3, 3), "winograd_2x2", True, ["NCHW"], {}),
+        ((1, 17, 19, 23), (9, 17, 3, 3), "winograd_4x4", True, ["NCHW8c", "NCHW"], DILATED),
+        ((2, 16, 5, 19), (5, 16, 3, 4), "few_filters", True, ["NCHW8c"], STRIDED | DILATED),
     ],
 )
 def test_each_algorithm_fuses_its_epilogue(image, weights, template, constant, layouts, geometry):
     check_fused(image, weights, template, constant, *layouts, **geometry)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layouts", [["NHWC"], ["NCHW16c", "NCHW"], ["NCHW8c", "NCHW16c"]])
+@pytest.mark.parametrize("filters", [1, 4, 16])
+def test_few_filters_and_dilated_patches_take_each_layout(filters, layouts):
+    template = "winograd_2x2" if filters == 16 else "few_filters"
+    check_fused((2, 24, 10, 11), (filters, 24, 3, 3), template, True, *layouts, **DILATED)
 
 
 @pytest.mark.slow
