@@ -1,7 +1,6 @@
 """These converters spell convolutions of any rank, and transposed ones, with `conv2d`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from autotune.graph.ir import Node, assume_shape, call, constant
 from autotune.graph.sizes import Size, as_size
 
 from .converters import check_choice, converts, fixed
-from .windows import Window, as_2d, per_axis, per_channel, windows_of
+from .windows import Window, as_2d, per_axis, per_channel, windows_of, with_fixed_padding
 
 
 @converts("Conv")
@@ -53,10 +52,7 @@ def _convolved(x: Node, w: Node, bias: Node | None, windows: list[Window], group
         w = shapes.reshape(w, [w.shape[0], w.shape[1] * first.size, *w.shape[3:]])
         y = _convolved(x, w, bias, windows[1:], group)
         return shapes.swapaxes(shapes.reshape(y, [N, first.count, *y.shape[1:]]), 1, 2)
-    if not all(one.has_fixed_padding for one in windows):
-        for axis, window in enumerate(windows, 2):
-            x = shapes.pad_axis(x, axis, window.before, window.after)
-        windows = [replace(one, before=0, after=0) for one in windows]
+    x, windows = with_fixed_padding(x, windows)
     w = w if w.ndim == 4 else shapes.expand_dims(w, [2])
     return as_2d(x, windows, lambda x, **how: call("conv2d", x, w, bias, None, **how, groups=group))
 

@@ -13,7 +13,7 @@ from tensorc import dtypes
 
 from .converters import converts
 from .normalization import lp_norm
-from .windows import Window, as_2d, windows_of
+from .windows import Window, as_2d, windows_of, with_fixed_padding
 
 
 @converts("MaxPool")
@@ -31,8 +31,10 @@ def max_pool(
 ) -> tuple[Node, Node | None]:
     windows = _windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     lowest = -math.inf if x.dtype in dtypes.FLOATS else dtypes.integer_range(x.dtype)[0]
-    y = _layer("max_pool2d", x, windows, ceil_mode, auto_pad)
-    y = y or shapes.reduce("max", _taps(x, windows, lowest), [-1], False)
+    if _suits_layer(x):
+        y = _layer("max_pool2d", x, windows, lowest)
+    else:
+        y = shapes.reduce("max", _taps(x, windows, lowest), [-1], False)
     if not any(outputs[1:]):
         return y, None
     end = 2**63 - 1
@@ -68,17 +70,18 @@ def average_pool(
     # evaluator counts it. PyTorch has no dilated pool, so nothing says which of them that means.
     if counts_padding and ceil_mode and set(dilations) - {1}:
         raise ModelError("count_include_pad is ambiguous with both ceil_mode and dilations")
-    if y := _layer("avg_pool2d", x, windows, ceil_mode, auto_pad, count_include_pad=counts_padding):
-        return y
+    if _suits_layer(x) and all(one.has_fixed_padding for one in windows):
+        return _layer("avg_pool2d", x, windows, 0, count_include_pad=counts_padding)
     wide = shapes.widened(x)
     counted = shapes.full([1, 1, *x.shape[2:]], 1, wide.dtype)
     for axis, one in enumerate(windows, 2):
         counted = shapes.pad_axis(counted, axis, one.before, one.after, count_include_pad != 0)
     counts = _taps(counted, [replace(one, before=0, after=0) for one in windows], 0)
-    total, count = (
-        shapes.reduce("sum", one, [-1], False) for one in (_taps(wide, windows, 0), counts)
-    )
-    return shapes.astype(total / count, x.dtype)
+    if _suits_layer(x):
+        mean = _layer("avg_pool2d", wide, windows, 0, count_include_pad=True)
+    else:
+        mean = shapes.reduce("mean", _taps(wide, windows, 0), [-1], False)
+    return shapes.astype(mean / shapes.reduce("mean", counts, [-1], False), x.dtype)
 
 
 @converts("LpPool")
@@ -127,16 +130,15 @@ def _windows(
     return windows
 
 
-def _layer(
-    op: str, x: Node, windows: Sequence[Window], ceil_mode: int, auto_pad: str, **attrs: object
-) -> Node | None:
-    """Returns a pool as one of the 2-D layer functions, if that can compute it."""
-    is_fixed = all(one.has_fixed_padding for one in windows)
-    if len(windows) > 2 or x.dtype not in dtypes.FLOATS or not is_fixed:
-        return None
+def _suits_layer(x: Node) -> bool:
+    return x.ndim <= 4 and x.dtype in dtypes.FLOATS
+
+
+def _layer(op: str, x: Node, windows: Sequence[Window], fill: float, **attrs: object) -> Node:
+    """Returns a pool as one of the 2-D layer functions. Any dynamic padding is made of `fill`."""
     attrs |= {"window": [1, *[one.size for one in windows]][-2:], "layout": "NCHW"}
-    attrs |= {"ceil_mode": bool(ceil_mode) and not auto_pad.startswith("SAME")}
-    return as_2d(x, windows, partial(call, op, **attrs))
+    attrs |= {"ceil_mode": windows[0].ceil_mode}
+    return as_2d(*with_fixed_padding(x, windows, fill), partial(call, op, **attrs))
 
 
 def _taps(x: Node, windows: Sequence[Window], fill: float) -> Node:

@@ -16,7 +16,7 @@ import numpy as np
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
 from autotune.graph.ir import Node, agreed, assume_shape, call, constant, known
-from autotune.graph.sizes import Size, as_size, exact_quotient, maximum, product, quotient
+from autotune.graph.sizes import Size, as_size, at_least, exact_quotient, maximum, product, quotient
 from tensorc import dtypes
 
 from .converters import check_choice, converts, fixed, sizes_in
@@ -156,7 +156,7 @@ def resize(
             raise ModelError(f"{transform} needs a roi of {2 * len(along)} numbers")
         regions = list(map(tuple, known(roi, "the roi").reshape(2, -1).T.tolist()))
     y, inside = x if mode == "nearest" else shapes.widened(x), []
-    for at, axis, region in zip(along, resized, regions, strict=True):
+    for at, axis, region in sorted(zip(along, resized, regions, strict=True), key=_turn):
         old, new, above, below = axis
         if new == old and above == below and region == (0, 1):
             continue
@@ -182,6 +182,12 @@ def resize(
     for is_inside in inside:
         y = call("where", is_inside, y, extrapolation_value)
     return shapes.astype(y, x.dtype)
+
+
+def _turn(step: tuple[int, _Axis, object]) -> tuple[bool, int]:
+    """Orders axes so that the image is smallest at the last, whose pixels are read one by one."""
+    at, axis, _ = step
+    return (False, at) if at_least(axis.old, axis.new) else (True, -at)
 
 
 def _whole_scale(axis: _Axis) -> int | None:

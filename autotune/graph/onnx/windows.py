@@ -21,6 +21,7 @@ class Window:
     before: Size = 0
     after: Size = 0
     count: Size = 1
+    ceil_mode: bool = False  # Its last place may reach past the padding.
 
     @property
     def span(self) -> int:
@@ -74,9 +75,20 @@ def windows_of(
         count = sizes.quotient(length + before + end - span + stride, stride)
         if isinstance(count, int) and count < 0:
             raise ModelError(f"a window that spans {span} doesn't fit a length of {length}")
-        return replace(window, before=before, after=after, count=count)
+        return replace(window, before=before, after=after, count=count, ceil_mode=bool(ceil_mode))
 
     return list(map(placed, windows, image, pads[:rank], pads[rank:]))
+
+
+def with_fixed_padding(
+    x: Node, windows: Sequence[Window], fill: float = 0
+) -> tuple[Node, list[Window]]:
+    """Returns `x` and its windows. Padding that depends on a dynamic length becomes part of `x`."""
+    if all(one.has_fixed_padding for one in windows):
+        return x, list(windows)
+    widths = [(0, 0), (0, 0), *[(one.before, one.after) for one in windows]]
+    padded = call("pad", x, fill, widths=widths, mode="constant")
+    return padded, [replace(one, before=0, after=0) for one in windows]
 
 
 def as_2d(x: Node, windows: Sequence[Window], layer: Callable[..., Node]) -> Node:
