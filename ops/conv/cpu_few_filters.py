@@ -5,8 +5,6 @@ end. The image is large and is read in place, so only the tiles at its sides tes
 """
 
 import itertools
-import operator
-from functools import reduce
 
 from tensorc import nn, te
 from tensorc import script as T
@@ -44,7 +42,8 @@ def schedule_few_filters(conv: Conv2d) -> Scheduled:
     packed = te.compute((C // lanes, h.kernel_size, w.kernel_size, F, lanes), weight, "packed")
 
     def total(sums: BufferView, i: Index, j: Index) -> te.Expr:
-        return reduce(operator.add, [sums[i * filters + j, lane] for lane in range(lanes)])
+        terms: list[te.Expr] = [sums[i * filters + j, lane] for lane in range(lanes)]
+        return sum(terms[1:], terms[0])
 
     @T.macro
     def add(acc: BufferView, i: int, j: int, at: Indices, tap: Indices, is_inside: bool) -> None:
