@@ -29,7 +29,7 @@ def simplified(node: Node) -> Node:
     if FUNCTIONS[node.op].kind is Kind.ELEMENTWISE:
         simpler = _without_identity(node) or _before_broadcast(node) or _of_choice(node)
     else:
-        simpler = _shorter_view(node)
+        simpler = _shorter_view(node) or _with_shared_indices(node)
     return simplified(simpler) if simpler else node
 
 
@@ -123,6 +123,15 @@ def _shorter_view(node: Node) -> Node | None:
                 starts=[start + step * offset for start, step, offset, _ in outer],
                 steps=[step * stride for _, step, _, stride in outer],
             )
+    return None
+
+
+def _with_shared_indices(node: Node) -> Node | None:
+    """Lets a gather broadcast its indices, which would otherwise be stored for every head."""
+    match node:
+        case Node("take_along_axis", [Node() as x, Node("broadcast_to", [Node() as indices])]):
+            if indices.ndim == x.ndim and is_like(shared := with_inputs(node, [x, indices]), node):
+                return shared
     return None
 
 

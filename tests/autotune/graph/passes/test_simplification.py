@@ -54,6 +54,13 @@ def test_an_identity_still_broadcasts():
     assert ops_of(X * constant(np.ones((3, 1, 1, 1), "float32"))) == ["broadcast_to"]
 
 
+def test_a_gather_stretches_its_own_indices_except_along_its_axis():
+    for shape, ops in [((1, N, 3), []), ((2, N, 1), ["broadcast_to"])]:
+        indices = broadcast_to(astype(placeholder("i", "bool", shape), "int64"), (2, N, 3))
+        y = call("take_along_axis", X, indices, axis=2)
+        assert ops_of(y) == ["astype", *ops, "take_along_axis"]
+
+
 def test_a_transpose_of_only_ones_is_a_reshape():
     assert ops_of(transpose(reshape(X, [2, 1, N, 12]), [1, 0, 2, 3])) == ["reshape"]
 
