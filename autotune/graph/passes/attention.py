@@ -114,7 +114,10 @@ def _scores_of(node: Node, steps: int = _MAX_STEPS) -> _Scores | None:
     if (scaling := scaled(node)) and (found := before(scaling[0])):
         factor = scaling[1]
         return found._replace(scale=found.scale * factor, bias=found.bias and found.bias * factor)
-    for x, term in either_order(node, "add"):
+    sums = list(either_order(node, "add"))
+    if node.op == "subtract":
+        sums = [(node.operands[0], simplified(-node.operands[1]))]
+    for x, term in sums:
         if found := before(x):
             term = simplified(astype(term, wide))
             return found._replace(bias=simplified(found.bias + term) if found.bias else term)

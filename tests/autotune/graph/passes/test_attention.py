@@ -107,6 +107,7 @@ def test_a_causal_node_keeps_the_fill_of_a_query_that_sees_only_padding():
 def test_several_masks_are_combined():
     scores = call("where", CAUSAL, product(), LOWEST) + bias(PADDING, LOWEST) + weights(4, 1, 1)
     found(attended(scores))
+    found(attended(scores - astype(PADDING, "float32") * 1e30))
     found(attended(call("maximum", scores, LOWEST)))
 
 
