@@ -16,7 +16,7 @@ from .compute import QuantizedDense
 from .packing import GRAIN, STREAMS, ByteRows, Panels, padded_rows
 
 FEW_ROWS = 6
-LOW_NIBBLES = 0x0F0F0F0F
+LOW_NIBBLES, LOW_BYTES = 0x0F0F0F0F, 0x00FF00FF
 # With these, a dot product takes whole unsigned bytes in one instruction or two.
 BYTE_DOT_PRODUCTS = frozenset({"avxvnni", "avx512vnni", "dotprod"})
 
@@ -30,7 +30,8 @@ def schedule_few_rows(dense: QuantizedDense, is_constant: bool = False) -> Sched
 
     def presets(sizes: Mapping[str, int]) -> list[Preset]:
         rows = next((rows for rows in (1, 2, 3, 4) if sizes["M"] <= rows), 3)
-        return [{"rows": rows, "panels": 2 if dense.activations == "float" and rows > 2 else 4}]
+        is_wide = dense.activations == "float" or _is_widened(dense)
+        return [{"rows": rows, "panels": 2 if is_wide and rows > 2 else 4}]
 
     get_config().presets = presets
     tile = knob("rows", [1, 2, 3, 4]), knob("panels", [4, 2, 1])
@@ -41,7 +42,10 @@ def schedule_tiles(dense: QuantizedDense, is_constant: bool = False) -> Schedule
     """Shares the work of unpacking a weight among rows."""
     if dense.activations == "float":
         return _schedule_dequantized(dense, is_constant)
-    tile = knob("rows", [4, 2, 3, 6, 8]), knob("panels", [4, 2, 1])
+    tile = (
+        knob("rows", [4, 2, 3, 6, 8]),
+        knob("panels", [2, 4, 1] if _is_widened(dense) else [4, 2, 1]),
+    )
     return _schedule_in_registers(dense, tile, is_constant)
 
 
@@ -50,7 +54,8 @@ def _schedule_in_registers(
 ) -> Scheduled:
     """Sums the dot products of each step's levels, times their scales."""
     panels, X = Panels.of(dense), padded_rows(dense.X, tile[0])
-    rows = ByteRows.of(X, panels) if dense.activations == "int8" else None
+    per_word = 2 if _is_widened(dense) else 4
+    rows = ByteRows.of(X, panels, per_word) if dense.activations == "int8" else None
     floats = _in_steps(X, panels)
     dots = _integer_dots(rows, panels) if rows else _float_dots(floats, panels)
     step, lanes = te.reduce_axis((0, panels.steps), "step"), panels.shape[-1]
@@ -83,13 +88,23 @@ def _schedule_in_registers(
     register_tile(s[sums], [step], [*columns, m], lane)
     s[dots].compute_at(s[sums], step)
     *outer, m, block_of_dots, stream, lane = dots.op.axis
-    k, unrolled = s[dots].split(dots.op.reduce_axis[0], 8)  # a word of nibbles; more would spill
+    unroll = 2 if _is_widened(dense) and tile[0] > 1 else 8  # More would spill.
+    k, unrolled = s[dots].split(dots.op.reduce_axis[0], unroll)
     register_tile(s[dots], [*outer, block_of_dots, k], [unrolled, stream, m], lane)
     panels.schedule(s, None if is_constant else (s[Y], block))
     if is_constant and (ahead := knob("prefetch", [4, 0, 8, 16])):
         for tensor in panels.tensors:
             s[sums].prefetch(tensor, step, ahead)
     return s, [*dense.inputs, Y]
+
+
+def _has_byte_dots() -> bool:
+    return not BYTE_DOT_PRODUCTS.isdisjoint(Target.current().features)
+
+
+def _is_widened(dense: QuantizedDense) -> bool:
+    """Says whether integers are multiplied in 16 bits, as `vpmaddubsw` saturates on whole bytes."""
+    return dense.activations == "int8" and dense.bits == 8 and not _has_byte_dots()
 
 
 def _in_steps(X: te.Tensor, panels: Panels) -> te.Tensor:
@@ -110,26 +125,21 @@ def _float_dots(rows: te.Tensor, panels: Panels) -> te.Tensor:
 
 def _integer_dots(rows: ByteRows, panels: Panels) -> te.Tensor:
     """Returns each step's dot products, which are exact, and small enough for float32 to hold."""
-    has_byte_dots = not BYTE_DOT_PRODUCTS.isdisjoint(Target.current().features)
     count = panels.step * panels.bits // 32
     # More words share a sum in int16, but make longer chains of instructions.
-    together = 1 if has_byte_dots else min(count, knob("words", [2, 4, 1]))
+    together = (
+        min(count, knob("words", [2, 4, 1])) if panels.bits == 4 and not _has_byte_dots() else 1
+    )
     k = te.reduce_axis((0, count // together), "k")
 
     def dot(step: te.Expr, m: te.Expr, *column: te.Expr) -> te.Expr:
-        def with_row(levels: list[te.Expr]) -> te.Expr:
-            values = [rows.words[m, step, k * len(levels) + at] for at in range(len(levels))]
-            return reduce(add, map(te.packed_dot, levels, values, repeat(4)))
-
         words = [panels.word(column, step, k * together + at) for at in range(together)]
-        low, high = ([word >> shift & LOW_NIBBLES for word in words] for shift in (0, 4))
         if panels.bits == 4:
-            total = with_row([nibbles for pair in zip(low, high, strict=True) for nibbles in pair])
-        elif has_byte_dots:
-            total = with_row(words)
-        else:  # `vpmaddubsw` would saturate on whole bytes
-            total = with_row(low) + (with_row(high) << 4)
-        return te.sum(total, k)
+            words = [word >> shift & LOW_NIBBLES for word in words for shift in (0, 4)]
+        elif rows.per_word == 2:
+            words = [(words[0] >> shift & LOW_BYTES).astype("int32") for shift in (0, 8)]
+        values = [rows.words[m, step, k * len(words) + at] for at in range(len(words))]
+        return te.sum(reduce(add, map(te.packed_dot, words, values, repeat(rows.per_word))), k)
 
     return te.compute((panels.steps, rows.words.shape[0], *panels.shape), dot, "dots")
 

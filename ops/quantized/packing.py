@@ -139,24 +139,28 @@ class ByteRows:
     negated_sums: te.Tensor  # [row, step], which a zero point multiplies
     scales: te.Tensor  # [row, group]
     levels: te.Tensor  # [row, group, element], still in float32
+    per_word: int  # 4, or 2 where they are widened to 16 bits
 
     @classmethod
-    def of(cls, X: te.Tensor, panels: Panels) -> "ByteRows":
-        """Rounds to int8 in words. For 4 bits, even elements go apart from odd, as nibbles do."""
+    def of(cls, X: te.Tensor, panels: Panels, per_word: int) -> "ByteRows":
+        """Rounds to int8 in words. Even elements go apart from odd, where the weights' do."""
         step, j = panels.step, te.reduce_axis((0, panels.step), "j")
         levels, scales = nn.quantize_activations(X, panels.group)
-        shape, stride = (X.shape[0], panels.steps), 8 // panels.bits
+        shape, stride = (X.shape[0], panels.steps), 32 // (panels.bits * per_word)
 
         def level(m: te.Expr, s: te.Expr, k: te.Expr) -> te.Expr:
             return levels[m, panels.group_of(s), s % (panels.group // step) * step + k]
 
         def word(m: te.Expr, s: te.Expr, w: te.Expr) -> te.Expr:
-            first = w // stride * 4 * stride + w % stride
-            floats = [level(m, s, first + at * stride) + INTEGER_BIAS for at in range(4)]
-            return _word([reinterpret("uint32", x) & 255 for x in floats]).astype("int32")
+            first = w // stride * per_word * stride + w % stride
+            floats = [level(m, s, first + at * stride) + INTEGER_BIAS for at in range(per_word)]
+            mask = (1 << 32 // per_word) - 1
+            return _word([reinterpret("uint32", x) & mask for x in floats]).astype("int32")
 
         sums = te.compute(shape, lambda m, s: te.sum(-level(m, s, j), j), "negated_sums")
-        return cls(te.compute((*shape, step // 4), word, "x_words"), sums, scales, levels)
+        return cls(
+            te.compute((*shape, step // per_word), word, "x_words"), sums, scales, levels, per_word
+        )
 
     def schedule(self, s: te.Schedule) -> None:
         (largest,) = self.scales.op.input_tensors
@@ -177,4 +181,6 @@ def padded_rows(X: te.Tensor, multiple: int) -> te.Tensor:
 
 
 def _word(parts: list[te.Expr]) -> te.Expr:
-    return reduce(or_, (part.astype("uint32") << 8 * at for at, part in enumerate(parts)))
+    return reduce(
+        or_, (part.astype("uint32") << 32 // len(parts) * at for at, part in enumerate(parts))
+    )
