@@ -132,7 +132,7 @@ def qlinear_matmul(
     return as_levels(shapes.matmul(a, b), y_scale, y_zero)
 
 
-def by_column(levels: Node, scale: Node, zero: Node) -> Node:
+def by_column(levels: Node, scale: Node, zero: Node | None) -> Node:
     """Returns a matrix in float32, whose scale and zero point may differ by column."""
     return dequantize(levels, _float32(scale), zero)
 

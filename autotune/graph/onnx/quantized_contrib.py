@@ -1,15 +1,16 @@
 """These converters are for ONNX Runtime's own quantized operators."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
-from autotune.graph.ir import Node, assume_shape, call, constant
+from autotune.graph.ir import Node, assume_shape, call, constant, known
 from autotune.graph.quantization import dequantize, pack_nibbles, quantize_dynamically
 
-from .converters import CONVERTERS, converts, fixed
+from .converters import CONVERTERS, check_choice, converts, fixed
+from .fused_layers import embed_layer_norm
 from .quantized import (
     as_floats,
     as_levels,
@@ -22,6 +23,12 @@ from .quantized import (
 )
 
 INT8_ACCURACY = 4  # the `accuracy_level` that lets activations be rounded to int8
+# These are the values of the 16 codes in bitsandbytes' two formats.
+_FP4 = [sign * size / 12 for sign in (1, -1) for size in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]
+_NF4 = [
+    -1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0,
+    0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1,
+]  # fmt: skip
 
 
 @converts("com.microsoft.MatMulNBits")
@@ -58,6 +65,33 @@ def matmul_nbits(
         bits=bits,
         activations="int8" if accuracy_level == INT8_ACCURACY else "float",
     )
+
+
+@converts("com.microsoft.MatMulBnb4")
+def matmul_bnb4(
+    a: Node,
+    b: Node,
+    scales: Node,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,  # It changes no result.
+    transB: int = 1,
+) -> Node:
+    """Returns a product with float weights, as no kernel looks codes up in a table."""
+    check_choice("quant_type", quant_type, 0, 1)
+    check_choice("transB", transB, 1)
+    pairs, steps = (np.asarray(known(one, "the weights")).ravel() for one in (b, scales))
+    codes = np.stack([pairs.astype(np.uint8) >> 4, pairs.astype(np.uint8) & 15], -1).ravel()[
+        : N * K
+    ]
+    w = (
+        np.array([_FP4, _NF4][quant_type], np.float32)[codes]
+        * steps.astype(np.float32).repeat(block_size)[: N * K]
+    )
+    return shapes.matmul(a, constant(w.reshape(N, K).T, a.dtype))
 
 
 @converts("com.microsoft.GatherBlockQuantized", any_dtype=True)
@@ -145,6 +179,40 @@ def qgemm(
     if bool(y_scale) != bool(y_zero):
         raise ModelError("y_scale and y_zero_point are given together")
     return as_levels(y, y_scale, y_zero) if y_scale and y_zero else y
+
+
+@converts("com.microsoft.QAttention")
+def qattention(
+    x: Node,
+    w: Node,
+    bias: Node,
+    x_scale: Node,
+    w_scale: Node,
+    mask: Node | None = None,
+    x_zero: Node | None = None,
+    w_zero: Node | None = None,
+    past: Node | None = None,
+    *,
+    outputs: Sequence[bool],
+    **attributes: object,
+) -> Node | Sequence[Node | None]:
+    inputs = as_floats(x, x_scale, x_zero), by_column(w, w_scale, w_zero), bias, mask, past
+    return CONVERTERS["com.microsoft.Attention"](*inputs, outputs=outputs, **attributes)
+
+
+@converts("com.microsoft.QEmbedLayerNormalization")
+def qembed_layer_norm(
+    ids: Node, segment_ids: Node | None, *inputs: Node | None, epsilon: float = 1e-12
+) -> Sequence[Node]:
+    """Takes five tensors' levels, the mask, and then their scales and their zero points."""
+    words, positions, segments, gamma, beta = (
+        levels and scale and as_floats(levels, scale, zero)
+        for levels, scale, zero in zip(inputs[:5], inputs[6:11], inputs[11:], strict=True)
+    )
+    if not (words and positions and gamma and beta):
+        raise ModelError("only the segments and the mask may be left out")
+    tables = words, positions, segments
+    return embed_layer_norm(ids, segment_ids, *tables, gamma, beta, inputs[5], epsilon=epsilon)[:2]
 
 
 def _levels(y: Node, scale: Node, zero: Node | None, like: Node) -> Node:

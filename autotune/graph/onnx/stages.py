@@ -40,6 +40,7 @@ _WEIGHTS = {
     **dict.fromkeys(["MatMulInteger", "ConvInteger", "DynamicQuantizeMatMul"], (1, 3)),
     **dict.fromkeys(["QLinearConv", "QLinearMatMul", "QGemm"], (3, 5)),
     "MatMulIntegerToFloat": (1, 5),
+    "QAttention": (1, 7),
 }
 # A level is right if it lies between those that the reference gives with its scale times these.
 _SCALE_FACTORS = {"finer": 0.999, "coarser": 1.001}

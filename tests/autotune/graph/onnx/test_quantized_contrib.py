@@ -100,6 +100,26 @@ def test_the_qlinear_nodes(call):
     check_against_runtime(proto, {"x": integers("uint8", 0, 256, 1, 3, 4, 5)})
 
 
+@pytest.mark.parametrize("kind", [0, 1])
+def test_the_codes_of_bitsandbytes(kind):
+    body = f"y = com.microsoft.MatMulBnb4<K=25, N=5, block_size=16, quant_type={kind}>(x, w, s)"
+    weights = {"w": integers("uint8", 0, 256, 63), "s": scales(8) * 100}
+    check_against_runtime(model("float[3,25] x", body, **weights))
+
+
+def test_a_fused_and_then_quantized_encoder():
+    body = """e, lengths = com.microsoft.QEmbedLayerNormalization(
+            ids, ids, words, places, kinds, gamma, beta, mask, s, t, s, t, s, u, v, v, u, v)
+        q, a, z = DynamicQuantizeLinear(e)
+        y = com.microsoft.QAttention<num_heads=2>(q, w, b, a, c, lengths, z)"""
+    shapes = {"words": (9, 16), "places": (7, 16), "kinds": (2, 16), "gamma": (16,), "beta": (16,)}
+    given = {name: integers("uint8", 0, 256, *shape) for name, shape in shapes.items()}
+    given |= {"w": integers("int8", -64, 65, 16, 48), "b": (48,), "c": 0.004, "s": 0.01, "t": 0.007}
+    proto = model("int32[2,5] ids, int32[2,5] mask", body, u=np.uint8(99), v=np.uint8(130), **given)
+    assert {"dense_integer", "attention"} <= set(ops_left(proto))
+    check_against_runtime(proto, {"mask": np.int32([[1] * 5, [1, 1, 1, 0, 0]])}, atol=1e-4)
+
+
 class Calibration:
     def __init__(self, *shape):
         self.batches = iter([{"x": RANDOM.standard_normal(shape, np.float32)}])
