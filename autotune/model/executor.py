@@ -13,6 +13,7 @@ from autotune.graph.folding import Array
 from autotune.graph.plan import Buffer, Call, Operand
 from autotune.support.text import printable
 from registry.exporting.conditions import all_of, holds
+from registry.exporting.loader_arrays import _Recycler
 from tensorc import DeviceArray, dtypes, get_num_threads
 from tensorc.runtime import (
     CallSequence,
@@ -132,6 +133,7 @@ class _CpuExecutor(Executor):
         self._sequence = CallSequence([*plan.dims, *self._bases.values()], calls)
         self._step_of_call = [at for at, step in enumerate(steps) for _ in step.kernels]
         self._arenas: list[Array] = []  # those that no run is using
+        self._recyclers = [_Recycler() for _ in plan.outputs]
         self._sizes_at = lru_cache(REMEMBERED_SIZES)(partial(_sizes_at, program))
 
     def _calls(self, step: Step) -> Iterator[SequencedCall]:
@@ -155,7 +157,7 @@ class _CpuExecutor(Executor):
         threads = get_num_threads()
         nbytes = ALIGNMENT + temporaries + body + task * threads
         check_fits(nbytes + sum(math.prod(s) * dtype.itemsize for s, dtype in shapes), "this run")
-        outputs = [np.empty(shape, dtype) for shape, dtype in shapes]
+        outputs = [one.empty(*pair) for one, pair in zip(self._recyclers, shapes, strict=True)]
         arena = self._take_arena(nbytes)
         try:
             start = address(arena) + -address(arena) % ALIGNMENT

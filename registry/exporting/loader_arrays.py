@@ -1,8 +1,12 @@
 """This part of the loader views any library's tensors as NumPy arrays, and those as DLTensors."""
 
 import ctypes
+import math
 import sys
+import weakref
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from itertools import combinations
 from types import ModuleType, SimpleNamespace
@@ -20,6 +24,7 @@ _DLPACK_HOSTS = (1, 3, 11)  # the CPU, and host memory that CUDA or ROCm has pin
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 6: "bool"}
 _DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "b": 6}  # by NumPy's kind, which bfloat16 lacks
 _DLPACK_READ_ONLY_OR_COPY = 0b11
+_MIN_RECYCLED_BYTES, _CACHE_LINE_BYTES = 1 << 15, 64
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
@@ -158,3 +163,31 @@ def _check_outputs(op: str, outputs: Sequence[_Array]) -> None:
             span += stride * (length - 1)
     if any(np.shares_memory(a, b) for a, b in combinations(outputs, 2)):
         raise Error(f"{op}: two outputs overlap")
+
+
+class _Recycler:
+    """A _Recycler makes an output's arrays, each in the memory of an earlier one that is gone.
+
+    A KV cache grows at each step, so malloc would keep mapping pages, which costs more than a copy.
+    """
+
+    def __init__(self) -> None:
+        self._unused: deque[_Array] = deque(maxlen=1)
+
+    def empty(self, shape: Sequence[int], dtype: np.dtype[np.generic]) -> _Array:
+        nbytes = math.prod(shape) * dtype.itemsize
+        if nbytes < _MIN_RECYCLED_BYTES:
+            self._unused.clear()
+            return np.empty(shape, dtype)
+        block = self._take(nbytes)
+        # Its base is no array, so each view of the result keeps this very one alive.
+        lent = np.frombuffer(block.data, np.uint8, nbytes)
+        weakref.finalize(lent, self._unused.append, block).atexit = False
+        return lent.view(dtype).reshape(shape)
+
+    def _take(self, nbytes: int) -> _Array:
+        with suppress(IndexError):
+            if nbytes <= (block := self._unused.pop()).size <= 2 * nbytes:
+                return block
+        block = np.empty(nbytes + nbytes // 4, np.uint8)
+        return block[-block.ctypes.data % _CACHE_LINE_BYTES :]

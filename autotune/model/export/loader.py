@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from registry.exporting.loader_arrays import Error, _argument, _Array, _dtype
+from registry.exporting.loader_arrays import Error, _argument, _Array, _dtype, _Recycler
 
 __all__ = ["Error", "dims", "inputs", "outputs", "run", "set_num_threads", "target"]
 
@@ -53,6 +53,7 @@ _functions: dict[str, Callable[..., int]] = {}
 _texts: dict[str, Callable[..., bytes]] = {}
 _weights = ctypes.c_void_p()
 _idle_contexts: list[ctypes.c_void_p] = []  # A run pops one, so no two threads ever share it.
+_recyclers: list[_Recycler] = []  # for each output
 
 
 def run(feeds: Mapping[str, object], /) -> dict[str, _Array]:
@@ -61,7 +62,7 @@ def run(feeds: Mapping[str, object], /) -> dict[str, _Array]:
         raise _wrong_names(feeds)
     arrays = [_input(name, tensor.dtype, feeds[name]) for name, tensor in inputs.items()]
     values, shapes = _bind(*[array.shape for array in arrays])
-    results = [np.empty(*pair) for pair in shapes]
+    results = [one.empty(*pair) for one, pair in zip(_recyclers, shapes, strict=True)]
     try:
         context = _idle_contexts.pop()
     except IndexError:
@@ -169,6 +170,7 @@ def _load(name: str, interface: str) -> None:
     dims.extend(described["dims"])
     for side, rows in ((inputs, described["inputs"]), (outputs, described["outputs"])):
         side.update({row["name"]: _Tensor(_dtype(row["dtype"]), (*row["shape"],)) for row in rows})
+    _recyclers.extend(_Recycler() for _ in outputs)
     describe = library[f"{name}_describe"]
     describe.restype = ctypes.POINTER(_CSignature)
     try:

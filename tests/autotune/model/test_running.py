@@ -120,3 +120,16 @@ def test_a_model_keeps_its_weights_when_their_file_is_rewritten(tmp_path):
     with (tmp_path / "m.data").open("r+b") as file:
         file.write(x.tobytes())
     np.testing.assert_array_equal(compiled.run({"x": x})["y"], before)
+
+
+def test_a_large_output_reuses_memory_only_once_no_view_of_it_is_left(layers):
+    _, compiled = layers
+    x = np.ones((1000, 24), np.float32)
+    first = compiled.run({"x": x})["y"]
+    place, row, values = first.ctypes.data, first[0], first[0].copy()
+    del first
+    second = compiled.run({"x": -x})["y"]
+    assert second.ctypes.data != place and (row == values).all()
+    del row
+    longer = compiled.run({"x": np.ones((1001, 24), np.float32)})["y"]
+    assert longer.ctypes.data == place and longer.flags.writeable
