@@ -149,6 +149,9 @@ def narrow_weights(graph: Graph) -> Graph:
     narrowed = cache(_narrowed)
 
     def rule(node: Node, _: Uses) -> Node | None:
+        if node.op == "take" and node.operands[0].is_constant:  # an embedding
+            table = narrowed(node.operands[0])
+            return table and call("astype", _with_input(node, 0, table), dtype=node.dtype)
         w = narrowed(node.operands[1]) if node.op == "dense" else None
         return w and _with_input(node, 1, w)
 
@@ -162,7 +165,7 @@ def _narrowed(w: Node) -> Node | None:
         return w.operands[0]
     if w.is_constant and w.value is not None and w.value.size >= MIN_NARROWED_WEIGHTS:
         for dtype in dtypes.HALVES:
-            if _fits(w.value[0], dtype) and _fits(w.value, dtype):
+            if _fits(w.value[:1], dtype) and _fits(w.value, dtype):
                 return constant(w.value, dtype)
     return None
 

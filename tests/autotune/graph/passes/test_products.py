@@ -88,6 +88,12 @@ def test_layers_that_share_weights_share_them_once_merged_and_narrowed():
     assert (first.dtype, first.shape) == ("float16", (512, 256))
 
 
+def test_an_embedding_is_narrowed_too():
+    table = constant(weights(256, 256, dtype="float16").value, "float32")
+    graph = optimized(call("take", table, placeholder("ids", "int64", (2,)), axis=0), ids=[3, 255])
+    assert the(graph, "take").inputs[0].dtype == "float16"
+
+
 def test_an_activation_of_halves_may_be_widened():
     y = matmul(placeholder("x", "float16", (2, 8)), weights(8, 8, dtype="float16"))
     assert work(optimized(astype(relu(astype(y, "float32")), "float16"))) == {"dense": 1}
