@@ -111,7 +111,10 @@ def _shape(buffer: Buffer, dims: _Dims) -> tuple[int, ...]:
 
 
 def _output_types(program: Program, dims: _Dims) -> list[_ArrayType]:
-    return [(_shape(one, dims), dtypes.to_numpy(one.dtype)) for one in program.plan.outputs]
+    outputs = program.plan.outputs
+    distinct = {one.shape: one for one in outputs}  # A decoder has many of one shape.
+    shapes = {shape: _shape(one, dims) for shape, one in distinct.items()}
+    return [(shapes[one.shape], dtypes.to_numpy(one.dtype)) for one in outputs]
 
 
 def _sizes_at(program: Program, *values: int) -> tuple[list[_ArrayType], list[int]]:

@@ -211,7 +211,7 @@ class Model:
         """
         from .export import check_exportable, export_library, model_targets
 
-        if self._reference is None:
+        if (reference := self._reference) is None:
             raise ExportError("a graph with no file has no reference to be checked against")
         targets = model_targets(self._main.plan.target if target is None else target)
         check_exportable(directory, name, targets, wheel)
@@ -222,10 +222,10 @@ class Model:
 
         def samples() -> Iterator[Mapping[str, Array]]:
             here = next((one for one in graphs if can_run(one.plan.target)), None)
-            yield from (here or self._compiled_for(Target())).samples.covering()
+            yield from (here or self._compiled_for(Target())).samples.covering(reference.peer(1))
 
         programs, feeds = [one.program for one in graphs], samples() if given is None else [given]
-        check = Checker(self._imported, self._reference, graphs)
+        check = Checker(self._imported, reference, graphs)
         return export_library(programs, directory, name, feeds, check, wheel)
 
     def _compiled_for(self, target: Target) -> CompiledGraph:

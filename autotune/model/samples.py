@@ -1,6 +1,7 @@
 """A model is checked and timed on made-up inputs, whose indices stay within its tables."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from .executor import Executor, kernel_at
 _INTEGERS = (range(1, 100), range(1, 4), range(2), range(1))
 MAX_MEMORY_SHARE = 1 / 32  # for one tensor, at the far end of a range
 REFUSED = "the model refuses made-up inputs; fix its dimensions, or pass inputs= in Python"
+
+_Run: TypeAlias = Callable[[Mapping[str, Array]], object]
 
 
 class SampleInputs:
@@ -43,16 +46,25 @@ class SampleInputs:
         is_tried = dimensions.is_valid(dims) and (fits or dims == dimensions.usual)
         return is_tried and self._runs(self.at(dims))
 
-    def covering(self) -> list[dict[str, Array]]:
-        """Returns a few inputs, which between them run every kernel that is likely to run."""
-        dimensions, usual = self._dimensions, self._dimensions.usual
-        ranges = dimensions.ranges.items()
-        batch = dimensions.completed({n: 2 if e == BATCH else usual[n] for n, e in ranges})
+    def covering(self, peer: _Run | None = None) -> list[dict[str, Array]]:
+        """Returns a few inputs, which between them run every kernel that is likely to run.
+
+        After the first, those that the `peer` refuses are left out. ONNX Runtime's
+        GroupQueryAttention, for one, takes no batch of long prompts that follow a past.
+        """
+        dimensions = self._dimensions
+        likely, ranges = [dimensions.usual, *dimensions.samples], dimensions.ranges.items()
+        batches = [
+            dimensions.completed({n: 2 if ends == BATCH else dims[n] for n, ends in ranges})
+            for dims in likely
+        ]
         found: list[Dims] = []
         seen: set[int] = set()
-        for dims in filter(dimensions.is_valid, [usual, *dimensions.samples, batch]):
+        for dims in filter(dimensions.is_valid, [*likely, *batches]):
             kernels = {id(kernel_at(step, dims)) for step in self._executor.program.steps}
-            if not (found and kernels <= seen) and self.are_taken(dims):
+            if found and (kernels <= seen or (peer and _refuses(peer, self.at(dims)))):
+                continue
+            if self.are_taken(dims):
                 found.append(dims)
                 seen |= kernels
         if not found:
@@ -83,3 +95,11 @@ class SampleInputs:
                 values = values > 0 if one.dtype == "bool" else values
             made[one.name] = np.asarray(values).astype(dtypes.to_numpy(one.dtype))
         return made
+
+
+def _refuses(peer: _Run, inputs: Mapping[str, Array]) -> bool:
+    try:
+        peer(inputs)
+    except Exception:  # Its errors have no base class of their own.
+        return True
+    return False

@@ -6,7 +6,6 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib import import_module
 from itertools import combinations
 from types import ModuleType, SimpleNamespace
@@ -186,8 +185,10 @@ class _Recycler:
         return lent.view(dtype).reshape(shape)
 
     def _take(self, nbytes: int) -> _Array:
-        with suppress(IndexError):
+        try:
             if nbytes <= (block := self._unused.pop()).size <= 2 * nbytes:
                 return block
+        except IndexError:
+            pass
         block = np.empty(nbytes + nbytes // 4, np.uint8)
         return block[-block.ctypes.data % _CACHE_LINE_BYTES :]

@@ -124,6 +124,19 @@ def test_group_query_attention_is_sampled_with_a_mask_of_all_its_tokens():
     assert len(samples) > 1 and all(one["t"] == one["p"] + one["s"] for one in samples)
 
 
+@pytest.mark.slow
+def test_an_export_is_checked_only_on_batches_that_the_runtime_takes(tmp_path):
+    inputs = "float[b,s,48] x, float[b,1,past,16] pk, float[b,1,past,16] pv, int64[b,t] mask"
+    body = """shape = Shape(mask) length = Gather(shape, one) total = Cast<to=6>(length)
+        counts = ReduceSum<keepdims=0>(mask, axes) ends = Sub(counts, one) last = Cast<to=6>(ends)
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(
+            x, , , pk, pv, last, total)"""
+    compiled = compile_model(model(inputs, body, "y, k, v", one=1, axes=[1]))
+    covering = compiled._main.samples.covering(compiled._reference.peer(1))
+    assert any(len(one["x"]) == 2 for one in covering)
+    assert compiled.export(tmp_path)
+
+
 def test_a_filter_that_no_float16_holds_still_weighs_hidden_keys_alike():
     inputs, attrs = "float16[1,2,8] x, int32[1,2] m", "num_heads=2, mask_filter_value=-3e38"
     proto = model(inputs, f"y = com.microsoft.MultiHeadAttention<{attrs}>(x, x, x, , m)")
