@@ -155,6 +155,8 @@ def _arguments_only(node: Node) -> Iterator[Node]:
     """
     if node.op == "assume_shape":
         yield node
+    elif FUNCTIONS[node.op].kind is Kind.SCRIPT:  # Its result is stored too.
+        yield from (node, *node.operands)
     elif FUNCTIONS[node.op].kind is Kind.GATHER and len(node.operands) > 1:
         types = tuple(one and (one.dtype, one.shape) for one in node.inputs)
         yield from (node.operands[at] for at in _indices(node.op, types, tuple(node.attrs.items())))

@@ -25,6 +25,7 @@ class Kind(Enum):
     GATHER = auto()  # It reads a few elements for each result, from any places.
     REDUCTION = auto()  # It has a reduction, which reads each element about once.
     CONTRACTION = auto()  # It has a reduction, which reads each element many times.
+    SCRIPT = auto()  # It has loops of its own, and so fuses with nothing.
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,6 @@
-"""These converters are for the ONNX operators that read or write at indices.
+"""These converters are for the ONNX operators that read or write at indices."""
 
-A compute can't write where data says, so a scatter searches the indices for each of its results.
-"""
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import chain
 
 from autotune.graph import shapes
@@ -13,15 +10,15 @@ from autotune.graph.sizes import Shape, Size, as_size, at_least, maximum, minimu
 from tensorc import dtypes
 
 from .converters import check_choice, converts, sizes_in
-from .reductions import identity_of, reduced
 
-# The reduction of the updates to one place, and the function that joins that to the old value.
-_SCATTERS = {
-    "add": ("sum", "add"),
-    "mean": ("sum", "add"),
-    "mul": ("prod", "multiply"),
-    "max": ("max", "maximum"),
-    "min": ("min", "minimum"),
+# The function that joins an update to the old value, for each `reduction`.
+_JOINS = {
+    "none": None,
+    "add": "add",
+    "mean": "add",
+    "mul": "multiply",
+    "max": "maximum",
+    "min": "minimum",
 }
 
 
@@ -100,11 +97,7 @@ def scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: str = "none"
     updates = assume_shape(updates, [*places.shape, *x.shape[end:]])
     if reduction == "none" and (lines := _grid_lines(indices)):
         updates = shapes.reshape(updates, [*(line.shape[0] for line in lines), *x.shape[end:]])
-        along = [
-            shapes.expand_dims(_in_range(line, x.shape[axis]), _others(axis, x.ndim))
-            for axis, line in enumerate(lines)
-        ]
-        return _overwrite(x, dict(enumerate(along)), updates)
+        return _assigned(x, lines, updates)
     count, rest = product(places.shape), product(x.shape[end:])
     updates = shapes.reshape(updates, [count, rest])
     rows = shapes.reshape(x, [product(x.shape[:end]), rest])
@@ -136,41 +129,45 @@ def _unbroadcast(x: Node) -> Node:
     return x
 
 
-def _overwrite(x: Node, places: Mapping[int, Node], updates: Node) -> Node:
-    """Returns `x` with updates at places along some axes. The last to one place wins."""
+def _assigned(x: Node, lines: Sequence[Node], updates: Node) -> Node:
+    """Returns `x` with updates on a grid. It inverts each line, and never builds all the places."""
     is_new = constant(True)
-    for axis, along in places.items():
-        source = call("last_position", along, axis=axis, length=x.shape[axis])
-        if not at_least(updates.shape[axis], 1):  # so that there is a last one for -1 to read
+    for axis, line in enumerate(lines):
+        length, count = x.shape[axis], line.shape[0]
+        if line.op == "arange" and count == length:
+            continue
+        none, places = shapes.full([length], -1, "int64"), _in_range(line, length)
+        source = _scatter(none, places, shapes.arange(count), 0, "none")
+        if not at_least(count, 1):  # so that there is a last one for -1 to read
             updates = shapes.pad_axis(updates, axis, 0, 1)
-        updates = call("take_along_axis", updates, source, axis=axis)
-        is_new = call("logical_and", is_new, call("greater_equal", source, 0))
+        updates = shapes.take(updates, source, axis)
+        is_hit = shapes.expand_dims(call("greater_equal", source, 0), _others(axis, x.ndim))
+        is_new = call("logical_and", is_new, is_hit)
     return call("where", is_new, updates, x)
 
 
 def _scatter(x: Node, places: Node, updates: Node, axis: int, reduction: str) -> Node:
     """Returns `x` with updates at places along an axis."""
-    check_choice("reduction", reduction, "none", *_SCATTERS)
-    length = x.shape[axis]
-    if places.shape[axis] == 0:
-        return x
-    if reduction == "none":
-        return _overwrite(x, {axis: places}, updates)
-    over_updates, join = _SCATTERS[reduction]
-    dtype = x.dtype
+    check_choice("reduction", reduction, *_JOINS)
+    join = _JOINS[reduction]
+
+    def scattered(old: Node, new: Node) -> Node:
+        operands = [
+            shapes.reshape(
+                y, [product(y.shape[:axis]), y.shape[axis], product(y.shape[axis + 1 :])]
+            )
+            for y in (old, places, new)
+        ]
+        return shapes.reshape(call("scatter", *operands, join=join), x.shape)
+
+    wide = shapes.widened(x).dtype if join else x.dtype
     if reduction == "mean":  # so that the sum doesn't overflow
-        wide = "float64" if dtype in dtypes.FLOATS else "uint64" if dtype == "uint64" else "int64"
-        x, updates = shapes.astype(x, wide), shapes.astype(updates, wide)
-    own = shapes.indices_along(axis, x.ndim + 1, length)
-    hits = call("equal", shapes.expand_dims(places, [axis]), own)
-    neutral = identity_of(over_updates, x.dtype)
-    terms = call("where", hits, shapes.expand_dims(updates, [axis]), neutral)
-    result = call(join, x, reduced(over_updates, terms, [axis + 1], False))
+        wide = "float64" if wide in dtypes.FLOATS else "uint64" if wide == "uint64" else "int64"
+    result = scattered(shapes.astype(x, wide), shapes.astype(updates, wide))
     if reduction == "mean":
-        counts = reduced("sum", shapes.astype(hits, "int32"), [axis + 1], False)
-        divide = "divide" if dtype in dtypes.FLOATS else "floor_divide"
-        result = call(divide, result, shapes.astype(counts + 1, x.dtype))
-    return shapes.astype(result, dtype)
+        counts = scattered(shapes.full(x.shape, 1, wide), shapes.full(updates.shape, 1, wide))
+        result = call("divide" if wide in dtypes.FLOATS else "floor_divide", result, counts)
+    return shapes.astype(result, x.dtype)
 
 
 @converts("TensorScatter")
@@ -220,7 +217,12 @@ def top_k(
 ) -> Sequence[Node]:
     axis = shapes.as_axis(axis, x.ndim)
     (count,) = sizes_in(k if isinstance(k, Node) else [k], "k")
-    ranks = call("sorted_position", x, axis=axis, descending=bool(largest))
-    order = call("last_position", ranks, axis=axis, length=minimum(count, x.shape[axis]))
-    order = assume_shape(order, [*x.shape[:axis], count, *x.shape[axis + 1 :]])
+    if at_least(-1, count):
+        raise ModelError(f"k is {count}, which is negative")
+    rows = shapes.swapaxes(x, axis, -1)
+    *others, length = rows.shape
+    rows = shapes.reshape(rows, [product(others), length])
+    order = call("top_positions", rows, count=minimum(count, length), largest=bool(largest))
+    order = shapes.reshape(assume_shape(order, [product(others), count]), [*others, count])
+    order = shapes.swapaxes(order, axis, -1)
     return call("take_along_axis", x, order, axis=axis), order

@@ -1,12 +1,13 @@
-"""These converters unroll ONNX's recurrent layers, whose sequences must have a fixed length.
+"""These converters are for ONNX's recurrent layers, each direction of which is a scan.
 
 The inputs of all the steps are multiplied at once, so a step has only the product of its state.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from autotune.graph import shapes
+from autotune.graph import scans, shapes
 from autotune.graph.errors import ModelError
 from autotune.graph.ir import Node, assume_shape, call, constant
 
@@ -31,21 +32,20 @@ class _Direction:
 
     def product(self, h: Node, first: int, gates: int) -> Node:
         """Returns the state's share of some neighbouring gates."""
-        rows = first * h.shape[1], gates * h.shape[1]
-        y = shapes.matmul(h, shapes.swapaxes(shapes.narrow(self.r, 0, *rows), 0, 1))
+        rows = first * h.shape[0], gates * h.shape[0]
+        y = scans.product(h, shapes.narrow(self.r, 0, *rows))
         return y + shapes.narrow(self.bias, 0, *rows) if self.bias else y
 
 
 # It takes a direction, the input's share of the gates, and the states. It gives the next states.
-_Step = Callable[[_Direction, Node, Sequence[Node]], Sequence[Node]]
+_Cell = Callable[[_Direction, Node, Sequence[Node]], Sequence[Node]]
 
 
-def _unrolled(
-    step: _Step,
+def _layer(
+    cell: _Cell,
     gates: int,
-    inputs: tuple[Node, Node, Node, Node | None, Node | None],
-    initial: Sequence[Node | None],
     defaults: Sequence[str],
+    inputs: Sequence[Node | None],
     activation_alpha: Sequence[float],
     activation_beta: Sequence[float],
     activations: Sequence[str],
@@ -56,55 +56,65 @@ def _unrolled(
 ) -> list[Node]:
     """Returns the first state after every step, and then each state after the last step."""
     check_choice("direction", direction, "forward", "reverse", "bidirectional")
-    x, w, r, biases, lengths = inputs
-    if (x.ndim, w.ndim, r.ndim) != (3, 3, 3):
+    x, w, r, biases, lengths, *initial = [one and shapes.widened(one) for one in inputs]
+    if not (inputs[0] and x and w and r and x.ndim == w.ndim == r.ndim == 3):
         raise ModelError(f"the input and the weights should have three axes: {x}, {w}, {r}")
     x = shapes.swapaxes(x, 0, 1) if layout else x
-    T, B, H = fixed(x.shape[0], "the sequence's length"), x.shape[1], hidden_size or r.shape[2]
-    if not T:
-        raise ModelError("the sequence is empty")
+    (T, B, _), H = x.shape, hidden_size or fixed(r.shape[2], "the hidden size")
     count = 2 if direction == "bidirectional" else 1
-    w, r = assume_shape(w, [count, gates * H, x.shape[2]]), assume_shape(r, [count, gates * H, H])
-    names, alphas, betas = (
-        activations or [*defaults] * count,
-        [*activation_alpha],
-        [*activation_beta],
-    )
+    w, r = assume_shape(w, [count, gates * H, w.shape[2]]), assume_shape(r, [count, gates * H, H])
+    names = activations or [*defaults] * count
     if len(names) < len(defaults) * count:
         raise ModelError(f"it needs {len(defaults) * count} activations, not {list(names)}")
+    alphas, betas = list(activation_alpha), list(activation_beta)
     functions = [named_activation(name, alphas, betas) for name in names]
     zeros = shapes.full([count, B, H], 0, x.dtype)
-    starts = [(shapes.swapaxes(one, 0, 1) if layout else one) if one else zeros for one in initial]
-    sequences, finals = [], []
+    starts = [shapes.swapaxes(one, 0, 1) if one and layout else one or zeros for one in initial]
+    states = _stacked([assume_shape(one, zeros.shape) for one in starts], 1)
+    is_live = None
+    if lengths:  # ONNX doesn't say how an empty sequence ends. ONNX Runtime gives zeros.
+        lengths = shapes.reshape(shapes.astype(lengths, "int64"), [B, 1])
+        states = call("where", call("greater", lengths, 0), states, 0)
+        is_live = call("less", shapes.indices_along(0, 3, T), lengths)
+    passes = []
     for at in range(count):
-        shares = shapes.matmul(x, shapes.swapaxes(_entry(w, at), 0, 1))
-        bias = None
+        shares, bias = shapes.matmul(x, shapes.swapaxes(_entry(w, at), 0, 1)), None
         if biases:
-            own, bias = shapes.equal_parts(
-                _entry(assume_shape(biases, [count, 2 * gates * H]), at), 2
-            )
+            both = _entry(assume_shape(biases, [count, 2 * gates * H]), at)
+            own, bias = shapes.equal_parts(both, 2)
             shares = shares + own
         parameters = _Direction(at, _entry(r, at), bias, functions[at * len(defaults) :], clip)
-        states: Sequence[Node] = [_entry(assume_shape(one, zeros.shape), at) for one in starts]
-        if lengths:  # ONNX doesn't say how an empty sequence ends. ONNX Runtime gives zeros.
-            has_steps = call("greater", shapes.reshape(lengths, [B, 1]), 0)
-            states = [call("where", has_steps, one, 0) for one in states]
-        results = {}
-        for t in reversed(range(T)) if at or direction == "reverse" else range(T):
-            # With the step's number as data, every step runs the same kernels.
-            now = constant([t], "int64")
-            new = step(parameters, shapes.squeeze(shapes.take(shares, now, 0), [0]), states)
-            results[t] = new[0]
-            if lengths:
-                is_live = call("less", now, shapes.reshape(shapes.astype(lengths, "int64"), [B, 1]))
-                results[t] = call("where", is_live, new[0], 0)
-                new = [call("where", is_live, *pair) for pair in zip(new, states, strict=True)]
-            states = new
-        sequences.append(_stacked([results[t] for t in range(T)], 0))
-        finals.append(states)
-    y = _stacked(sequences, 1)
-    lasts = [_stacked(one, 1 if layout else 0) for one in zip(*finals, strict=True)]
-    return [shapes.transpose(y, [2, 0, 1, 3]) if layout else y, *lasts]
+        is_backward = bool(at) or direction == "reverse"
+        passes.append(
+            _pass(partial(cell, parameters), _entry(states, at), shares, is_live, is_backward)
+        )
+    y, *lasts = (_stacked(both, 0) for both in zip(*passes, strict=True))
+    y = shapes.transpose(y, [2, 1, 0, 3] if layout else [1, 0, 2, 3])
+    lasts = [shapes.swapaxes(one, 0, 1) if layout else one for one in lasts]
+    return [shapes.astype(one, inputs[0].dtype) for one in (y, *lasts)]
+
+
+def _pass(
+    cell: Callable[[Node, Sequence[Node]], Sequence[Node]],
+    initial: Node,
+    shares: Node,
+    is_live: Node | None,
+    is_backward: bool,
+) -> list[Node]:
+    """Returns one direction's results. A row that isn't live keeps its states, and gives zeros."""
+
+    def step(states: Sequence[Node], elements: Sequence[Node]) -> Sequence[Node]:
+        new = cell(elements[0], states)
+        if not is_live:
+            return new
+        return [call("where", elements[1], *pair) for pair in zip(new, states, strict=True)]
+
+    T, sequences = shares.shape[0], [shares, is_live] if is_live else [shares]
+    history = scans.scanned(step, initial, sequences, is_backward)
+    y = shapes.narrow(_entry(history, 0), 0, 0 if is_backward else 1, T)
+    lasts = shapes.squeeze(shapes.narrow(history, 1, 0 if is_backward else T, 1), [1])
+    y = call("where", is_live, y, 0) if is_live else y
+    return [y, *(_entry(lasts, at) for at in range(fixed(lasts.shape[0], "the states")))]
 
 
 def _entry(x: Node, at: int) -> Node:
@@ -132,11 +142,11 @@ def rnn(
     hidden_size: int | None = None,
     layout: int = 0,
 ) -> list[Node]:
-    def step(own: _Direction, share: Node, states: Sequence[Node]) -> list[Node]:
+    def cell(own: _Direction, share: Node, states: Sequence[Node]) -> list[Node]:
         return [own.activated(0, own.product(states[0], 0, 1) + share)]
 
     attrs = activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout
-    return _unrolled(step, 1, (x, w, r, biases, lengths), [initial_h], ["Tanh"], *attrs)
+    return _layer(cell, 1, ["Tanh"], [x, w, r, biases, lengths, initial_h], *attrs)
 
 
 @converts("GRU")
@@ -157,7 +167,7 @@ def gru(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> list[Node]:
-    def step(own: _Direction, share: Node, states: Sequence[Node]) -> list[Node]:
+    def cell(own: _Direction, share: Node, states: Sequence[Node]) -> list[Node]:
         (h,), given, gates = states, shapes.equal_parts(share, 3), 3 if linear_before_reset else 2
         kept = shapes.equal_parts(own.product(h, 0, gates), gates)
         update, reset = (own.activated(0, given[at] + kept[at]) for at in range(2))
@@ -165,7 +175,7 @@ def gru(
         return [(1 - update) * own.activated(1, given[2] + recalled) + update * h]
 
     attrs = activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout
-    return _unrolled(step, 3, (x, w, r, biases, lengths), [initial_h], ["Sigmoid", "Tanh"], *attrs)
+    return _layer(cell, 3, ["Sigmoid", "Tanh"], [x, w, r, biases, lengths, initial_h], *attrs)
 
 
 @converts("LSTM")
@@ -188,20 +198,21 @@ def lstm(
     input_forget: int = 0,
     layout: int = 0,
 ) -> list[Node]:
-    def step(own: _Direction, share: Node, states: Sequence[Node]) -> list[Node]:
+    def cell(own: _Direction, share: Node, states: Sequence[Node]) -> list[Node]:
         h, c = states
         sums = shapes.equal_parts(own.product(h, 0, 4) + share, 4)  # input, output, forget, cell
 
         def gate(at: int, c: Node) -> Node:
             peephole = peepholes and shapes.equal_parts(_entry(peepholes, own.at), 3)[at]
-            return own.activated(0, sums[at] + peephole * c if peephole else sums[at])
+            return own.activated(
+                0, sums[at] + shapes.widened(peephole) * c if peephole else sums[at]
+            )
 
         admitted = gate(0, c)
-        c = (1 - admitted if input_forget else gate(2, c)) * c + admitted * own.activated(
-            1, sums[3]
-        )
+        kept = 1 - admitted if input_forget else gate(2, c)
+        c = kept * c + admitted * own.activated(1, sums[3])
         return [gate(1, c) * own.activations[2](c), c]
 
     attrs = activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout
-    inputs, defaults = (x, w, r, biases, lengths), ["Sigmoid", "Tanh", "Tanh"]
-    return _unrolled(step, 4, inputs, [initial_h, initial_c], defaults, *attrs)
+    inputs = x, w, r, biases, lengths, initial_h, initial_c
+    return _layer(cell, 4, ["Sigmoid", "Tanh", "Tanh"], inputs, *attrs)

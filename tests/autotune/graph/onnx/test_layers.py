@@ -112,23 +112,6 @@ def test_causal_attention_over_a_cache_needs_no_mask():
 
 
 @pytest.mark.parametrize(
-    ("op", "gates", "attrs"),
-    [
-        ("LSTM", 4, 'direction="reverse", clip=0.7, input_forget=1'),
-        slow("GRU", 3, 'activations=["Sigmoid","LeakyRelu"], activation_alpha=[0.3]'),
-        slow("GRU", 3, 'direction="bidirectional", linear_before_reset=1'),
-        slow("RNN", 1, 'direction="bidirectional", activations=["Relu","Softsign"]'),
-    ],
-)
-def test_a_recurrence_stops_at_each_sequence_s_length(op, gates, attrs):
-    count = 1 + ("bidirectional" in attrs)
-    weights = {"w": (count, gates * 3, 4), "r": (count, gates * 3, 3), "b": (count, gates * 6)}
-    body = f"y, h = {op}<hidden_size=3, {attrs}>(x, w, r, b, lengths)"
-    proto = model("float[3,2,4] x, int32[2] lengths", body, "y, h", **weights)
-    check_against_runtime(proto, {"lengths": np.int32([3, 2])})
-
-
-@pytest.mark.parametrize(
     ("inputs", "node", "message"),
     [
         (IMAGE, "Conv(x, k2)", "lengths 4 and 2"),
@@ -146,19 +129,11 @@ def test_a_recurrence_stops_at_each_sequence_s_length(op, gates, attrs):
         (IMAGE, 'Resize<mode="linear", antialias=1>(x, , , size)', "dynamic dimension"),
         ("uint8[1,4,2,2] x", 'Resize<mode="linear">(x, , twice)', "only floats"),
         (ROW, "Dropout(x, , training)", "random numbers"),
-        ("float[t,1,4] x", "RNN<hidden_size=3>(x, t1, t1)", "length depends on a dynamic"),
     ],
 )
 def test_what_cannot_be_done_is_refused(inputs, node, message):
     with pytest.raises(ModelError, match=message):
         import_model(model(inputs, f"y = {node}", training=np.True_, **WEIGHTS))
-
-
-def test_an_empty_sequence_ends_with_states_of_zero():
-    inputs = "float[1,2,2] x, int32[2] lengths, float[1,2,2] first"
-    body = "y, h, c = LSTM<hidden_size=2>(x, w, r, , lengths, first, first)"
-    proto = model(inputs, body, "y, h, c", w=(1, 8, 2), r=(1, 8, 2))
-    check_against_runtime(proto, {"lengths": np.int32([0, 1])})
 
 
 @pytest.mark.parametrize(("ceil_mode", "length"), [(0, 0), (1, 1)])

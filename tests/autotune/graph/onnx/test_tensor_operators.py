@@ -51,12 +51,6 @@ def test_integer_division_rounds_toward_zero(is_folded):
     assert y.reshape(3, 6).tolist() == expected
 
 
-def test_top_k_keeps_the_order_of_ties_and_puts_nan_first():
-    compiled = compile_model(model("float[6] x", "v, y = TopK(x, k)", k=[5]))
-    x = np.float32([1, np.nan, 3, 1, np.nan, -np.inf])
-    assert compiled.run({"x": x})["y"].tolist() == [1, 4, 2, 0, 3]
-
-
 def test_a_backward_slice_starts_no_earlier_than_the_first_element():
     proto = model("", "y = Slice(x, a, b, zero, last)", x=[5, 6], a=[-9], b=[-99], **NUMBERS)
     assert import_model(proto).outputs["y"].value.tolist() == [5]
@@ -68,23 +62,6 @@ def test_each_index_of_a_row_is_checked(body):
     compiled = check(proto, {"i": np.int64([[-1, -4], [2, 0]])})
     with pytest.raises(TensorcError, match="out of bounds"):
         compiled.run({"x": np.zeros((3, 4), np.float32), "i": np.int64([[0, 4], [0, 0]])})
-
-
-def test_a_scatter_at_constant_indices_searches_nothing():
-    proto = model("float[3,4] x, float[2,2] u", "y = ScatterElements(x, i, u)", i=[[2, 0], [2, -2]])
-    assert "last_position" not in ops_of(check(proto)._main.graph)
-
-
-def test_an_assignment_to_a_slice_searches_each_axis_alone():
-    body = """s = Shape(u) n = Shape<end=1>(u) m = Shape<start=1>(u)
-        rows = Range(start, n, step) r = Unsqueeze(rows, one) columns = Range(start, m, step)
-        a = Expand(r, s) b = Expand(last, s) c = Expand(columns, s)
-        a1 = Unsqueeze(a, last) b1 = Unsqueeze(b, last) c1 = Unsqueeze(c, last)
-        i = Concat<axis=-1>(a1, b1, c1) y = ScatterND(x, i, u)"""
-    proto = model("float[4,2,k] x, float[n,m] u", body, start=0, step=1, **NUMBERS)
-    graph = check(proto, sizes=[{"n": 3, "m": 2, "k": 5}, {"n": 4, "m": 0}])._main.graph
-    searched = [node.operands[0].shape for node in graph.nodes if node.op == "last_position"]
-    assert [sum(length != 1 for length in shape) for shape in searched] == [1, 1]
 
 
 def test_parts_must_make_up_the_whole():

@@ -1,0 +1,1 @@
+from support.gpu_fixtures import *  # noqa: F403
