@@ -4,6 +4,7 @@ import math
 import mmap
 import os
 import re
+from copy import copy
 from pathlib import Path
 from typing import TypeAlias, cast
 
@@ -153,6 +154,24 @@ class ModelFile:
                 f"{self.name}"
             )
         return path
+
+
+def without_links(model: ModelProto, path: str) -> tuple[ModelProto, str]:
+    """Returns a model that was read from `path` and its data's folder, as others can read them.
+
+    In Hugging Face's cache the data is a link out of the model's folder, which others refuse.
+    """
+    folder, real_folder = Path(path).parent, Path(path).resolve().parent
+    if folder.resolve() == real_folder:
+        return model, str(folder)
+    unlinked = copy(model)
+    entries = (one for tensor in unlinked.graph.initializer for one in tensor.external_data)
+    for entry in (one for one in entries if one.key == "location"):
+        real = Path(os.path.realpath(folder / entry.value))
+        if not real.is_relative_to(real_folder):
+            return model, str(folder)
+        entry.value = str(real.relative_to(real_folder))
+    return unlinked, str(real_folder)
 
 
 def _stored_length(tensor: TensorProto) -> int:

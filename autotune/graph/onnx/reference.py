@@ -13,7 +13,7 @@ from autotune.errors import headline
 from autotune.graph.errors import ModelError
 from autotune.graph.folding import Array
 
-from .files import ModelFile, Source
+from .files import ModelFile, Source, without_links
 from .schemas import in_supported_opset
 from .stages import Arrays, Run, Stages, is_quantized
 
@@ -74,7 +74,9 @@ class Reference:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
-        options.add_session_config_entry(_DATA_FOLDER, self._folder)
+        if isinstance(self._model, str) and not isinstance(model, str):
+            model, folder = without_links(model, self._model)
+            options.add_session_config_entry(_DATA_FOLDER, folder)
         if is_optimized:  # It gains as much from knowing a length as we do.
             for name, length in self._fixed.items():
                 if isinstance(length, int):

@@ -8,6 +8,7 @@ import pytest
 from autotune.graph.errors import ModelError
 
 from support.onnx_graphs import compile_model, import_model, model, onnx
+from support.requirements import framework
 
 W = np.arange(12, dtype=np.float32).reshape(3, 4)
 
@@ -52,6 +53,9 @@ def test_a_cache_of_links_into_one_folder_is_read(tmp_path):
         (tmp_path / "blobs" / name).rename(tmp_path / "blobs" / blob)
         (snapshot / name).symlink_to(f"../../blobs/{blob}")
     np.testing.assert_array_equal(weights(snapshot / "model.onnx"), W)
+
+    framework("onnxruntime")
+    assert compile_model(snapshot / "model.onnx")._reference.name == "ONNX Runtime"
 
 
 @pytest.mark.parametrize("location", ["../other", "{}/other", "link"])

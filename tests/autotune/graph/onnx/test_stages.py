@@ -80,10 +80,11 @@ def test_branches_functions_and_external_data_are_cut_too(has_runtime, monkeypat
     inputs = {"x": random_inputs(proto)["x"]}
     # As in Hugging Face's cache, the files are links into another folder.
     (blobs := tmp_path / "blobs").mkdir()
-    onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, location="data")
+    (folder := tmp_path / "snapshot").mkdir()
+    onnx.save(proto, folder / "m.onnx", save_as_external_data=True, location="data")
     for name in ("m.onnx", "data"):
-        (tmp_path / name).symlink_to((tmp_path / name).rename(blobs / f"{name}.blob"))
-    compiled = autotune.compile(tmp_path / "m.onnx", {"c": 0})
+        (folder / name).symlink_to((folder / name).rename(blobs / f"{name}.blob"))
+    compiled = autotune.compile(folder / "m.onnx", {"c": 0})
     check_outputs(compiled, inputs)
     assert len(compiled._reference.stages.graph.probes) == 2
     assert (compiled._reference.name == "ONNX Runtime") == has_runtime
