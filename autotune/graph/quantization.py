@@ -1,7 +1,5 @@
 """These functions build the nodes of quantized arithmetic, for importers and for passes."""
 
-from collections.abc import Mapping, Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,8 +8,8 @@ from tensorc import dtypes
 from .errors import ModelError
 from .folding import Array
 from .ir import Node, broadcastable, call, constant
-from .shapes import astype, matmul_operands, reduce, reshape, transpose
-from .sizes import Size, product
+from .shapes import astype, matmul_operands, reduce, reshape
+from .sizes import product
 
 BYTES = ("int8", "uint8")
 
@@ -81,22 +79,3 @@ def integer_matmul(a: Node, a_zero: Node | None, b: Node, b_zero: Node | None) -
 def _fitted(zero: Node, x: Node) -> Node:
     """Returns a zero point as a scalar if it is one, or else with lengths that `x` has."""
     return reshape(zero, []) if product(zero.shape) == 1 else next(broadcastable(zero, x))
-
-
-def patches(
-    x: Node, fill: Node, windows: Sequence[Mapping[str, Size]], widths: Sequence[tuple[Size, Size]]
-) -> Node:
-    """Returns what a filter sees at each place of a channels-last image, as `[..., *taps, C]`.
-
-    Args:
-        x: An array of shape `[..., *image, C]`. With the channels last, a patch is copied in runs.
-        fill: What the padding holds.
-        windows: For each axis of the image, the attrs of the function `windows` but for `axis`.
-        widths: For each of those axes, the padding before and after it.
-    """
-    first, last = x.ndim - 1 - len(windows), x.ndim - 1
-    if any(pair != (0, 0) for pair in widths):
-        x = call("pad", x, fill, widths=[*[(0, 0)] * first, *widths, (0, 0)], mode="constant")
-    for axis, attrs in enumerate(windows, first):
-        x = call("windows", x, axis=axis, **attrs)
-    return transpose(x, [*range(last), *range(last + 1, x.ndim), last])

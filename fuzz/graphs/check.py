@@ -15,7 +15,9 @@ from .reference import NoAnswer, agree, expected, parsed
 
 __all__ = ["EDITS", "FEATURES", "RandomModel", "check", "generate", "judge"]
 
-_FOUND = "dense activation layer_norm rms_norm rotary attention conv2d max_pool2d avg_pool2d"
+_FOUND = """
+    dense dense_integer activation layer_norm rms_norm rotary attention conv2d max_pool2d avg_pool2d
+"""
 FEATURES = {
     "runs": ("dynamic", "at 1", "at 0", "with NaN", "several outputs", "near miss"),
     "motifs": tuple(dict.fromkeys(motif.__name__ for motif in MOTIFS)),

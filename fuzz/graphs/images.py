@@ -41,6 +41,16 @@ def convolution(g, x):
     return _epilogue(g, _any_conv(g, x))
 
 
+def quantized_convolution(g, x):
+    """Returns a convolution of a round trip through bytes, with quantized filters."""
+    filters, size, dtype = g.pick(*CHANNELS), g.pick(1, 1, 2, 3), g.pick("int8", "uint8")
+    scale, zero = g.constant(0.05), g.constant(g.pick(0, 100), dtype)
+    x = g.DequantizeLinear(g.QuantizeLinear(x, scale, zero), scale, zero)
+    w = g.QuantizeLinear(g.weight([filters, x.shape[1], size, size]), scale, zero)
+    attrs = {"pads": [g.pick(0, 1), 0, size // 2, size // 2], "strides": [g.pick(1, 2), 1]}
+    return _epilogue(g, g.Conv(x, g.DequantizeLinear(w, scale, zero), **attrs))
+
+
 def residual_block(g, x):
     x = pool(g, x) if g.chance(0.5) else x
     return _epilogue(g, either_way(g, "Add", _conv(g, x, x.shape[1], g.pick(1, 3)), x))
@@ -118,6 +128,7 @@ def resize(g, x):
 CONVOLUTIONS = (
     convolution,
     convolution,
+    quantized_convolution,
     residual_block,
     padded_convolution,
     channels_last,

@@ -15,7 +15,6 @@ from . import (  # noqa: F401
     products,
     quantized,
     quantized_contrib,
-    quantized_convolutions,
     recurrences,
     reductions,
     resampling,

@@ -132,6 +132,37 @@ def qlinear_matmul(
     return as_levels(shapes.matmul(a, b), y_scale, y_zero)
 
 
+@converts("ConvInteger")
+def conv_integer(
+    x: Node, w: Node, x_zero: Node | None = None, w_zero: Node | None = None, **attributes: object
+) -> Node:
+    """Returns a convolution in float64, whose error is far less than half of a unit."""
+    unit = constant(1, "float64")
+    x = dequantize(x, unit, x_zero and one_value(x_zero, "the input"))
+    y = converted("Conv", x, dequantize(w, unit, w_zero and spread(w_zero, w, 0)), **attributes)
+    return shapes.astype(call("rint", y), "int32")
+
+
+@converts("QLinearConv")
+def qlinear_conv(
+    x: Node,
+    x_scale: Node,
+    x_zero: Node,
+    w: Node,
+    w_scale: Node,
+    w_zero: Node,
+    y_scale: Node,
+    y_zero: Node,
+    bias: Node | None = None,
+    **attributes: object,
+) -> Node:
+    filters = dequantize(w, spread(w_scale, w, 0), spread(w_zero, w, 0))
+    if bias:
+        bias = dequantize(bias, one_value(x_scale, "an input") * spread(w_scale, bias, 0))
+    y = converted("Conv", as_floats(x, x_scale, x_zero), filters, bias, **attributes)
+    return as_levels(y, y_scale, y_zero)
+
+
 def by_column(levels: Node, scale: Node, zero: Node | None) -> Node:
     """Returns a matrix in float32, whose scale and zero point may differ by column."""
     return dequantize(levels, _float32(scale), zero)
@@ -143,8 +174,8 @@ def as_floats(levels: Node, scale: Node, zero: Node | None) -> Node:
     return dequantize(levels, scale, zero and one_value(zero, "an input"))
 
 
-def in_floats(op_type: str, *inputs: Node | None, **attributes: object) -> Node:
-    """Returns the result of the float operator for which a `QLinear` one stands."""
+def converted(op_type: str, *inputs: Node | None, **attributes: object) -> Node:
+    """Returns the result of the plain operator for which a quantized one stands."""
     y = CONVERTERS[op_type](*inputs, **attributes)
     assert isinstance(y, Node)
     return y

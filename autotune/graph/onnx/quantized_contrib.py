@@ -15,8 +15,8 @@ from .quantized import (
     as_floats,
     as_levels,
     by_column,
+    converted,
     in_bytes,
-    in_floats,
     matmul_integer,
     one_value,
     spread,
@@ -253,7 +253,7 @@ def _unary(op_type: str, **defaults: object) -> Callable[..., Node]:
     ) -> Node:
         y, last = as_floats(x, scale, zero), x.ndim - 1
         y = shapes.transpose(y, [0, last, *range(1, last)]) if channels_last else y
-        y = in_floats(op_type, y, **defaults | attributes)
+        y = converted(op_type, y, **defaults | attributes)
         y = shapes.transpose(y, [0, *range(2, x.ndim), 1]) if channels_last else y
         return _levels(y, y_scale, y_zero, x)
 

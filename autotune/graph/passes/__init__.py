@@ -12,6 +12,7 @@ from .attention import find_attention
 from .channels_last import sink_transposes
 from .convolutions import fuse_convolutions
 from .integers import (
+    convolve_in_float32,
     expand_integer_matmul,
     find_dense_integer,
     make_levels_unsigned,
@@ -39,6 +40,7 @@ def _everywhere(rule: Rule) -> Pass:
 PASSES: dict[str, Pass] = {
     "dequantize_late": _everywhere(dequantize_late),
     "make_levels_unsigned": _everywhere(make_levels_unsigned),
+    "convolve_in_float32": _everywhere(convolve_in_float32),
     "multiply_levels": _everywhere(multiply_levels),
     "find_dense_quantized": _everywhere(find_dense_quantized),
     "fold_dequantized": _everywhere(fold_dequantized),

@@ -1,17 +1,19 @@
 """A product of two quantized tensors multiplies their bytes, as `dense_integer` where it can."""
 
 import math
+from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
 from autotune.graph.ir import Node, call, constant, with_inputs
-from autotune.graph.quantization import BYTES, blocks_of, integer_matmul, patches
+from autotune.graph.quantization import BYTES, blocks_of, integer_matmul
 from autotune.graph.rewriting import Uses
 from autotune.graph.shapes import astype, matmul, reduce, reshape, transpose
 from autotune.graph.sizes import product
 
 from .images import TO_NCHW, TO_NHWC
-from .matching import as_vector, either_order, ints, is_like, is_private
+from .matching import as_vector, either_order, ints, is_like, is_private, scalar
 
 MAX_EXACT_K = (2**31 - 1) // 255**2  # Longer sums of products of bytes may overflow.
 MIN_CHANNELS = 16  # With fewer, a patch is copied in runs that are too short.
@@ -24,9 +26,7 @@ def make_levels_unsigned(node: Node, _: Uses) -> Node | None:
     match node:
         case Node("dequantize", [Node("to_levels", dtype="int8") as levels, scale, Node() as zero]):
             x, own_zero = levels.operands
-            limits = {
-                name: limit + 128 for name, limit in levels.attrs.items() if isinstance(limit, int)
-            }
+            limits = {name: cast(int, limit) + 128 for name, limit in levels.attrs.items()}
             if zero.dtype == "int8" and zero.is_constant and own_zero.is_constant:
                 levels = with_inputs(levels, [x, _flipped(own_zero)], **limits)
                 return with_inputs(node, [levels, scale, _flipped(zero)])
@@ -39,6 +39,32 @@ def _flipped(x: Node) -> Node:
     return astype(call("bitwise_xor", astype(x, "uint8"), 128), other)
 
 
+def convolve_in_float32(node: Node, _: Uses) -> Node | None:
+    """Drops the exactness of a convolution of bytes in float64, if its sums then become float32."""
+    match node:
+        case Node(
+            "astype",
+            [Node("astype", [Node("rint", [Node() as y])], dtype="int32")],
+            dtype="float32",
+        ):
+            return _in_float32(y)
+    return None
+
+
+def _in_float32(node: Node) -> Node | None:
+    """Returns whole numbers in float32, if they are bytes or a convolution of bytes."""
+    match node:
+        case Node("dequantize", [Node() as levels, scale, zero], dtype="float64"):
+            if levels.dtype in BYTES and scalar(scale) == 1:
+                return with_inputs(node, [levels, constant(1, "float32"), zero])
+        case Node("reshape" | "assume_shape", [Node() as x]) if narrow := _in_float32(x):
+            return with_inputs(node, [narrow])
+        case Node("conv2d", [Node() as x, Node() as w, None, None]):
+            if all(inputs := [_in_float32(x), _in_float32(w)]):
+                return with_inputs(node, [*inputs, None, None])
+    return None
+
+
 def multiply_levels(node: Node, _: Uses) -> Node | None:
     """Multiplies the levels of an activation and of a constant, and then scales their sums."""
     match node:
@@ -49,7 +75,9 @@ def multiply_levels(node: Node, _: Uses) -> Node | None:
                 Node("dequantize", [Node("constant") as b, *_]) as w,
                 *_,
             ],
-        ) if x.dtype == w.dtype == node.dtype and a.dtype in BYTES and b.dtype in BYTES:
+        ) if (
+            x.dtype == w.dtype == node.dtype != "float64" and a.dtype in BYTES and b.dtype in BYTES
+        ):
             if node.op == "conv2d":
                 return _convolution(node, x, w)
             return _product(x.operands[0], x, b, w, axis=1) if w.ndim == 2 else None
@@ -75,25 +103,33 @@ def _product(a: Node, x: Node, b: Node, w: Node, axis: int) -> Node | None:
 
 def _convolution(conv: Node, x: Node, w: Node) -> Node | None:
     """Returns the product of an image's patches and the filters, if that is the faster way."""
-    (N, F, *image), (_, C, *kernel) = conv.shape, np.shape(np.asarray(w.operands[0].value))
-    strides, dilations, padding = (ints(conv, name) for name in ("stride", "dilation", "padding"))
+    (N, F, *image), (_, C, *kernel) = conv.shape, np.asarray(w.operands[0].value).shape
+    strides, dilations = ints(conv, "stride"), ints(conv, "dilation")
     is_small = isinstance(pixels := product(image), int) and pixels <= MAX_3X3_PIXELS
     suits_winograd = kernel == [3, 3] and {*strides, *dilations} == {1} and not is_small
     if conv.attrs["groups"] != 1 or C < MIN_CHANNELS or suits_winograd:
         return None
-    (a, _, a_zero), K = x.operands, C * math.prod(kernel)
-    names = "size", "stride", "dilation", "count"
-    windows = [
-        dict(zip(names, one, strict=True))
-        for one in zip(kernel, strides, dilations, image, strict=True)
-    ]
-    rows = transpose(a, TO_NHWC)
-    if {*kernel, *strides} != {1} or any(padding):
-        rows = patches(rows, a_zero, windows, list(zip(padding[:2], padding[2:], strict=True)))
+    assert not (conv.inputs[3] or conv.attrs.get("activation"))  # `fuse_convolutions` comes later.
+    rows, K = _patches(conv, x, kernel), C * math.prod(kernel)
     filters = transpose(reshape(transpose(w.operands[0], TO_NHWC), [F, K]), [1, 0])
     if not (y := _product(reshape(rows, [N, *image, K]), x, filters, w, axis=0)):
         return None
     return transpose(y + bias if (bias := conv.inputs[2]) else y, TO_NCHW)
+
+
+def _patches(conv: Node, x: Node, kernel: Sequence[int]) -> Node:
+    """Returns the levels that a filter sees at each place, as `[N, H, W, *kernel, C]`."""
+    (levels, _, zero), (top, left, bottom, right) = x.operands, ints(conv, "padding")
+    pixels = transpose(levels, TO_NHWC)
+    if top or left or bottom or right:
+        widths = (0, 0), (top, bottom), (left, right), (0, 0)
+        pixels = call("pad", pixels, zero, widths=widths, mode="constant")
+    elif {*kernel, *ints(conv, "stride")} == {1}:
+        return pixels
+    for at, size in enumerate(kernel):
+        attrs = {name: ints(conv, name)[at] for name in ("stride", "dilation")}
+        pixels = call("windows", pixels, axis=1 + at, count=conv.shape[2 + at], size=size, **attrs)
+    return transpose(pixels, [0, 1, 2, 4, 5, 3])
 
 
 def find_dense_integer(node: Node, uses: Uses) -> Node | None:

@@ -79,3 +79,13 @@ def test_a_convolution_multiplies_its_patches_which_are_padded_with_the_zero_poi
 @pytest.mark.parametrize(("how", "size", "C"), [("group=2", 7, 8), ("group=1", 28, 16)])
 def test_groups_and_what_suits_winograd_stay_in_floats(how, size, C):
     assert "conv2d" in kernels(convolution(how, size, C, (3, 3)))
+
+
+@pytest.mark.parametrize(("image", "kernel"), [((5, 5), "dense_integer"), ((9,), "conv2d")])
+def test_a_dynamically_quantized_convolution_goes_the_same_way(image, kernel):
+    body = """q, a, u = DynamicQuantizeLinear(x) p = ConvInteger(q, w, u, z) f = Cast<to=1>(p)
+        t = Mul(a, s) y = Mul(f, t)"""
+    given = weights(np.uint8, 8, 16, *[2] * len(image)) | {"s": 0.002, "z": np.uint8(120)}
+    proto = model(f"float{[1, 16, *image]} x", body, **given)
+    assert kernel in kernels(proto)
+    check(proto, atol=1e-4)
