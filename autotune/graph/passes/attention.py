@@ -32,8 +32,7 @@ class _Scores(NamedTuple):
 
 def find_attention(node: Node, uses: Uses) -> Node | None:
     if node.op == "attention":
-        # Under `causal`, a row of the mask doesn't tell whether its query sees some key.
-        return None if node.attrs["causal"] else _with_simpler_mask(node)
+        return _tidied(node)
     if node.op != "matmul" or node.dtype not in dtypes.FLOATS:
         return None
     weights, v = node.operands
@@ -57,18 +56,18 @@ def find_attention(node: Node, uses: Uses) -> Node | None:
     q = _as_heads(q, scores.matmul.shape, (B, H, M, q.shape[-1]))
     k = _as_heads(simplified(swapaxes(k, -1, -2)), scores.matmul.shape, (B, H, N, q.shape[-1]))
     v = _as_heads(v, node.shape, (B, H, N, v.shape[-1]))
-    if (keys := _ungrouped(k)) and (values := _ungrouped(v)) and keys.shape[1] == values.shape[1]:
-        k, v = keys, values
+    k, v = _without_repeats(k, v)
     mask, causal = masking_of(scores.bias, is_guarded, M, N)
     mask = mask and _rebatched(mask, scores.frame, (B, H, M, N))
     return _regrouped(call("attention", q, k, v, mask, causal=causal, scale=scale), node.shape)
 
 
-def _with_simpler_mask(attention: Node) -> Node:
-    """Gives the mask of a model's own attention node the form that a spelled one gets."""
-    q, k, v, *_ = attention.operands
-    mask, causal = masking_of(attention.inputs[3], True, q.shape[2], k.shape[2])
-    return with_inputs(attention, [q, k, v, mask], causal=causal)
+def _tidied(attention: Node) -> Node:
+    """Gives the heads and mask of a model's own attention node the form that a spelled one gets."""
+    (q, k, v, *_), mask, causal = attention.operands, attention.inputs[3], attention.attrs["causal"]
+    if not causal:  # If it is, a row of the mask doesn't tell whether its query sees some key.
+        mask, causal = masking_of(mask, True, q.shape[2], k.shape[2])
+    return with_inputs(attention, [q, *_without_repeats(k, v), mask], causal=causal)
 
 
 def _keeps_matrices(node: Node) -> bool:
@@ -186,6 +185,11 @@ def _regrouped(x: Node, shape: Shape) -> Node:
 def _as_heads(x: Node, result: Shape, shape: Shape) -> Node:
     """Returns an operand of a product as `[B, H, length, size]`."""
     return _regrouped(simplified(broadcast_to(x, (*result[:-2], *x.shape[-2:]))), shape)
+
+
+def _without_repeats(k: Node, v: Node) -> tuple[Node, Node]:
+    keys, values = _ungrouped(k), _ungrouped(v)
+    return (keys, values) if keys and values and keys.shape[1] == values.shape[1] else (k, v)
 
 
 def _ungrouped(x: Node) -> Node | None:

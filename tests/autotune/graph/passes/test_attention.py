@@ -104,6 +104,14 @@ def test_a_causal_node_keeps_the_fill_of_a_query_that_sees_only_padding():
     found(call("attention", Q, K, V, bias(PADDING, LOWEST), causal=True, scale=0.5))
 
 
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_node_reads_repeated_heads_in_place(causal):
+    heads = [placeholder(name, "float32", (2, 2, 1, N, 8)) for name in "kv"]
+    k, v = (reshape(broadcast_to(one, (2, 2, 2, N, 8)), K.shape) for one in heads)
+    node = found(call("attention", Q, k, v, None, causal=causal, scale=0.5))
+    assert node.inputs[1].shape == node.inputs[2].shape == (2, 2, N, 8)
+
+
 def test_several_masks_are_combined():
     scores = call("where", CAUSAL, product(), LOWEST) + bias(PADDING, LOWEST) + weights(4, 1, 1)
     found(attended(scores))
