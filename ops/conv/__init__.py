@@ -56,7 +56,7 @@ def _is_blocked_or_changed(layout: str, out_layout: str | None, **_: object) -> 
 _add = CONV2D.add_algorithm
 _add_nchw = partial(_add, layout=["NCHW"], out_layout=[None])
 _add_nhwc = partial(_add, layout=["NHWC"], out_layout=[None])
-_add_winograd = partial(_add, dtype=["float32", "float64"], groups=[1])
+_add_winograd = partial(_add, dtype=["float32", "float64"], dilation=[1], groups=[1])
 
 conv2d = _add_nchw("nchw", "cpu", schedule_nchw)
 for _name, _size in (("depthwise", 1), ("groups_of_4", 4)):
@@ -70,7 +70,6 @@ _add_winograd(
     schedule_winograd,
     suits=suits_winograd,
     stride=[1],
-    dilation=[1],
     layout=["NCHW"],
     out_layout=[None],
 )
@@ -80,7 +79,6 @@ _add_winograd(
     partial(schedule_winograd_panels, winograd=F2_STRIDED),
     suits=suits_strided_plain,
     stride=[2],
-    dilation=[1],
     layout=["NCHW"],
     out_layout=[None],
 )
@@ -123,7 +121,7 @@ _add_constant(
     layout=["NHWC", *_BLOCKED],
     groups=[1],
 )
-_add_panels = partial(_add_winograd, constant=["weights"])
+_add_panels = partial(_add_constant, groups=[1])
 for _name, _transforms, _suits in (
     ("winograd_4x4", F4, suits_4x4),
     ("winograd_2x2", F2, suits_2x2),

@@ -40,6 +40,8 @@ def schedule_pointwise(conv: Conv2d) -> Scheduled:
     """Takes a 1×1 kernel with no stride, padding or groups. An NCHW image must fill a vector."""
     panels.check_as_direct_sum(conv)
     X, h, w, C, F, dtype = conv.X, conv.h, conv.w, conv.channels, conv.filters, conv.acc_dtype
+    if X.dtype != dtype:  # Widening each pixel as it is broadcast would halve the speed.
+        X = te.compute(X.shape, lambda *i: conv.X[i].astype(dtype), "widened")
     block, is_nchw = nn.channel_block(conv.layout), conv.layout == "NCHW"
     lanes = channel_lanes(conv.layout, dtype)
     rows, vectors = _tile(lanes, is_nchw)
@@ -78,7 +80,7 @@ def schedule_pointwise(conv: Conv2d) -> Scheduled:
         for lane in T.vectorized(lanes):
             o, at = filter_(panel, i, j, lane), pixel(top, (h.in_size, w.in_size), i, j, lane)
             element = X[nn.image_index(conv.layout, n, c, *at)]
-            acc[i, j * lanes + lane] += element.astype(dtype) * packed[o // lanes, c, o % lanes]
+            acc[i, j * lanes + lane] += element * packed[o // lanes, c, o % lanes]
 
     @T.macro
     def finish(
@@ -130,8 +132,11 @@ def schedule_pointwise(conv: Conv2d) -> Scheduled:
                     for tile in T.serial(length):
                         run_tile(Y, n, (start + tile) * tile_pixels, panel, tile)
 
-    Y = panels.scripted_output(conv, [X, packed], run_all, X.dtype)
-    return te.create_schedule(Y.op), [*conv.inputs, Y]
+    Y = panels.scripted_output(conv, [X, packed], run_all, conv.X.dtype)
+    s = te.create_schedule(Y.op)
+    if X is not conv.X:
+        panels.schedule_copy(s[X])
+    return s, [*conv.inputs, Y]
 
 
 def _tile(lanes: int, is_nchw: bool) -> tuple[int, int]:

@@ -103,7 +103,7 @@ def _transform_filters(conv: Conv2d, G: Matrix, lanes: int) -> te.Tensor:
     count, last = ceildiv(conv.filters, nr), te.max(C - 1, 0)
 
     def tap(panel: Index, c: Index, r: Index, q: Index, f: Index) -> te.Expr:
-        value = conv.weight(panel * nr + f, c, r, q)
+        value = conv.weight(panel * nr + f, c, r, q).astype(conv.acc_dtype)
         return te.if_then_else(panel * nr + f < conv.filters, value, 0)
 
     packed = te.compute((count, *conv.kernel_shape, nr), tap, "packed")
@@ -170,8 +170,8 @@ def _convolve(
         return _first_output(at // across, m, dy), _first_output(at % across, m, dx)
 
     def pixel(n: Index, block: Index, y: Index, x: Index, lane: Index) -> te.Expr:
-        is_nhwc = conv.layout == "NHWC"
-        return image[n, y, x, block * lanes + lane] if is_nhwc else image[n, block, y, x, lane]
+        at = (n, y, x, block * lanes + lane) if conv.layout == "NHWC" else (n, block, y, x, lane)
+        return image[at].astype(dtype)
 
     @T.macro
     def transform_patch(
@@ -280,4 +280,4 @@ def _convolve(
                 if n < conv.batch:
                     run_task(Y, n, chunk, part)
 
-    return panels.scripted_output(conv, [image, U], run_all, dtype)
+    return panels.scripted_output(conv, [image, U], run_all, conv.X.dtype)

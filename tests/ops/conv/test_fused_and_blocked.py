@@ -159,6 +159,9 @@ def test_winograd_is_held_to_the_tolerance_of_a_direct_sum():
             marks=pytest.mark.slow,
         ),
         pytest.param(
+            CONV | FUSED | {"constant": ["weights"], "dtype": "float16"}, marks=pytest.mark.slow
+        ),
+        pytest.param(
             CONV | FUSED | {"layout": "NCHW16c", "C": 1, "F": 1, "groups": 19, "dtype": "float16"},
             marks=pytest.mark.slow,
         ),
