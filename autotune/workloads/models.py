@@ -138,7 +138,8 @@ class _PlainCalls:
                     yield from self._builtin(matmul(x, transpose(w, [1, 0])))
                 yield from [self._call("add", [node, residual])] if residual else []
             case Node("conv2d", [x, w, *_]):
-                yield from self._builtin(with_inputs(node, [x, w, None, None], activation=None))
+                plain = with_inputs(node, [x, w, None, None], activation=None, negative_slope=0)
+                yield from self._builtin(plain)
             case Node("matmul" | "dense_quantized" | "attention"):
                 yield from self._builtin(node)
             case Node("activation", [Node() as x], {"name": "relu"}):

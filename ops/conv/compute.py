@@ -11,7 +11,7 @@ from tensorc.nn import Conv2d, Ints
 from ..arguments import FLOATS, shortest_spelling
 from ..spec import Array, Attrs, Inputs, OperatorSpec, activated
 
-_OPTIONAL = ["bias", "activation", "residual", "out_layout"]
+_OPTIONAL = ["bias", "activation", "residual", "out_layout", "negative_slope"]
 
 
 def _compute(
@@ -25,6 +25,7 @@ def _compute(
     activation: str | None,
     residual: bool,
     out_layout: str | None,
+    negative_slope: float,
 ) -> Conv2d:
     N, C, H, W, F, KH, KW = (te.size_var(name) for name in ("N", "C", "H", "W", "F", "KH", "KW"))
     X = te.placeholder(nn.image_shape(layout, N, C * groups, H, W), dtype, "X")
@@ -34,9 +35,8 @@ def _compute(
     out_shape = nn.image_shape(out_layout, N, F * groups, h.out_size, w.out_size)
     offsets = te.placeholder((F * groups,), dtype, "offsets") if bias else None
     shortcut = te.placeholder(out_shape, dtype, "shortcut") if residual else None
-    conv = Conv2d(
-        X, weights, layout, groups, N, C, F, h, w, offsets, activation, shortcut, out_layout
-    )
+    epilogue = offsets, activation, shortcut, out_layout, negative_slope
+    conv = Conv2d(X, weights, layout, groups, N, C, F, h, w, *epilogue)
     get_config().add_flop(2 * math.prod([*conv.nchw_out_shape, *conv.kernel_shape]))
     return conv
 
@@ -97,6 +97,7 @@ def _reference(
     padding: Ints,
     activation: str | None = None,
     out_layout: str | None = None,
+    negative_slope: float = 0,
 ) -> Array:
     w, out_layout = w.transpose(3, 2, 0, 1) if layout == "NHWC" else w, out_layout or layout
     x = _to_nchw(x, layout, w.shape[1] * groups)
@@ -114,7 +115,8 @@ def _reference(
     for addend in addends:
         is_bias = addend.ndim == 1
         y += (addend[:, None, None] if is_bias else _to_nchw(addend, out_layout, o)).astype(y.dtype)
-    return _from_nchw(activated(y, activation), out_layout)
+    y = np.where(y < 0, y * negative_slope, y) if negative_slope else activated(y, activation)
+    return _from_nchw(y, out_layout)
 
 
 CONV2D = OperatorSpec(
@@ -139,6 +141,7 @@ CONV2D = OperatorSpec(
             "quick_gelu".
         residual: An array of the result's shape, or None. Like `bias`, it may be True or False.
         out_layout: The result's layout, which is one of those of `layout`. By default the same.
+        negative_slope: What "relu" multiplies negative sums by, as a leaky ReLU does. By default 0.
         out: The array to write to. By default a new one is returned.
     """,
     _compute,
@@ -154,6 +157,7 @@ CONV2D = OperatorSpec(
         "activation": [None],
         "residual": [False],
         "out_layout": [None],
+        "negative_slope": [0],
     },
     attrs=["stride", "padding", "dilation", "groups", "layout", *_OPTIONAL],
     optional=_OPTIONAL,

@@ -4,6 +4,7 @@ Indices are n for the image, g for the group, c for an input channel, o for an o
 for a filter within its group, y and x for a pixel, and r and q for a position in the kernel.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -59,6 +60,7 @@ class Conv2d:
     activation: str | None
     residual: te.Tensor | None
     out_layout: str
+    negative_slope: float = 0  # of a leaky ReLU
 
     @property
     def inputs(self) -> list[te.Tensor]:
@@ -112,6 +114,9 @@ class Conv2d:
             total += self.bias[o].astype(self.acc_dtype)
         if self.residual is not None:
             total += self.residual[image_index(self.out_layout, n, o, y, x)].astype(self.acc_dtype)
+        if self.activation and self.negative_slope:
+            leaked = total * self.negative_slope
+            return te.if_then_else(total < 0, leaked, total).astype(self.X.dtype)
         return ACTIVATIONS[self.activation](total).astype(self.X.dtype)
 
     def output(self, acc: Callable[[Index, Index, Index, Index], te.Expr]) -> te.Tensor:
@@ -159,6 +164,7 @@ def invalid_attr(
     layout: object,
     activation: object,
     out_layout: object,
+    negative_slope: object = 0,
 ) -> str | None:
     """Says which of a convolution's attrs isn't valid, and what would be, or returns None."""
     if fault := (
@@ -175,6 +181,9 @@ def invalid_attr(
     ):
         if value not in choices:
             return f"{name} is one of {choices}, not {value!r}"
+    is_slope = isinstance(negative_slope, float) and math.isfinite(negative_slope)
+    if negative_slope != 0 and not (is_slope and activation == "relu"):
+        return f"negative_slope is a finite float, and only for 'relu', not {negative_slope!r}"
     return None
 
 
@@ -190,6 +199,7 @@ def conv2d(
     activation: str | None = None,
     residual: te.Tensor | None = None,
     out_layout: str | None = None,
+    negative_slope: float = 0,
 ) -> te.Tensor:
     """Returns `activation(conv(x, w) + bias + residual)`, where conv is a 2-D cross-correlation.
 
@@ -206,11 +216,13 @@ def conv2d(
         activation: A key of `ACTIVATIONS`.
         residual: A tensor of the result's shape, or None.
         out_layout: The result's layout, if it isn't `layout`.
+        negative_slope: What "relu" multiplies negative sums by, as a leaky ReLU does.
 
     Raises:
         DefinitionError: An attr isn't valid, or the tensors' shapes or dtypes don't fit.
     """
-    if fault := invalid_attr(stride, padding, dilation, groups, layout, activation, out_layout):
+    geometry = stride, padding, dilation, groups
+    if fault := invalid_attr(*geometry, layout, activation, out_layout, negative_slope):
         raise DefinitionError(f"conv2d: {fault}")
     if x.dtype not in FLOATS or (x.ndim, w.ndim) != (5 if channel_block(layout) else 4, 4):
         raise DefinitionError(f"conv2d takes float images in {layout} and 4-d weights: {x}, {w}")
@@ -218,9 +230,8 @@ def conv2d(
     outputs, C, KH, KW = (w.shape[i] for i in ((3, 2, 0, 1) if is_nhwc else range(4)))
     N, F, image = x.shape[0], outputs // groups, x.shape[1:3] if is_nhwc else x.shape[2:4]
     rows, columns = spatial_dims(image, (KH, KW), stride, padding, dilation)
-    conv = Conv2d(
-        x, w, layout, groups, N, C, F, rows, columns, bias, activation, residual, out_layout
-    )
+    epilogue = bias, activation, residual, out_layout, negative_slope
+    conv = Conv2d(x, w, layout, groups, N, C, F, rows, columns, *epilogue)
     for name, tensor, shape in (
         ("x", x, image_shape(layout, N, C * groups, *image)),
         ("w", w, (KH, KW, C, F * groups) if is_nhwc else (F * groups, C, KH, KW)),

@@ -1,5 +1,7 @@
 """These functions are the layers of `tensorc.nn`. Most have a built-in operator of their name."""
 
+import numpy as np
+
 from autotune.graph.sizes import Size
 from tensorc import nn, te
 
@@ -20,6 +22,12 @@ FUNCTIONS["avg_pool2d"] = Function(nn.avg_pool2d, Kind.REDUCTION)  # and count_i
 def activation(x: te.Tensor, *, name: str) -> te.Tensor:
     """Returns one of `nn.ACTIVATIONS` of each element."""
     return mapped(x, nn.ACTIVATIONS[name], name)
+
+
+@function(Kind.ELEMENTWISE, lambda x, slope: np.where(x < 0, x * slope, x))
+def leaky_relu(x: te.Tensor, *, slope: float) -> te.Tensor:
+    """Returns `x` with its negative elements times a slope, which is finite and not 0."""
+    return mapped(x, lambda one: te.if_then_else(one < 0, one * slope, one), "leaky_relu")
 
 
 @function(Kind.CONTRACTION)
@@ -48,9 +56,11 @@ def conv2d(
     layout: str = "NCHW",
     activation: str | None = None,
     out_layout: str | None = None,
+    negative_slope: float = 0,
 ) -> te.Tensor:
-    geometry = stride, padding, dilation, groups
-    return nn.conv2d(x, w, *geometry, layout, bias, activation, residual, out_layout)
+    geometry = stride, padding, dilation, groups, layout
+    epilogue = bias, activation, residual, out_layout, negative_slope
+    return nn.conv2d(x, w, *geometry, *epilogue)
 
 
 @function(Kind.GATHER)

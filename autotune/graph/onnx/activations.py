@@ -1,8 +1,11 @@
 """These converters are for ONNX's activations. Half-precision ones are computed in float32."""
 
+import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Concatenate, ParamSpec
+
+import numpy as np
 
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
@@ -31,7 +34,9 @@ def _where_negative(x: Node, value: Node) -> Node:
 @converts("LeakyRelu")
 @_rounded_once
 def leaky_relu(x: Node, *, alpha: float = 0.01) -> Node:
-    return _where_negative(x, x * alpha)
+    if x.dtype != "float32" or not 0 < abs(alpha) < math.inf:
+        return _where_negative(x, x * alpha)
+    return call("leaky_relu", x, slope=float(str(np.float32(alpha))))  # its shortest spelling
 
 
 @converts("PRelu")

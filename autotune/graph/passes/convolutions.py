@@ -9,6 +9,7 @@ from autotune.graph.folding import has_sizes
 from autotune.graph.ir import Node, call, with_inputs
 from autotune.graph.rewriting import Uses
 from autotune.graph.shapes import expand_dims
+from tensorc import dtypes
 
 from .matching import as_vector, ints, is_like, keeps_range, scalar
 
@@ -19,6 +20,16 @@ def fuse_convolutions(node: Node, uses: Uses) -> Node | None:
             return _without_pad(node)
         case Node("activation", [Node() as conv]) if _is_open(conv, node, uses):
             return with_inputs(conv, conv.inputs, activation=node.attrs["name"])
+        case Node("leaky_relu", [Node() as conv]) if _is_open(conv, node, uses):
+            slope = node.attrs["slope"]
+            return with_inputs(conv, conv.inputs, activation="relu", negative_slope=slope)
+        # An epilogue is computed in float32 anyway.
+        case Node(
+            "astype", [Node("activation" | "leaky_relu", [Node("astype", [conv]) as x]) as y]
+        ):
+            is_widened = node.dtype in dtypes.HALVES and x.dtype == "float32"
+            if conv and is_like(conv, node) and is_widened and uses[x] == uses[y] == 1:
+                return fuse_convolutions(with_inputs(y, [conv]), uses)
         case Node("add" | "subtract" | "multiply" | "divide" as op, [Node() as a, Node() as b]):
             for conv, other in [(a, b), (b, a)] if op in ("add", "multiply") else [(a, b)]:
                 if _is_open(conv, node, uses) and (fused := _absorb(conv, op, other)):

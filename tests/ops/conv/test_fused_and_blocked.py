@@ -128,6 +128,7 @@ def test_winograd_4x4_keeps_a_nan_to_the_squares_that_read_it():
 
 
 CONV = {"N": 1, "C": 16, "H": 13, "W": 12, "F": 17, "KH": 3, "KW": 3, "padding": 1}
+LEAKY = {"bias": True, "activation": "relu", "negative_slope": 0.1}
 FUSED = {"bias": True, "residual": True, "activation": "silu"}
 
 
@@ -159,7 +160,7 @@ def test_winograd_is_held_to_the_tolerance_of_a_direct_sum():
             marks=pytest.mark.slow,
         ),
         pytest.param(
-            CONV | FUSED | {"constant": ["weights"], "dtype": "float16"}, marks=pytest.mark.slow
+            CONV | LEAKY | {"constant": ["weights"], "dtype": "float16"}, marks=pytest.mark.slow
         ),
         pytest.param(
             CONV | FUSED | {"layout": "NCHW16c", "C": 1, "F": 1, "groups": 19, "dtype": "float16"},
@@ -170,6 +171,15 @@ def test_winograd_is_held_to_the_tolerance_of_a_direct_sum():
 )
 def test_configs_pass_the_tuners_checks(values):
     check_configs(ops.conv2d, values, "cpu", count=1)
+
+
+def test_a_negative_slope_makes_relu_leak():
+    x, w = integers(1, 3, 4, 5), integers(9, 3, 1, 1)
+    sums = direct_sum(x, w)
+    y = ops.conv2d(x, w, activation="relu", negative_slope=0.25)
+    np.testing.assert_array_equal(y, np.maximum(sums, sums / 4))
+    with pytest.raises(ArgumentError, match="negative_slope"):
+        ops.conv2d(x, w, activation="silu", negative_slope=0.25)
 
 
 def test_a_bias_and_a_residual_may_follow_the_weights_or_be_named():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from autotune.graph.ir import call, constant, placeholder, with_inputs
+from autotune.graph.shapes import astype
 
 from support.images import conv, image, optimized, relu, weight
 
@@ -20,6 +21,14 @@ def test_padding_a_batch_norm_a_residual_and_an_activation_make_one_node():
     (node,) = optimized(relu(image(*y.shape, name="shortcut") + y + 2.0))
     assert (node.attrs["padding"], node.attrs["activation"]) == ((1, 3, 2, 4), "relu")
     assert all(node.inputs)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_leaky_relu_is_an_epilogue(dtype):
+    x, w = placeholder("x", dtype, X.shape), astype(weight(4, 4, 1, 1), dtype)
+    wide = astype(with_inputs(conv(X, 4), [x, w, None, None]), "float32")
+    (node,) = optimized(astype(call("leaky_relu", wide, slope=0.25), dtype))
+    assert (node.attrs["activation"], node.attrs["negative_slope"]) == ("relu", 0.25)
 
 
 def test_one_of_two_summed_convolutions_takes_the_other():
@@ -40,6 +49,8 @@ def test_one_of_two_summed_convolutions_takes_the_other():
         (lambda y: (y + OTHER) * 2.0, "multiply"),
         (lambda y: y + OTHER + X, "add"),
         (lambda y: relu(y) + OTHER, "add"),
+        (lambda y: call("leaky_relu", relu(y), slope=0.1), "leaky_relu"),
+        (lambda y: relu(call("leaky_relu", y, slope=-0.1)), "activation"),
         (lambda y: relu(y) * -2.0, "multiply"),
     ],
 )
