@@ -241,8 +241,20 @@ def broadcast_shape(*shapes: Shape) -> Shape:
     return tuple(agreed([n for n in column if n != 1] or [1]) for column in columns)
 
 
+def with_unit_lengths(x: Node, *others: Shape) -> Node:
+    """Returns `x` with 1 for each length of 0 or 1, as in `x[-1:]`, that meets one of another."""
+    shape = list(x.shape)
+    for other in others:
+        for at in range(-min(x.ndim, len(other)), 0):
+            own = shape[at]
+            if not isinstance(own, int) and other[at] not in (1, own) and at_least(1, own):
+                shape[at] = 1
+    return assume_shape(x, shape)
+
+
 def broadcastable(*nodes: Node) -> Iterator[Node]:
     """Yields the nodes with one spelling for the lengths that meet when they broadcast."""
+    nodes = tuple(with_unit_lengths(x, *[one.shape for one in nodes]) for x in nodes)
     shape = broadcast_shape(*[node.shape for node in nodes])
     for node in nodes:
         pairs = zip(node.shape, shape[len(shape) - node.ndim :], strict=True)

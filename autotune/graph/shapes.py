@@ -12,7 +12,7 @@ from tensorc import dtypes
 from . import sizes
 from .errors import ModelError
 from .float_sizes import truncated
-from .ir import Node, agreed, assume_shape, broadcast_shape, call, constant
+from .ir import Node, agreed, assume_shape, broadcast_shape, call, constant, with_unit_lengths
 from .sizes import Size, as_shape, as_size, at_least, product
 
 _ENDLESS = 2**31 - 1  # Exporters spell "to the end" with this number or a larger one.
@@ -91,6 +91,7 @@ def swapaxes(x: Node, first: int, second: int) -> Node:
 def broadcast_to(x: Node, shape: Iterable[Size]) -> Node:
     """Returns `x` stretched to the shape that its own and this one broadcast to."""
     asked = as_shape(shape)
+    x = with_unit_lengths(x, asked)
     whole = broadcast_shape(x.shape, asked)
     _check_lengths(whole)
     # A dynamic length may be 1 in a run, and must then not pass for a longer one that was asked.

@@ -7,7 +7,7 @@ from autotune.graph.errors import UnknownValueError
 from autotune.graph.sizes import as_dim
 from tensorc.runtime import evaluate_dim
 
-from support.onnx_graphs import import_model, model, reference
+from support.onnx_graphs import check, import_model, model, reference
 
 NUMBERS = {"zero": [0], "one": [1], "two": [2], "three": [3], "seven": [7], "minus": [-3]}
 NUMBERS |= {"half": [0.5], "three_f": [3.0], "tenths": [0.7], "scales": [1.0, 1.5]}
@@ -73,3 +73,10 @@ def test_the_length_that_a_reshape_infers_has_no_division_if_none_is_needed():
     graph = import_model(model("float[b,4,p,16] past, float[b,4,n,16] x", body, last=[-1]))
     assert graph.outputs["y"].shape[0] == graph.inputs["x"].shape[0] * 4
     assert not graph.requirements
+
+
+@pytest.mark.parametrize(("start", "end"), [(-1, 2**63 - 1), (0, 1)])
+def test_one_row_of_a_dynamic_length_broadcasts(start, end):
+    body = "row = Slice(x, start, end) y = Div(x, row) shape = Shape(x) z = Expand(row, shape)"
+    proto = model("float[n,2] x", body, "y, z", start=[start], end=[end])
+    check(proto, sizes=[{"n": 1}, {"n": 4}])
