@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autotune.graph.folding import Array
-from autotune.graph.plan import Plan
+from autotune.graph.plan import Call, Plan
 from autotune.tuner.task import Task
 from autotune.workloads.dimensions import Dimensions, Dims, sizes_at
 from autotune.workloads.plans import call_key, tasks_of_call, tasks_of_plan
@@ -16,7 +16,7 @@ from registry.ranges import contains
 from registry.store import Workload
 
 MIN_SHARE = 0.004  # of the model's time, for a workload to be worth tuning
-MIN_HEADROOM = 0.1  # Even the fastest kernel may be this far from what the machine can do.
+MIN_HEADROOM = 0.1  # Even the best kernel may be this far from what the machine can do.
 # A device that can't be timed here is taken to do this many operations for each byte that it moves.
 OPERATIONS_PER_BYTE = 8
 
@@ -25,7 +25,7 @@ class Share(NamedTuple):
     """A Share is a workload's part of the model's time, in which all samples count alike."""
 
     of_time: float
-    to_gain: float  # what it would save at the FLOP rate of the model's fastest kernel
+    to_gain: float  # what it would save if it were as near to a limit as the model's best kernels
 
 
 def measured_shares(
@@ -42,7 +42,7 @@ def measured_shares(
     tasks: dict[Workload, Task] = {}
     shares: dict[Workload, float] = defaultdict(float)
     weights: dict[Workload, float] = defaultdict(float)
-    rates: dict[Workload, float] = defaultdict(float)
+    rates: dict[Workload, Array] = defaultdict(lambda: np.zeros(2))  # of FLOPs, and of weights
     for equal in steps.values():
         call, seconds = plan.calls[equal[0]], times[:, equal].sum(-1)
         shapes = [sizes_at(call, dims) for dims in samples]
@@ -55,14 +55,21 @@ def measured_shares(
             if share > MIN_SHARE:  # Counting the operations runs the templates.
                 slowest = max(served, key=seconds.__getitem__)
                 flops = replace(task, sizes=shapes[slowest]).flops
-                rates[task.workload] = float(flops * len(equal) / seconds[slowest])
-    best = max(rates.values(), default=0.0) or 1.0
-    return {
-        replace(task, weight=float(f"{weights[w] / len(samples):.3g}")): Share(
-            shares[w], shares[w] * (1 - rates[w] / best + MIN_HEADROOM)
-        )
-        for w, task in tasks.items()
-    }
+                work = np.array([flops, _weight_bytes(call)]) * len(equal)
+                rates[task.workload] = work / seconds[slowest]
+    best = np.max([np.ones(2), *rates.values()], axis=0)
+    found = {}
+    for workload, task in tasks.items():
+        headroom = 1 - float(max(rates[workload] / best)) + MIN_HEADROOM
+        weighted = replace(task, weight=float(f"{weights[workload] / len(samples):.3g}"))
+        found[weighted] = Share(shares[workload], shares[workload] * headroom)
+    return found
+
+
+def _weight_bytes(call: Call) -> int:
+    pairs = zip(call.variant.signature.params, call.operands, strict=True)
+    values = (one.buffer.value for param, one in pairs if param.name in call.variant.constants)
+    return sum(value.nbytes for value in values if value is not None)
 
 
 def estimated_shares(plan: Plan, dims: Mapping[str, object], threads: int) -> dict[Task, Share]:

@@ -11,7 +11,7 @@ import numpy as np
 from autotune.errors import OutOfTime, TuningError
 from autotune.measure.runner import Runner
 from autotune.support.text import counted, printable
-from autotune.tuner.budget import Budget
+from autotune.tuner.budget import Budget, checking_seconds
 from autotune.tuner.result import Result
 from autotune.tuner.run import Settings, run_tuning
 from autotune.tuner.task import Task
@@ -28,9 +28,9 @@ from .compiled import CompiledGraph
 from .records import reject
 from .shares import MIN_SHARE, Share, estimated_shares, measured_shares
 
-SECONDS_PER_TASK = 8.0  # With less, a workload's set-up and final round leave it no search.
+SECONDS_PER_TASK = 7.0  # besides checking it. With less, a workload gets hardly any search.
 SAMPLING_SHARE = 0.05  # of the budget, for running the model once at each sample
-RECOMPILING_SHARE = 0.5
+RECOMPILING_SHARE = 0.25
 # For timing the model with its old and its new kernels.
 COMPARING_SHARE, MAX_COMPARING_SECONDS = 0.05, 10.0
 COMPARING_PASSES = 4  # over all the samples, at the least
@@ -76,7 +76,8 @@ def tune(before: CompiledGraph, budget: Budget, remote: Runner | None, progress:
         warnings.warn(note, RuntimeWarning, stacklevel=3)
         return Tuned(before, notes=[note])
     if not tasks:
-        return Tuned(before)
+        why = "the time is too short for arrays this large" if shares else "it has no work to do"
+        return Tuned(before, notes=[f"Nothing was tuned, since {why}."])
 
     out, notes = console(stderr=True), _notes_on(dimensions, shares, tasks)
     if samples and samples[-1] != dimensions.samples[-1]:
@@ -137,10 +138,10 @@ def _fastest(
             reject(worse, location)
             after, rejected = after.with_options(after.stored_options()), [*rejected, *worse]
     notes = [_describe_gains(gains, samples)]
-    if rejected:
-        what = counted(len({record.workload for record in rejected}), "workload")
+    if lost := {record.workload for record in rejected if not record.trial.is_default}:
+        what = counted(len(lost), "workload")
         notes.append(
-            f"Only direct calls will use the winners of {what}, as the model lost by them."
+            f"Only direct calls will use the winners of {what}, as the model gains nothing."
         )
     return Tuned(after, notes=notes, speedup=geometric_mean(gains))
 
@@ -186,8 +187,12 @@ def _worth_tuning(shares: Mapping[Task, Share], location: str, seconds: float) -
     """Returns the most promising tasks that the time suffices for, and those of earlier runs."""
     with Store(location) as store:
         stored = set(store.workloads())
-    large = [task for task, share in shares.items() if share.of_time > MIN_SHARE]
-    ranked = sorted(large, key=lambda task: -shares[task].to_gain)
-    new = [task for task in ranked if task.workload not in stored]
-    taken = new[: max(1, int(seconds / SECONDS_PER_TASK))]
+    large = (task for task, share in shares.items() if share.of_time > MIN_SHARE)
+    checking = {task: sum(map(checking_seconds, (task, *task.ends))) for task in large}
+    ranked = sorted(checking, key=lambda t: -shares[t].to_gain / (checking[t] + SECONDS_PER_TASK))
+    taken: list[Task] = []  # The first needs only enough time to be checked.
+    for task in (one for one in ranked if one.workload not in stored):
+        if checking[task] + SECONDS_PER_TASK * bool(taken) <= seconds:
+            taken.append(task)
+            seconds -= checking[task] + SECONDS_PER_TASK
     return [task for task in ranked if task in taken or task.workload in stored]

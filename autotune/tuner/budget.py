@@ -77,7 +77,7 @@ class Budget:
 
     def run_limit(self, task: Task, usual_seconds: float | None) -> float:
         """Returns the timeout for checking and timing a kernel whose call takes `usual_seconds`."""
-        target, limit = task.variant.target, task.problem.nbytes / SLOWEST_BYTES_PER_SECOND
+        target, limit = task.variant.target, checking_seconds(task)
         if usual_seconds is None:
             rate = SLOWEST_GPU_FLOPS if is_watched(target) else SLOWEST_FLOPS
             limit += FIRST_RUN_SECONDS + task.flops / rate
@@ -96,6 +96,11 @@ class Budget:
     def _grace(self) -> float:
         # One hang shouldn't use up a short time budget.
         return min(GRACE_SECONDS, max(1.0, self.seconds / 10))
+
+
+def checking_seconds(task: Task) -> float:
+    """Returns how long it may take to make a task's arrays, and to check a kernel on them."""
+    return task.problem.nbytes / SLOWEST_BYTES_PER_SECOND
 
 
 def thread_count(asked: int | None) -> int:

@@ -16,6 +16,7 @@ from registry.store import Status, Trial, new_id
 from registry.variant import Candidate
 from tensorc.runtime import Artifact
 
+from .budget import checking_seconds
 from .history import EXAMPLES_HASH, TIMEOUTS, TIMES
 from .measurer import Measurer
 from .significance import CONTENDED, discount_noise, has_drifted
@@ -76,11 +77,11 @@ def run_final_round(measurer: Measurer, workloads: int, spare_seconds: float) ->
 
 def estimate_final_round(measurer: Measurer, workloads: int) -> float:
     """Returns the seconds that the final round would take now."""
-    finalists = [entry.trial for entry in measurer.history.finalists()]
+    task, finalists = measurer.task, [entry.trial for entry in measurer.history.finalists()]
     seconds = _seconds_at_each_shape(measurer, len(finalists), workloads)
     timing = comparison_seconds([trial.seconds or 0.0 for trial in finalists], seconds)
     builds = 1 + sum(trial.run != measurer.run for trial in finalists)  # the winner is cached
-    ends = len(measurer.task.ends) * (timing + SECONDS_TO_CHECK_AN_END)
+    ends = sum(timing + max(SECONDS_TO_CHECK_AN_END, checking_seconds(end)) for end in task.ends)
     return timing + ends + builds * measurer.history.default_build_seconds
 
 

@@ -131,10 +131,12 @@ def test_a_short_budget_goes_where_there_is_most_to_gain(private_database):
     main = autotune.compile(PROTO, {"n": range(1, 65)})._main
     samples = main.dimensions.samples
     assert [dims["n"] for dims in samples] == [1, 4, 16, 64]
-    times = np.array([[1.0, 1.0], [0.0, 1.0], [8.0, 0.0], [16.0, 0.0]])  # beside other steps'
+    times = np.array([[4.0, 4.0], [2.0, 2.0], [8.0, 0.0], [16.0, 0.0]])  # beside other steps'
     shares = measured_shares(main.plan, main.dimensions, 1, samples, times)
-    assert [share.of_time for share in shares.values()] == [0.125, 0, 0.5]
-    for seconds, ranges in (1, [(1, 1)]), (100, [(1, 1), (9, 64)]):
+    assert [share.of_time for share in shares.values()] == [0.125, 0.125, 0.5]
+    # The second reads its weights fastest, and the third computes fastest.
+    assert [share.to_gain for share in shares.values()] == pytest.approx([0.075, 0.0125, 0.05])
+    for seconds, ranges in (1, [(1, 1)]), (15, [(1, 1), (9, 64)]), (1e-9, []):
         tasks = tuning._worth_tuning(shares, private_database, seconds)
         assert [task.ranges["M"] for task in tasks] == ranges
 
