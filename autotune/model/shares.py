@@ -12,6 +12,7 @@ from autotune.graph.plan import Call, Plan
 from autotune.tuner.task import Task
 from autotune.workloads.dimensions import Dimensions, Dims, sizes_at
 from autotune.workloads.plans import call_key, tasks_of_call, tasks_of_plan
+from registry.checking.problem import properties_of
 from registry.ranges import contains
 from registry.store import Workload
 
@@ -52,9 +53,9 @@ def measured_shares(
             tasks[task.workload] = task
             shares[task.workload] += float(share)
             weights[task.workload] += len(equal) * (np.median(totals) / totals[served]).sum()
-            if share > MIN_SHARE:  # Counting the operations runs the templates.
+            if share > MIN_SHARE:
                 slowest = max(served, key=seconds.__getitem__)
-                flops = replace(task, sizes=shapes[slowest]).flops
+                flops = properties_of(task.variant, shapes[slowest]).flops
                 work = np.array([flops, _weight_bytes(call)]) * len(equal)
                 rates[task.workload] = work / seconds[slowest]
     best = np.max([np.ones(2), *rates.values()], axis=0)
