@@ -1,8 +1,8 @@
 """A plan becomes a program: its kernels are chosen and compiled, and its memory is laid out."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 from autotune.graph.plan import Call, Operand, Plan, not_negative
 from autotune.graph.sizes import at_least, from_dim
@@ -37,13 +37,21 @@ class _Compiled(NamedTuple):
     unread: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class _Job:
-    """A _Job compiles one config, as a twin if it has `views`."""
+    """A _Job compiles one config, as a twin if it has `views`. Equal jobs give the same code."""
 
-    variant: Variant
-    choice: Choice
+    variant: Variant = field(compare=False)
+    choice: Choice = field(compare=False)
     views: tuple[int, ...]
+    key: Hashable
+
+    @classmethod
+    def of(cls, call: Call, choice: Choice) -> Self:
+        variant, fixed = call.variant, frozenset((choice.fixed or {}).items())
+        views = tuple(at for at, one in enumerate(call.operands) if one.strides is not None)
+        key = variant.op, params_key(variant.params), choice.candidate.key, fixed
+        return cls(variant, choice, views, key)
 
     def __str__(self) -> str:
         return f"compiling {self.variant.op} {describe(self.choice.fixed or {})}".strip()
@@ -63,6 +71,9 @@ class _Job:
         return _Compiled(artifact, packings, compilation.unread)
 
 
+CompiledJobs = dict[_Job, _Compiled | None]
+
+
 def choose_options(
     plan: Plan, dimensions: Dimensions, thread_count: int, sources: list[Source]
 ) -> Options:
@@ -73,32 +84,24 @@ def choose_options(
     return {key: Chooser(call, dimensions, count, records).options() for key, call in calls.items()}
 
 
-def build_program(plan: Plan, dimensions: Dimensions, options: Options) -> Program:
-    """Returns the program that runs a plan with these configs."""
-    jobs: dict[Hashable, _Job] = {}
-
-    def job_of(call: Call, choice: Choice) -> _Job:
-        variant, fixed = call.variant, frozenset((choice.fixed or {}).items())
-        views = tuple(at for at, one in enumerate(call.operands) if one.strides is not None)
-        key = variant.op, params_key(variant.params), choice.candidate.key, fixed, views
-        return jobs.setdefault(key, _Job(variant, choice, views))
-
-    wanted = [
-        [(when, job_of(call, choice)) for when, choice in options[call_key(call)]]
-        for call in plan.calls
-    ]
-    compiled = _run(list(jobs.values()))
+def build_program(
+    plan: Plan, dimensions: Dimensions, options: Options, compiled: CompiledJobs
+) -> Program:
+    """Returns the program that runs a plan with these configs. It adds new code to `compiled`."""
+    wanted = (_Job.of(call, one.choice) for call in plan.calls for one in options[call_key(call)])
+    compiled |= _run([job for job in dict.fromkeys(wanted) if job not in compiled])
     builder = _StepBuilder(plan, plan_arena(plan, dimensions.usual))
     steps = []
-    for call, own in zip(plan.calls, wanted, strict=True):
+    for call in plan.calls:
         kernels = []
-        for when, job in own:
-            if compiled[job] is None:  # The template's default may take the views.
-                job = job_of(call, _default_of(job, call, dimensions))
+        for when, choice in options[call_key(call)]:
+            if compiled[job := _Job.of(call, choice)] is None:  # The default may take the views.
+                choice = _default_of(job, call, dimensions)
+                job = _Job.of(call, choice)
                 compiled[job] = compiled.get(job) or job.run()
             if (built := compiled[job]) is None:
                 raise OperatorError(f"{job.variant.op} can't read a view, in {call.sources[0]}")
-            kernels.append(builder.kernel(call, when, job.choice, built))
+            kernels.append(builder.kernel(call, when, choice, built))
         steps.append(Step(call, tuple(kernels)))
     weights = tuple(builder.weights.arrays)
     return Program(_with_minimums(plan), tuple(steps), weights, builder.arena.nbytes)
@@ -109,7 +112,7 @@ def _default_of(job: _Job, call: Call, dimensions: Dimensions) -> Choice:
     return Choice(view.default_for(sizes_at(call, dimensions.usual)), job.choice.fixed)
 
 
-def _run(jobs: Sequence[_Job]) -> dict[_Job, _Compiled | None]:
+def _run(jobs: Sequence[_Job]) -> CompiledJobs:
     # The first loads the compiler, which the forks then inherit.
     here = 1 if len(jobs) > MIN_FORKED_JOBS and threads.usable_cores() > 1 else len(jobs)
     results = [job.run() for job in jobs[:here]] + run_jobs(jobs[here:], lambda done: None)

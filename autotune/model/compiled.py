@@ -19,7 +19,7 @@ from registry.params import describe
 from tensorc import ArgumentError, DeviceError, Target, TargetError, get_num_threads
 from tensorc.runtime import total_memory
 
-from .building import Options, build_program, choose_options
+from .building import CompiledJobs, Options, build_program, choose_options
 from .executor import Executor, executor_for
 from .records import ModelStore
 from .samples import SampleInputs
@@ -50,7 +50,8 @@ class CompiledGraph:
         self.dimensions = Dimensions(self.plan, request.dims)
         _check_fits(self.dimensions, request.dims)
         self.options = self.stored_options()
-        self.program = build_program(self.plan, self.dimensions, self.options)
+        self._jobs: CompiledJobs = {}  # which its copies share
+        self.program = build_program(self.plan, self.dimensions, self.options, self._jobs)
 
     def stored_options(self) -> Options:
         """Returns the configs that the records now give."""
@@ -67,7 +68,8 @@ class CompiledGraph:
             return self
         other = copy(self)
         vars(other).pop("executor", None)
-        other.options, other.program = options, build_program(self.plan, self.dimensions, options)
+        other.options = options
+        other.program = build_program(self.plan, self.dimensions, options, self._jobs)
         return other
 
     @cached_property

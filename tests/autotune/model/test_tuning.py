@@ -32,13 +32,15 @@ def streams_of(compiled):
     return [record and record.trial.config["streams"] for record in records_of(compiled)]
 
 
-def store_round(task, streams, is_final=True):
+def store_round(task, streams, is_final=True, is_default=False):
     """Stores a round that a config with this knob value wins."""
     name = task.default.template.name
     same = name, task.variant.compute_hashes[name]
     common = {"final_round": new_id() if is_final else None, "created": next(_CLOCK)}
     default = Trial(*same, task.default_config, is_default=True, seconds=2.0, **common)
-    winner = Trial(*same, {**task.default_config, "streams": streams}, seconds=1.0, **common)
+    winner = Trial(
+        *same, {**task.default_config, "streams": streams}, is_default, seconds=1.0, **common
+    )
     with Store() as store:
         store.add(task.workload, [default, winner])
 
@@ -98,6 +100,14 @@ def test_a_record_serves_only_its_own_sizes_and_a_serial_one_only_one_thread():
     assert streams_of(autotune.compile(PROTO, {"n": 9}, threads=1)) == [None]
     assert streams_of(autotune.compile(PROTO, DIMS, threads=2)) == [None]
     assert streams_of(autotune.compile(PROTO, {"n": 5}, threads=2)) == [None]
+
+
+def test_pieces_with_one_config_keep_their_own_records():
+    dims = {"n": range(2, 65)}
+    for task in (tasks := tasks_of_plan(autotune.compile(PROTO, dims)._main.plan, dims, 1)):
+        store_round(task, task.default_config["streams"], is_default=True)
+    *tuned, rest = records_of(autotune.compile(PROTO, dims, threads=1))
+    assert [one.workload for one in tuned] == [task.workload for task in tasks] and rest is None
 
 
 def test_an_interrupted_search_changes_no_model():
