@@ -193,7 +193,7 @@ def _is_zero(node: Node) -> bool:
 
 
 def round_in_epilogue(node: Node, uses: Uses) -> Node | None:
-    """Lets `dense_integer` round its own result to uint8, and go back to floats from there."""
+    """Lets `dense_integer` round its own result to uint8, and back to floats for a convolution."""
     match node:
         case Node(
             "to_levels",
@@ -205,7 +205,11 @@ def round_in_epilogue(node: Node, uses: Uses) -> Node | None:
         ) if y.attrs["result"] == "floats" and scale.dtype == "float32":
             if is_private(y, uses) and is_private(steps, uses):
                 return with_inputs(y, [*y.inputs[:-2], scale, zero], result="levels")
-        case Node("dequantize", [Node("dense_integer", dtype="uint8") as y, *rounding]):
-            if rounding == y.operands[-2:] and is_private(y, uses):
-                return with_inputs(y, y.inputs, result="rounded")
+        # A generated kernel would rather read the bytes, and dequantize them itself.
+        case Node(
+            "conv2d", [Node("dequantize", [Node("dense_integer") as y, *rounding]) as x, *rest]
+        ):
+            is_round_trip = y.attrs["result"] == "levels" and rounding == y.operands[-2:]
+            if is_round_trip and is_private(y, uses) and is_private(x, uses):
+                return with_inputs(node, [with_inputs(y, y.inputs, result="rounded"), *rest])
     return None

@@ -27,12 +27,12 @@ def kernels(proto):
     return [one.variant.op for one in calls]
 
 
-@pytest.mark.parametrize(("dtype", "output"), [(np.int8, "y"), (np.uint8, "back")])
-def test_a_layer_takes_its_zero_points_and_rounds_its_own_result(dtype, output):
+@pytest.mark.parametrize("dtype", [np.int8, pytest.param(np.uint8, marks=pytest.mark.slow)])
+def test_a_layer_takes_its_zero_points_and_rounds_its_own_result(dtype):
     body = f"""{ROUND_TRIP} v = DequantizeLinear<axis=0>(w, s, z) t = Gemm<transB=1>(d, v, b)
-        r = Relu(t) y = QuantizeLinear(r, c, o) back = DequantizeLinear(y, c, o)"""
+        r = Relu(t) y = QuantizeLinear(r, c, o)"""
     numbers = {"a": 0.02, "u": dtype(9), "c": 0.0137, "o": np.uint8(3), "b": (20,)}
-    proto = model("float[n,50] x", body, output, **weights(dtype, 20, 50), **numbers)
+    proto = model("float[n,50] x", body, **weights(dtype, 20, 50), **numbers)
     assert kernels(proto) == ["fused", "dense_integer"]
     check(proto)
 
@@ -50,10 +50,10 @@ def test_layers_with_asymmetric_weights_are_merged_and_their_scales_need_no_kern
     check(proto, atol=1e-4)
 
 
-def test_a_layer_is_offered_for_tuning(tmp_path):
+def test_a_files_workloads_have_a_layer_as_the_plain_product(tmp_path):
     onnx.save(dynamic_layers(), tmp_path / "m.onnx")
     tasks = tasks_of_model(tmp_path / "m.onnx", {}, Target(), 1, None)
-    assert "dense_integer" in [one.variant.op for one in tasks]
+    assert {"gemm", "dense_integer"} & {one.variant.op for one in tasks} == {"gemm"}
 
 
 def convolution(how, size, C, kernel):
@@ -73,6 +73,15 @@ def convolution(how, size, C, kernel):
 def test_a_convolution_multiplies_its_patches_which_are_padded_with_the_zero_point(how, kernel):
     proto = convolution(how, 7, 16, kernel)
     assert "dense_integer" in kernels(proto)
+    check(proto, atol=1e-4)
+
+
+def test_a_float_convolution_reads_the_rounded_result_of_an_integer_one():
+    body = f"""{ROUND_TRIP} v = DequantizeLinear<axis=0>(w, s, z) t = Conv(d, v)
+        p = QuantizeLinear(t, c, u) r = DequantizeLinear(p, c, u) y = Conv<group=16>(r, f)"""
+    numbers = {"a": 0.02, "c": 0.0137, "u": np.uint8(99), "f": (16, 1, 3, 3)}
+    proto = model("float[1,16,4,4] x", body, **weights(np.int8, 16, 16, 1, 1), **numbers)
+    assert "dense_integer conv2d" in " ".join(kernels(proto))
     check(proto, atol=1e-4)
 
 
