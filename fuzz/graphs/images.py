@@ -19,6 +19,8 @@ def _any_conv(g, x):
         return _conv(g, x, C * g.pick(1, 1, 2), 3, groups=g.pick(C, C, math.gcd(C, 2)), **attrs)
     if g.chance(0.2):
         return _conv(g, x, g.pick(*CHANNELS), 2, pads=[0, 1, 2, 1], dilations=[1, 2], **attrs)
+    if g.chance(0.1):
+        return _conv(g, x, g.pick(*CHANNELS), 3, pads=[2] * 4, dilations=[2, 2], **attrs)
     return _conv(g, x, g.pick(*CHANNELS), g.pick(1, 1, 3), **attrs)
 
 
@@ -32,6 +34,8 @@ def _epilogue(g, y):
             y = g.node(g.pick("Add", "Sub", "Mul", "Div"), y, g.pick(1.5, g.weight([C, 1, 1])))
         elif step == "residual":
             y = either_way(g, "Add", y, g.like(y))
+        elif g.chance(0.15):
+            y = g.LeakyRelu(y, alpha=g.pick(0.1, -2.0, 0.0))
         else:
             y = g.Relu(y) if g.chance(0.8) else activation(g, y)
     return y

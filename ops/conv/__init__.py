@@ -56,7 +56,6 @@ def _is_blocked_or_changed(layout: str, out_layout: str | None, **_: object) -> 
 _add = CONV2D.add_algorithm
 _add_nchw = partial(_add, layout=["NCHW"], out_layout=[None])
 _add_nhwc = partial(_add, layout=["NHWC"], out_layout=[None])
-_add_winograd = partial(_add, dtype=["float32", "float64"], dilation=[1], groups=[1])
 
 conv2d = _add_nchw("nchw", "cpu", schedule_nchw)
 for _name, _size in (("depthwise", 1), ("groups_of_4", 4)):
@@ -64,24 +63,10 @@ for _name, _size in (("depthwise", 1), ("groups_of_4", 4)):
     _add(_name, "cpu", _narrow, suits=partial(_has_groups_of, _size), out_layout=[None])
 _add("wide_groups", "cpu", schedule_wide_groups, suits=_has_wide_groups, out_layout=[None])
 _add_nchw("depthwise_nchw", "cpu", schedule_depthwise_nchw, suits=_is_depthwise)
-_add_winograd(
-    "winograd",
-    "cpu",
-    schedule_winograd,
-    suits=suits_winograd,
-    stride=[1],
-    layout=["NCHW"],
-    out_layout=[None],
-)
-_add_winograd(
-    "plain_winograd_strided",
-    "cpu",
-    partial(schedule_winograd_panels, winograd=F2_STRIDED),
-    suits=suits_strided_plain,
-    stride=[2],
-    layout=["NCHW"],
-    out_layout=[None],
-)
+_add_winograd = partial(_add_nchw, dtype=["float32", "float64"], dilation=[1], groups=[1])
+_strided = partial(schedule_winograd_panels, winograd=F2_STRIDED)
+_add_winograd("winograd", "cpu", schedule_winograd, suits=suits_winograd, stride=[1])
+_add_winograd("plain_winograd_strided", "cpu", _strided, suits=suits_strided_plain, stride=[2])
 _add(
     "plain_panels",
     "cpu",
@@ -102,7 +87,8 @@ _add_constant = partial(_add, constant=["weights"])
 _add_constant(
     "constant_wide_groups", "cpu", schedule_wide_groups, suits=_has_wide_groups, out_layout=[None]
 )
-_add_constant(
+_add_ungrouped = partial(_add_constant, groups=[1])
+_add_ungrouped(
     "pointwise",
     "cpu",
     schedule_pointwise,
@@ -111,28 +97,15 @@ _add_constant(
     stride=[1],
     padding=[0],
     dilation=[1],
-    groups=[1],
 )
-_add_constant(
-    "few_filters",
-    "cpu",
-    schedule_few_filters,
-    suits=suits_few_filters,
-    layout=["NHWC", *_BLOCKED],
-    groups=[1],
+_add_ungrouped(
+    "few_filters", "cpu", schedule_few_filters, suits=suits_few_filters, layout=["NHWC", *_BLOCKED]
 )
-_add_panels = partial(_add_constant, groups=[1])
-for _name, _transforms, _suits in (
-    ("winograd_4x4", F4, suits_4x4),
-    ("winograd_2x2", F2, suits_2x2),
-):
-    _schedule = partial(schedule_winograd_panels, winograd=_transforms)
-    _add_panels(_name, "cpu", _schedule, suits=_suits, stride=[1])
-_strided = partial(schedule_winograd_panels, winograd=F2_STRIDED)
-_add_panels("winograd_strided", "cpu", _strided, suits=suits_strided, stride=[2], dilation=[1])
-_add_constant(
-    "constant_few_channels", "cpu", schedule_few_channels, suits=_is_first_layer, groups=[1]
-)
+_f4, _f2 = (partial(schedule_winograd_panels, winograd=one) for one in (F4, F2))
+_add_ungrouped("winograd_4x4", "cpu", _f4, suits=suits_4x4, stride=[1])
+_add_ungrouped("winograd_2x2", "cpu", _f2, suits=suits_2x2, stride=[1])
+_add_ungrouped("winograd_strided", "cpu", _strided, suits=suits_strided, stride=[2], dilation=[1])
+_add_ungrouped("constant_few_channels", "cpu", schedule_few_channels, suits=_is_first_layer)
 _add_constant("constant_panels", "cpu", schedule_panels, suits=_fills_a_panel)
 
 _add("implicit_gemm", "gpu", gpu.schedule_implicit_gemm)

@@ -33,9 +33,9 @@ def _has_patches(
     """With fewer patches, the time goes in reading the filters, which a transform makes larger."""
     if not (sizes["KH"] == 3 and sizes["KW"] == 3 and C >= MIN_CHANNELS and F >= MIN_FILTERS):
         return False
-    # Each phase of a dilation is an image of its own, whose patches must not be mostly spare.
+    # Each phase of a dilation is a small image of its own, which may leave much of a patch spare.
     gaps = zip((H, W), nn.repeat(dilation, 2), strict=True)
-    fills_patches = all(gap == 1 or 2 * length > 3 * step * gap for length, gap in gaps)
+    fills_patches = all(gap == 1 or 3 * step * _patches(n, step, gap) <= 4 * n for n, gap in gaps)
     return fills_patches and ceildiv(H, step) * ceildiv(W, step) >= least
 
 

@@ -91,7 +91,7 @@ def test_each_algorithm_fuses_its_epilogue(image, weights, template, constant, l
 @pytest.mark.parametrize("layouts", [["NHWC"], ["NCHW16c", "NCHW"], ["NCHW8c", "NCHW16c"]])
 @pytest.mark.parametrize("filters", [1, 4, 16])
 def test_few_filters_and_dilated_patches_take_each_layout(filters, layouts):
-    template = "winograd_2x2" if filters == 16 else "few_filters"
+    template = "winograd_4x4" if filters == 16 else "few_filters"
     check_fused((2, 24, 10, 11), (filters, 24, 3, 3), template, True, *layouts, **DILATED)
 
 
