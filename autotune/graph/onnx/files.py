@@ -1,5 +1,6 @@
 """These functions read an ONNX file, and the tensors that are in it or beside it."""
 
+import hashlib
 import math
 import mmap
 import os
@@ -76,6 +77,7 @@ class ModelFile:
             )
         self._path = None if isinstance(source, ModelProto) else Path(source)
         self._maps: dict[Path, mmap.mmap] = {}
+        self._digests: dict[Path, str] = {}
         self.stamps = FileStamps()
         if self._path:
             self.stamps.add(self._path)
@@ -132,11 +134,19 @@ class ModelFile:
                 if file.read(len(_LFS_POINTER)) in (b"", _LFS_POINTER):
                     raise MissingDataError(f"{path} is empty, or is only a Git LFS pointer")
                 self._maps[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if checksum := entries.get("checksum"):
+            self._check_digest(path, checksum)
         whole, start = memoryview(self._maps[path]), int(entries.get("offset", 0))
         length = int(entries.get("length", 0)) or _stored_length(tensor)
         if not 0 <= start < start + length <= len(whole):
             raise ModelError(f"{path} is cut short: it doesn't hold the tensor {tensor.name!r}")
         return whole[start : start + length]
+
+    def _check_digest(self, path: Path, checksum: str) -> None:
+        if path not in self._digests:
+            self._digests[path] = hashlib.sha1(self._maps[path], usedforsecurity=False).hexdigest()
+        if self._digests[path] != checksum.lower():
+            raise ModelError(f"{path} is damaged: its SHA-1 isn't the one that {self.name} gives")
 
     def _external_path(self, location: str, tensor: str) -> Path:
         if self._path is None:

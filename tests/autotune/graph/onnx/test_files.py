@@ -1,6 +1,7 @@
 """Reading ONNX files: external data, sparse tensors, and damage."""
 
 import mmap
+from hashlib import sha1
 
 import numpy as np
 import pytest
@@ -80,6 +81,16 @@ def test_data_outside_the_folder_is_refused(tmp_path, location):
 def test_wrong_external_data_is_named(tmp_path, entries, message):
     with pytest.raises(ModelError, match=message):
         import_model(save_external(tmp_path, **entries))
+
+
+def test_external_data_must_have_its_checksum(tmp_path):
+    proto = onnx.load(path := save_external(tmp_path), load_external_data=False)
+    proto.graph.initializer[0].external_data.add(key="checksum", value=sha1(W).hexdigest())
+    path.write_bytes(proto.SerializeToString())
+    np.testing.assert_array_equal(weights(path), W)
+    (tmp_path / "data").write_bytes((-W).tobytes())
+    with pytest.raises(ModelError, match="data is damaged"):
+        import_model(path)
 
 
 def test_a_model_in_memory_has_no_folder(tmp_path):
