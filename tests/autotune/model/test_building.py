@@ -10,6 +10,7 @@ import pytest
 import autotune
 from autotune.graph.lowering import lower
 from autotune.graph.plan import Buffer, Call, Operand, Plan
+from autotune.model import building
 from autotune.model.arena import plan_arena
 from autotune.model.building import choose_options
 from autotune.model.program import ALIGNMENT
@@ -19,7 +20,7 @@ from registry.exporting.conditions import holds
 from tensorc import ArgumentError, Target
 from tensorc.runtime import evaluate_dim
 
-from support.onnx_graphs import import_model, model, optimize
+from support.onnx_graphs import check, import_model, model, optimize
 
 ATTENTION = model(
     "float[1,2,m,16] q, float[1,2,n,16] k, float[1,2,n,16] v", "y = Attention(q, k, v)", opset=23
@@ -34,6 +35,16 @@ def options_of(proto, dims):
     plan = plan_of(proto, dims)
     (options,) = choose_options(plan, Dimensions(plan, dims), 1, []).values()
     return options
+
+
+def test_kernels_that_forks_compile_are_right(monkeypatch):
+    forked, run_jobs = [], building.run_jobs
+    monkeypatch.setattr(building, "MIN_FORKED_JOBS", 1)
+    monkeypatch.setattr(building.threads, "usable_cores", lambda: 2)
+    monkeypatch.setattr(building, "run_jobs", lambda *a: forked.extend(a[0]) or run_jobs(*a))
+    body = "e = Gather(table, ids) h = MatMul(e, w) y = Softmax(h)"
+    check(model("int64[n] ids", body, table=(5, 8), w=(8, 32)), sizes=[{"n": 1}, {"n": 9}])
+    assert any(job.variant.op == "dense" for job in forked)  # whose packing comes back too
 
 
 def random_plan(seed):
