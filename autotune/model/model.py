@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
@@ -218,14 +218,17 @@ class Model:
         given = None if inputs is None else self._checked(inputs)[0]
         self._check_files()
         graphs = list(map(self._compiled_for, targets))
+        runnable = [one for one in graphs if can_run(one.plan.target)]
+        checked = runnable or [self._compiled_for(Target())]
         self._check_files()  # A later change can only make the library fail its check.
 
-        def samples() -> Iterator[Mapping[str, Array]]:
-            here = next((one for one in graphs if can_run(one.plan.target)), None)
-            yield from (here or self._compiled_for(Target())).samples.covering(reference.peer(1))
-
-        programs, feeds = [one.program for one in graphs], samples() if given is None else [given]
-        check = Checker(self._imported, reference, graphs)
+        feeds = checked[0].samples.covering(reference.peer(1)) if given is None else [given]
+        check = Checker(self._imported, reference, checked)
+        if not runnable:  # This CPU's code still shows whether the model was understood.
+            feeds = list(feeds)
+            for feed in feeds:
+                check(feed, checked[0].executor.run(feed))
+        programs = [one.program for one in graphs]
         return export_library(programs, directory, name, feeds, check, wheel)
 
     def _compiled_for(self, target: Target) -> CompiledGraph:

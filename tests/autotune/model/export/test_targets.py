@@ -51,6 +51,16 @@ def test_each_cpu_runs_the_widest_code_that_it_can(tmp_path, monkeypatch):
         model.export(tmp_path, target=[V2, V3])
 
 
+def test_a_model_for_another_machine_is_checked_on_this_cpu(tmp_path, monkeypatch):
+    require("aarch64")
+    monkeypatch.delenv("CC", raising=False)
+    proto = onnx_graphs.model("float[4] x", "y = Neg(x)")
+    model = onnx_graphs.compile_model(proto, target="llvm -mtriple=aarch64-linux-gnu")
+    proto.graph.node[0].op_type = "Identity"  # which only the reference still reads
+    with pytest.raises(ExportError, match="the output y is off"):
+        model.export(tmp_path)
+
+
 @pytest.mark.slow
 def test_an_aarch64_library_runs_under_qemu(tmp_path, monkeypatch):
     require("aarch64")
