@@ -3,12 +3,13 @@
 import json
 import shutil
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from registry.exporting import ExportError
-from tensorc import ArgumentError, TensorcError
+from tensorc import ArgumentError, Target, TensorcError
 
 from support import onnx_graphs
 from support.export import models
@@ -45,6 +46,15 @@ def test_a_failed_export_leaves_the_earlier_one_whole(folder, tmp_path, monkeypa
     fails(ExportError, "failed its check in a new process", "__builtin_trap(); ")
     with pytest.raises(ArgumentError, match="a C identifier"):
         model.export(out, name="my-model")
+
+
+@pytest.mark.parametrize("suffix", ["py", "h", "json", "weights"])
+def test_only_an_earlier_exports_files_are_replaced(folder, tmp_path, suffix):
+    own = Path(shutil.copy(folder / f"model.{suffix}", tmp_path))
+    pipeline.check_exportable(tmp_path, "model", [Target()])
+    own.write_text("the user's")
+    with pytest.raises(ArgumentError, match=f"{suffix} isn't from an earlier export"):
+        pipeline.check_exportable(tmp_path, "model", [Target()])
 
 
 def test_a_models_names_stay_text_and_its_weights_stay_its_own(folder, tmp_path):
