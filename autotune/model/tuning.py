@@ -104,6 +104,7 @@ def tune(before: CompiledGraph, budget: Budget, remote: Runner | None, progress:
 def _samples_in(seconds: float, graph: CompiledGraph) -> list[Dims]:
     """Returns the samples that the model takes, from the least, until they have run this long."""
     inputs, found = graph.samples, []
+    inputs.are_taken(graph.dimensions.samples[0])  # A first run is slow, and may compile.
     deadline = time.monotonic() + seconds
     for dims in graph.dimensions.samples:
         if inputs.are_taken(dims):

@@ -11,7 +11,7 @@ from registry.params import describe
 from .markup import bar, clipped, note, table, tag
 
 MAX_LISTED_NODES = 3  # of a kernel, in the text
-OVERHEAD = "spent in Python, which checks the inputs and makes the outputs"
+OVERHEAD = "spent in Python, on the inputs and the outputs"
 
 
 @dataclass(frozen=True)
