@@ -24,6 +24,7 @@ Array: TypeAlias = NDArray[np.generic]
 MAX_GROWTH = 4096
 MAX_SIZES = 64  # in one array; a longer one is no shape
 _MAX_POWER = 4
+_MAX_INT32_WEIGHT = 2**20
 
 
 def _differ(a: Size, b: Size) -> Size:
@@ -109,7 +110,15 @@ def _fold_sizes(
         result = function.numpy(*values, **attrs)
     else:
         return None
-    return np.asarray(result, object)
+    array = np.asarray(result, object)
+    return None if dtype == "int32" and any(map(_may_wrap, array.flat)) else array
+
+
+def _may_wrap(size: Size) -> bool:
+    """Returns whether a size could leave int32 at ordinary lengths, which only a kernel follows."""
+    index = ir.as_index(size)
+    is_steep = any(abs(weight) >= _MAX_INT32_WEIGHT for _, weight in index.terms)
+    return is_steep or not -(2**31) <= index.const < 2**31
 
 
 def _takes_at_numbers(op: str, values: Sequence[Array]) -> bool:

@@ -86,14 +86,15 @@ class Node:
 class Graph:
     """A Graph is a model: its inputs and its outputs, by name.
 
-    Each of the `requirements` is two sizes that must be equal, for its shapes to agree. Each of
-    the `margins` is a size that must not be negative, such as a window's count in a tiny image.
+    Each of the `requirements` is two sizes that must be equal, with the name of the model's node
+    that needs that, or else "". Each of the `margins` is a size that must not be negative, such as
+    a window's count in a tiny image.
     `probes` names the outputs that only a check reads, which shouldn't change how it is compiled.
     """
 
     inputs: Mapping[str, Node]
     outputs: Mapping[str, Node]
-    requirements: tuple[tuple[Size, Size], ...] = ()
+    requirements: Mapping[tuple[Size, Size], str] = field(default_factory=dict)
     margins: tuple[Size, ...] = ()
     probes: frozenset[str] = frozenset()
 
@@ -101,9 +102,11 @@ class Graph:
     def of(cls, inputs: Mapping[str, Node], outputs: Mapping[str, Node]) -> Graph:
         """Returns an imported graph, which requires all that its nodes assume."""
         nodes = list(walk(outputs.values()))
-        assumed = [node for node in nodes if node.op == "assume_shape"]
-        pairs = [p for one in assumed for p in zip(one.operands[0].shape, one.shape, strict=True)]
-        requirements = tuple(dict.fromkeys((a, b) for a, b in pairs if a != b))
+        requirements: dict[tuple[Size, Size], str] = {}
+        for node in (node for node in nodes if node.op == "assume_shape"):
+            for a, b in zip(node.operands[0].shape, node.shape, strict=True):
+                if a != b:
+                    requirements.setdefault((a, b), next(iter(node.sources), ""))
         margins = dict.fromkeys(margin for node in nodes for margin in _margins(node))
         return cls(inputs, outputs, requirements, tuple(n for n in margins if not at_least(n, 0)))
 

@@ -71,7 +71,7 @@ class _Lowering:
             elif call := self._fused_call(group):
                 calls.append(call)
         lengths = [length for node in graph.inputs.values() for length in node.shape]
-        equalities = [(as_dim(a), as_dim(b)) for a, b in graph.requirements]
+        equalities = {(as_dim(a), as_dim(b)): node for (a, b), node in graph.requirements.items()}
         return Plan(
             self._target,
             tuple(dict.fromkeys(n.name for n in lengths if isinstance(n, ir.Var))),
@@ -79,6 +79,7 @@ class _Lowering:
             tuple(self._buffers[node] for node in outputs),
             (*equalities, *(not_negative(as_dim(margin)) for margin in graph.margins)),
             tuple(calls),
+            equalities,
         )
 
     def _operands(self, node: Node) -> Sequence[Node]:

@@ -4,7 +4,7 @@ It names no config and no address. Its lengths are `Dim`s of the model's dynamic
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from registry.variant import Variant
@@ -55,6 +55,8 @@ class Plan:
     outputs: tuple[Buffer, ...]
     requirements: tuple[tuple[Dim, Dim], ...]  # pairs that must be equal, or a run is refused
     calls: tuple[Call, ...]
+    # The name of the model's node that a requirement comes from, where that is known.
+    origins: Mapping[tuple[Dim, Dim], str] = field(default_factory=dict)
 
 
 def not_negative(length: Dim) -> tuple[Dim, Dim]:

@@ -54,19 +54,27 @@ class InputChecker:
             return f"{name} is {dims[name]} (axis {one.shape.index(name)} of {one.name})"
 
         values = " and ".join(map(origin, dict.fromkeys([*names_in(a), *names_in(b)])))
-        needed = describe_requirement(a, b)
+        needed = describe_requirement(self._plan, a, b)
         return f"{needed}, but {values}" if values else needed
 
 
-def describe_requirement(a: Dim, b: Dim) -> str:
+def describe_requirement(plan: Plan, a: Dim, b: Dim) -> str:
     """Returns what to say when two lengths that a plan needs to be equal aren't."""
+    origin = plan.origins.get((a, b))
+    needs = f"the node {origin!r} needs" if origin else "the model needs"
     match a, b:
         case ("min", length, 0), 0:
             return f"the inputs are too small: {format_dim(length)} can't be negative"
         case (("min", *sides), length) | (length, ("min", *sides)) if length in sides:
             limit = sides[sides[0] == length]
-            return f"the model needs {format_dim(length)} to be at most {format_dim(limit)}"
-    return f"the model needs {format_dim(a)} to equal {format_dim(b)}"
+            return f"{needs} {format_dim(length)} to be at most {format_dim(limit)}"
+    if _is_clamped(a) or _is_clamped(b):  # Such a formula encodes cases, and no one could read it.
+        return f"{needs} lengths that fit together"
+    return f"{needs} {format_dim(a)} to equal {format_dim(b)}"
+
+
+def _is_clamped(dim: Dim) -> bool:
+    return isinstance(dim, tuple) and (dim[0] in ("min", "max") or any(map(_is_clamped, dim[1:])))
 
 
 def _dense(name: str, value: object, dtype: np.dtype[np.generic]) -> Array:

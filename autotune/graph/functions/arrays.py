@@ -132,8 +132,8 @@ def arange(*, length: Size) -> te.Tensor:
 @function(Kind.GATHER)
 def from_sizes(*, sizes: Shape, shape: tuple[int, ...], dtype: str) -> te.Tensor:
     """Returns a small array whose elements are these sizes, as a shape is."""
-    scalars = [tnp.asarray(as_expr(size), dtype) for size in sizes]
-    return tnp.reshape(tnp.stack(scalars), shape)
+    scalars = [tnp.asarray(as_expr(size), "int64") for size in sizes]
+    return tnp.reshape(tnp.stack(scalars, dtype=dtype), shape)
 
 
 @function(Kind.CONTRACTION, lambda *operands, subscripts: np.einsum(subscripts, *operands))

@@ -165,15 +165,14 @@ def split(
     whole = x.shape[axis]
     if not (lengths := [] if split is None else sizes_in(split, "the lengths")):
         part = quotient(as_size(whole + count - 1) if num_outputs else whole, count)
-        last = maximum(as_size(whole - part * (count - 1)), 0) if num_outputs else part
+        last = as_size(whole - part * (count - 1)) if num_outputs else part
         lengths = [*[part] * (count - 1), last]
     if len(lengths) != len(outputs):
         raise ModelError(f"it has {len(lengths)} parts, but {len(outputs)} outputs")
     if any(at_least(-1, length) for length in lengths):
         raise ModelError(f"the lengths {tuple(lengths)} have a negative one")
-    # They make up the whole both as they are and clamped only if none is negative.
-    x = assume_shape(x, [*x.shape[:axis], as_size(sum(lengths)), *x.shape[axis + 1 :]])
-    lengths = [maximum(length, 0) for length in lengths]
+    if not all(outputs):  # Only a part that exists has its length checked.
+        raise ModelError("one of its outputs has no name")
     starts = list(accumulate(lengths, lambda a, b: as_size(a + b), initial=as_size(0)))
     x = assume_shape(x, [*x.shape[:axis], starts[-1], *x.shape[axis + 1 :]])
     return [shapes.narrow(x, axis, *part) for part in zip(starts, lengths, strict=False)]

@@ -88,7 +88,7 @@ class ProgramTable:
         program, value = self._program, self._values.index
         steps = [self._step(step) for step in program.steps]
         equalities = [
-            braces(value(a), value(b), c_string(describe_requirement(a, b)))
+            braces(value(a), value(b), c_string(describe_requirement(program.plan, a, b)))
             for a, b in program.plan.requirements
         ]
         arena_bytes, streamed = value(program.arena_bytes), _streamed_weights(program)

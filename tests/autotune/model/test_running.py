@@ -71,7 +71,10 @@ IDS, X = np.array([0, 1, 2]), np.zeros((3, 4), np.float32)
         ({"ids": IDS.astype(np.int32), "x": X}, "ids: expected dtype int64, got int32"),
         ({"ids": IDS, "x": X[0]}, "x: expected rank 2"),
         ({"ids": IDS, "x": X[:, :3]}, r"x: expected shape \(\w, 4\)"),
-        ({"ids": IDS[:2], "x": X}, r"the model needs \w to equal \w, but .*2 \(axis 0 of ids\)"),
+        (
+            {"ids": IDS[:2], "x": X},
+            r"the node '\w+' needs \w to equal \w, but .*2 \(axis 0 of ids\)",
+        ),
         ({"ids": IDS + 3, "x": X}, "in the kernel of .*'lookup'"),
     ],
 )

@@ -99,6 +99,24 @@ def test_a_run_is_refused_just_where_a_size_is_invalid(body, valid, invalid):
             compiled.run({"x": np.zeros(n, np.float32)})
 
 
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("y = Expand(row, s)", "the node 'Expand_1' needs lengths that fit together, but n is 2"),
+        ("a = Sub(s, three) l = Concat<axis=0>(a, three) z, y = Split(x, l)", "n - 3 can't be neg"),
+    ],
+)
+def test_a_refusal_spells_no_formula_of_cases(body, message):
+    compiled = compile_model(model("float[n] x", f"s = Shape(x) {body}", row=(3,), three=[3]))
+    with pytest.raises(TensorcError, match=message):
+        compiled.run({"x": np.zeros(2, np.float32)})
+
+
+def test_a_large_multiple_of_a_length_wraps_in_int32():
+    body = "s = Shape(x) a = Mul(s, big) z = Cast<to=6>(a) c = Cast<to=7>(z) y = Div(c, big)"
+    check(model("float[n] x", body, "y, z", big=[2**30]), sizes=[{"n": 1}, {"n": 2}, {"n": 5}])
+
+
 def test_no_part_has_a_negative_length():
     with pytest.raises(ModelError, match="have a negative one"):
         import_model(model("float[3] x", "y, z = Split(x, lengths)", lengths=[-1, 3]))
