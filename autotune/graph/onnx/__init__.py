@@ -4,6 +4,7 @@
 from . import (  # noqa: F401
     activations,
     attention,
+    classical,
     convolutions,
     elementwise,
     fused_attention,
@@ -19,6 +20,7 @@ from . import (  # noqa: F401
     reductions,
     resampling,
     sequences,
+    signals,
     tensors,
 )
 from .importer import Skipped, Survey, import_model, survey_model

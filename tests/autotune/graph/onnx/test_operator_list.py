@@ -19,9 +19,10 @@ TABLE, _, BY_FUNCTION = SECTION[1].rpartition("|")
 def test_the_table_lists_each_converter():
     listed = []
     for row in TABLE.splitlines():
-        domain = "com.microsoft." if "com.microsoft" in row else ""
+        domain = next((f"{name}." for name in ("com.microsoft", "ai.onnx.ml") if name in row), "")
         listed += [domain + name for name in re.findall(r"`(\w+)`", row)]
-    converted = [name for name in CONVERTERS if ".nchwc." not in name]  # Those only say why not.
+    # The others only say why they are refused.
+    converted = [name for name in CONVERTERS if ".nchwc." not in name and "ZipMap" not in name]
     assert sorted(listed) == sorted([*converted, "If"])
 
 
