@@ -21,6 +21,7 @@ from .cpu_winograd_panels import (
     suits_strided,
     suits_strided_plain,
 )
+from .panels import ROW_WIDTHS
 from .winograd import F2, F2_STRIDED, F4
 
 MAX_DEPTHWISE_FILTERS = 2  # in a group
@@ -37,8 +38,9 @@ def _has_groups_of(size: int, C: int, F: int, groups: int, **_: object) -> bool:
     return C == F == size and groups > 1
 
 
-def _has_wide_groups(F: int, groups: int, **_: object) -> bool:
-    return F % WIDE_GROUP == 0 and 0 < F <= MAX_WIDE_GROUP and groups > 1
+def _has_wide_groups(F: int, KW: int, groups: int, **_: object) -> bool:
+    is_unrolled = KW <= max(ROW_WIDTHS)  # or else its tile would be one pixel
+    return F % WIDE_GROUP == 0 and 0 < F <= MAX_WIDE_GROUP and groups > 1 and is_unrolled
 
 
 def _fills_a_panel(F: int, **_: object) -> bool:
