@@ -50,8 +50,8 @@ def in_parallel(count: Index, work: Index, body: Callable[[Index], None]) -> Non
 
 def _scatter(x: _Array, places: NDArray[np.int64], updates: _Array, join: str | None) -> _Array:
     result = x.copy()
-    outer, _, inner = np.indices(updates.shape, sparse=True)
-    outer, places, inner = np.broadcast_arrays(outer, places, inner)
+    indices = np.arange(x.shape[0])[:, None, None], places, np.arange(x.shape[2])
+    outer, places, inner = (np.broadcast_to(one, updates.shape) for one in indices)
     is_inside = (places >= 0) & (places < x.shape[1])
     at = outer[is_inside], places[is_inside], inner[is_inside]
     if join:

@@ -64,6 +64,12 @@ def test_each_index_of_a_row_is_checked(body):
         compiled.run({"x": np.zeros((3, 4), np.float32), "i": np.int64([[0, 4], [0, 0]])})
 
 
+@pytest.mark.parametrize("start", [1, -3])
+def test_a_slice_of_one_element_broadcasts(start):
+    proto = model("float[n] x", "s = Slice(x, a, b) y = Mul(s, x)", a=[start], b=[start + 1])
+    check(proto, sizes=[{"n": 3}, {"n": 9}])
+
+
 def test_parts_must_make_up_the_whole():
     compiled = compile_model(model("float[n] x", "y, z = Split(x)", opset=13))
     assert compiled.run({"x": np.float32([1, 2, 3, 4])})["y"].tolist() == [1, 2]
