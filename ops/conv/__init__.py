@@ -39,7 +39,7 @@ def _has_groups_of(size: int, C: int, F: int, groups: int, **_: object) -> bool:
 
 
 def _has_wide_groups(F: int, KW: int, groups: int, **_: object) -> bool:
-    is_unrolled = KW <= max(ROW_WIDTHS)  # or else its tile would be one pixel
+    is_unrolled = max(ROW_WIDTHS) >= KW  # or else its tile would be one pixel
     return F % WIDE_GROUP == 0 and 0 < F <= MAX_WIDE_GROUP and groups > 1 and is_unrolled
 
 
