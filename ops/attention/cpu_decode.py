@@ -6,13 +6,13 @@ size. A second loop combines the parts, so threads can share even a single head.
 
 from typing import NamedTuple
 
+from tensorc import dtypes, te
 from tensorc import script as T
-from tensorc import te
 from tensorc.frontend import BufferView, PrimFunc
-from tensorc.schedules import vector_lanes
+from tensorc.schedules import CACHE_LINE_BYTES, vector_lanes
 
 from ..schedules import fast_max, knob
-from ..shapes import Index, round_up, unravel
+from ..shapes import Index, ceildiv, round_up, unravel
 from .compute import Arrays, Attention
 from .cpu_common import EXP_VECTORS, exponentiate, prefetch, read_biases
 from .decode import Parts, parts_shape, preset_rows
@@ -113,7 +113,7 @@ def _score(a: Attention, x: Arrays, t: _Tiling, at: _Place, scores: BufferView) 
                     for lane in T.vectorized(t.lanes):
                         products[i, j, lane] = 0
             for j in T.unroll(height):  # so that memory is busy during both products
-                prefetch(x.V, (at.b, at.kv, at.first + start + below + j), 0, a.Dv)
+                _prefetch_share(x.V, at, at.first, start + below + j, 0, a.Dv)
             for left in T.serial(0, whole, t.lanes):
                 _add_products(a, x, at, products, queries, start + below, left, t.lanes)
             if whole < a.D:
@@ -131,6 +131,22 @@ def _score(a: Attention, x: Arrays, t: _Tiling, at: _Place, scores: BufferView) 
                     dots[j] += partial[i, j, lane]
             for j in T.vectorized(t.lanes):
                 scores[i, start + j] = dots[j]
+
+
+@T.macro
+def _prefetch_share(
+    array: BufferView, at: _Place, top: Index, step: Index, left: Index, width: int
+) -> None:
+    """Fetches as many lines as `width` columns have, of the `at.length` rows from `top` on.
+
+    Each line of a row stands for a run of whole rows, which the steps go through. Memory serves
+    those several streams a quarter faster than it does one.
+    """
+    line = CACHE_LINE_BYTES // dtypes.itemsize(array.dtype)
+    lines = te.max(ceildiv(array.shape[-1], line), 1)
+    for d in T.unroll(0, width, line):
+        n = (left + d) // line * at.length + step
+        prefetch(array, (at.b, at.kv, top + n // lines), n % lines * line, 1)
 
 
 @T.macro
@@ -213,7 +229,7 @@ def _weigh(
         for d in T.vectorized(width):
             products[i, d] = sums[i, left + d]
     for j in T.serial(start, te.min(start + STRIP_KEYS, at.length)):
-        prefetch(x.K, (at.b, at.kv, at.first + at.length + j), left, width)  # for the next part
+        _prefetch_share(x.K, at, at.first + at.length, j, left, width)  # of the next part
         for i in T.unroll(rows):
             for d in T.vectorized(width):
                 products[i, d] += weights[i, j] * x.V[at.b, at.kv, at.first + j, left + d]
