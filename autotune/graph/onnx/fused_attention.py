@@ -142,26 +142,34 @@ def group_query_attention(
         raise ModelError(
             "head sinks, smooth_softmax, qk_output and quantized caches aren't supported"
         )
+    if local_window_size == 0:
+        raise ModelError("a local_window_size of 0 shows no key")
     if not (k and v):
         size = sizes.quotient(q.shape[-1], num_heads + 2 * kv_num_heads)
         q, k, v = _columns(q, [size * num_heads, size * kv_num_heads, size * kv_num_heads])
     q, k, v = split_heads(q, num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
     (B, _, S, _), P = q.shape, past_key.shape[2] if past_key else 0
-    total = shapes.reshape(total_length, [1])
-    # A total that only a run knows can't size the cache, which must then have room already.
-    is_static = total.value is None and past_key
-    N = P if is_static else sizes.maximum(sizes_in(total, "total_sequence_length")[0], P)
+    k, v = (assume_shape(x, [B, kv_num_heads, S, x.shape[3]]) for x in (k, v))
+    if total_length.value is None and past_key:  # It can't size the cache, which must have room.
+        N, total = P, attention_bias.shape[-1] if attention_bias else P
+    else:
+        (total,) = sizes_in(total_length, "total_sequence_length")
+        N = sizes.maximum(total, P)
     ends = shapes.reshape(shapes.astype(last_positions, "int64"), [B, 1, 1, 1]) + 1
     starts = call("maximum", ends - S, 0)  # A first prompt may be padded on the right.
     if do_rotary:
         if not (cos and sin):
             raise ModelError("do_rotary needs cos_cache and sin_cache")
-        own = shapes.reshape(starts, [B, 1]) + shapes.arange(S)
-        q, k = (_rotated(x, position_ids or own, cos, sin, rotary_interleaved) for x in (q, k))
+        positions = shapes.reshape(starts, [B, 1]) + shapes.arange(S)
+        if position_ids:  # A first prompt uses only the first of these, and counts on from it.
+            first = shapes.take(shapes.reshape(position_ids, [-1]), constant(0), 0)
+            is_first = call("equal", shapes.reshape(total_length, []), S)
+            positions = call("where", is_first, first + positions, position_ids)
+        q, k = (_rotated(x, positions, cos, sin, rotary_interleaved) for x in (q, k))
     k, v = (_compacted(one, P, starts, N) for one in cached(past_key, past_value, k, v))
     if attention_bias:
-        missing = as_size(N - attention_bias.shape[-1])
-        attention_bias = shapes.pad_axis(attention_bias, -1, 0, missing)
+        attention_bias = assume_shape(attention_bias, [*attention_bias.shape[:-1], total])
+        attention_bias = shapes.pad_axis(attention_bias, -1, 0, as_size(N - total))
     mask = masked(attention_bias, call("less", shapes.indices_along(3, 4, N), ends))
     left = local_window_size - 1 if local_window_size > 0 else -1
     band, _ = banded(mask, S, N, starts, left, 0)

@@ -86,12 +86,12 @@ def test_a_fused_node_agrees_with_the_runtime(inputs, outputs, node):
     check_against_runtime(proto, feeds, atol=1e-4)
 
 
-def group_query(attrs, total="shape = Shape(mask) length = Gather(shape, one)"):
+def group_query(attrs, total="shape = Shape(mask) length = Gather(shape, one)", more=""):
     caches = "float[2,2,p,16] pk, float[2,2,p,16] pv"
-    inputs = f"float[2,s,128] x, {caches}, int32[2] last, bool[2,t] mask"
+    inputs = f"float[2,s,128] x, {caches}, int32[2] last, bool[2,t] mask, int64[2,s] at"
     body = f"""{total} total = Cast<to=6>(length)
         y, k, v = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2, {attrs}>(
-            x, , , pk, pv, last, total, wide_cos, wide_sin)"""
+            x, , , pk, pv, last, total, wide_cos, wide_sin{more})"""
     return model(inputs, body, "y, k, v", **WEIGHTS)
 
 
@@ -108,6 +108,15 @@ def group_query(attrs, total="shape = Shape(mask) length = Gather(shape, one)"):
 def test_group_query_attention_appends_to_each_sequence_s_own_cache(attrs, lengths, last):
     dims = None if "rotary" in attrs else lengths  # Dynamic lengths take several kernels more.
     check_against_runtime(group_query(attrs), {"last": np.int32(last)}, dims, lengths)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("past", "at"), [(0, [[4, 7, 1], [2, 3, 4]]), (3, [[9], [2]])])
+def test_a_first_prompt_counts_on_from_its_first_position(past, at):
+    total = past + len(at[0])
+    feeds = {"last": np.int32([total - 1] * 2), "at": np.int64(at)}
+    proto = group_query("do_rotary=1", more=", at")
+    check_against_runtime(proto, feeds, {"s": len(at[0]), "p": past, "t": total})
 
 
 def test_a_total_that_is_data_needs_room_in_the_cache():
@@ -171,6 +180,11 @@ def test_the_runtime_s_norm_needs_no_schema():
         ("Attention<num_heads=3>(x, qkv, qkv_bias)", "can't be split into 3 heads"),
         ("Attention<num_heads=2, past_present_share_buffer=1>(x, qkv)", "share_buffer"),
         ("MultiHeadAttention<num_heads=2>(x, x, x, , , , , , one)", "updated in place"),
+        (
+            """GroupQueryAttention<num_heads=1, kv_num_heads=1, local_window_size=0>(
+                x, x, x, , , one, one)""",
+            "shows no key",
+        ),
     ],
 )
 def test_what_cannot_be_done_is_refused(node, message):
