@@ -61,6 +61,7 @@ nav:
       - guides/tuning.md
       - guides/workloads.md
       - guides/models.md
+      - guides/decoders.md
       - guides/quantization.md
       - guides/report.md
       - guides/gpu.md
