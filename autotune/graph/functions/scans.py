@@ -102,9 +102,8 @@ class _Scan:
 
     @T.macro
     def _all_steps(self, Y: BufferView, workspace: BufferView, top: Index) -> None:
-        self._set_states(
-            Y, _Place(workspace, top, self.steps if self._backward else -1), is_first=True
-        )
+        before = self.steps if self._backward else -1
+        self._set_states(Y, _Place(workspace, top, before), is_first=True)
         for t in T.serial(self.steps):
             self._step(Y, _Place(workspace, top, self.steps - 1 - t if self._backward else t))
 
@@ -148,10 +147,8 @@ class _Scan:
             return to_node(self._operands[x](*leading, *own))
 
         axes = [axis.index for axis in (*op.axis, *op.reduce_axis)]
-        value = ir.substitute(
-            op.definition.values[0], dict(zip(axes, map(as_index, indices), strict=True))
-        )
-        return te.Expr(ir.rewrite(value, read, ir.Load))
+        places = dict(zip(axes, map(as_index, indices), strict=True))
+        return te.Expr(ir.rewrite(ir.substitute(op.definition.values[0], places), read, ir.Load))
 
     def _each_element(
         self, at: _Place, length: Index, body: Callable[[Index, Index], None]

@@ -71,21 +71,21 @@ def scatter(x: te.Tensor, places: te.Tensor, updates: te.Tensor, *, join: str | 
     is_by_rows = places.buffer.shape[2].value == 1
     # A CPU's thread takes whole rows, and a GPU's one column.
     parts, width = (inner, 1) if Target.current().gpu else (1, inner)
-
-    @T.macro
-    def update(Y: BufferView, at: Index, k: Index, column: Index) -> None:
-        place = places[at, k, 0 if is_by_rows else column]
-        if 0 <= place < length:
-            new = updates[at, k, column]
-            Y[at, place, column] = _JOINS[join][0](Y[at, place, column], new) if join else new
+    # So many columns have the same place.
+    groups, run_length = (1, width) if is_by_rows else (width, 1)
 
     @T.macro
     def fill(Y: BufferView, task: Index) -> None:
         at, first = task // parts, task % parts
-        for row, j in T.grid(length, width):
-            Y[at, row, first + j] = x[at, row, first + j]
-        for k, j in T.grid(count, width):
-            update(Y, at, k, first + j)
+        for row in T.serial(length):
+            for j in T.vectorized(first, first + width):
+                Y[at, row, j] = x[at, row, j]
+        for k, group in T.grid(count, groups):
+            place = places[at, k, 0 if is_by_rows else first + group]
+            if 0 <= place < length:
+                for j in T.vectorized(first + group, first + group + run_length):
+                    new = updates[at, k, j]
+                    Y[at, place, j] = _JOINS[join][0](Y[at, place, j], new) if join else new
 
     def run(Y: BufferView) -> None:
         in_parallel(outer * parts, (length + count) * width, partial(fill, Y))

@@ -5,7 +5,6 @@ The inputs of all the steps are multiplied at once, so a step has only the produ
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from autotune.graph import scans, shapes
 from autotune.graph.errors import ModelError
@@ -76,18 +75,18 @@ def _layer(
         lengths = shapes.reshape(shapes.astype(lengths, "int64"), [B, 1])
         states = call("where", call("greater", lengths, 0), states, 0)
         is_live = call("less", shapes.indices_along(0, 3, T), lengths)
+    # The directions share one product, and each step reads its own columns of that.
+    shares = shapes.matmul(
+        x, shapes.swapaxes(shapes.reshape(w, [count * gates * H, w.shape[2]]), 0, 1)
+    )
+    if biases:
+        own, biases = shapes.equal_parts(assume_shape(biases, [count, 2 * gates * H]), 2)
+        shares = shares + shapes.reshape(own, [count * gates * H])
     passes = []
     for at in range(count):
-        shares, bias = shapes.matmul(x, shapes.swapaxes(_entry(w, at), 0, 1)), None
-        if biases:
-            both = _entry(assume_shape(biases, [count, 2 * gates * H]), at)
-            own, bias = shapes.equal_parts(both, 2)
-            shares = shares + own
+        bias, is_backward = biases and _entry(biases, at), bool(at) or direction == "reverse"
         parameters = _Direction(at, _entry(r, at), bias, functions[at * len(defaults) :], clip)
-        is_backward = bool(at) or direction == "reverse"
-        passes.append(
-            _pass(partial(cell, parameters), _entry(states, at), shares, is_live, is_backward)
-        )
+        passes.append(_pass(cell, parameters, _entry(states, at), shares, is_live, is_backward))
     y, *lasts = (_stacked(both, 0) for both in zip(*passes, strict=True))
     y = shapes.transpose(y, [2, 1, 0, 3] if layout else [1, 0, 2, 3])
     lasts = [shapes.swapaxes(one, 0, 1) if layout else one for one in lasts]
@@ -95,7 +94,8 @@ def _layer(
 
 
 def _pass(
-    cell: Callable[[Node, Sequence[Node]], Sequence[Node]],
+    cell: _Cell,
+    own: _Direction,
     initial: Node,
     shares: Node,
     is_live: Node | None,
@@ -104,7 +104,8 @@ def _pass(
     """Returns one direction's results. A row that isn't live keeps its states, and gives zeros."""
 
     def step(states: Sequence[Node], elements: Sequence[Node]) -> Sequence[Node]:
-        new = cell(elements[0], states)
+        width = own.r.shape[0]
+        new = cell(own, shapes.narrow(elements[0], 0, own.at * width, width), states)
         if not is_live:
             return new
         return [call("where", elements[1], *pair) for pair in zip(new, states, strict=True)]
