@@ -80,7 +80,8 @@ def tasks_of_model(
     tasks = [
         Task(*call, threads, weight=1 / len(samples)) for _, calls, _ in found for call in calls
     ]
-    reasons: dict[str, str | None] = dict.fromkeys(op_types, _NO_WORK)
+    reasons: dict[str, str | None]
+    reasons = {name: _NO_WORK for name, op_type in op_types.items() if op_type != "Constant"}
     reasons |= {name: why for node, _, why in found for name in node.sources}
     reasons |= {name: None for node, calls, _ in found if calls for name in node.sources}
     reasons |= dict.fromkeys(one.name for one in skipped)

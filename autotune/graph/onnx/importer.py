@@ -30,6 +30,7 @@ UNKNOWN_SHAPE = "a shape is unknown"
 NO_CONVERTER = "the operator isn't supported"
 _UNKNOWN = placeholder("unknown", "bool", ())  # stands for any tensor whose type is unknown
 _MAX_SHAPE_ELEMENTS = 8  # A missing tensor that is no larger may be a shape, so it isn't made up.
+_OBSOLETE_ATTRIBUTES = ("broadcast", "consumed_inputs")  # Opset 7 and later act the same without.
 
 
 class Skipped(NamedTuple):
@@ -259,7 +260,7 @@ class _Importer:
         self, converter: Converter, node: NodeProto, inputs: Sequence[Node | None], opset: int
     ) -> Sequence[Node | None]:
         _check_attributes(converter, node)
-        attrs = {one.name: self._attribute(one) for one in node.attribute}
+        attrs = {one.name: self._attribute(one) for one in _attributes(node)}
         context = {"opset": opset, "outputs": list(map(bool, node.output))}
         attrs |= {name: value for name, value in context.items() if name in _parameters(converter)}
         try:
@@ -360,11 +361,16 @@ def _parameters(converter: Converter) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(converter).parameters
 
 
+def _attributes(node: NodeProto) -> list[AttributeProto]:
+    is_onnx = not domain_of(node.domain)
+    return [one for one in node.attribute if not (is_onnx and one.name in _OBSOLETE_ATTRIBUTES)]
+
+
 def _check_attributes(converter: Converter, node: NodeProto) -> None:
     taken = _parameters(converter)
     if any(one.kind is one.VAR_KEYWORD for one in taken.values()):
         return
-    if unknown := sorted(one.name for one in node.attribute if one.name not in taken):
+    if unknown := sorted(one.name for one in _attributes(node) if one.name not in taken):
         raise ModelError(f"the attribute {unknown[0]} isn't supported")
 
 

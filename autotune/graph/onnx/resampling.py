@@ -204,15 +204,14 @@ def _pixels(x: Node, places: Node, axis: int) -> Node:
 
 
 @converts("Upsample")
-def upsample(x: Node, scales: Node, *, mode: str = "nearest") -> Node:
-    transform = "asymmetric"
+def upsample(x: Node, scales: Node | Sequence[float], *, mode: str = "nearest") -> Node:
     return resize(
         x,
         None,
-        scales,
+        scales if isinstance(scales, Node) else constant(np.array(scales, np.float32)),
         opset=11,
         mode=mode,
-        coordinate_transformation_mode=transform,
+        coordinate_transformation_mode="asymmetric",
         nearest_mode="floor",
     )
 

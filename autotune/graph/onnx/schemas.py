@@ -17,7 +17,7 @@ from autotune.graph.sizes import Shape, Size
 from .converters import SEQUENCE, dtype_of
 from .scopes import subgraphs
 
-OLDEST_OPSET = 11
+OLDEST_OPSET, OLDEST_CONVERTED_OPSET = 11, 7
 NEWEST_OPSET: int = min(29, onnx.defs.onnx_opset_version())  # A newer one may change a meaning.
 
 _ONNX_ERRORS = (
@@ -49,6 +49,11 @@ def in_supported_opset(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     refusal = f"{name} has opset {opset}, and opsets {OLDEST_OPSET} to {NEWEST_OPSET} are supported"
     if opset > NEWEST_OPSET:
         raise ModelError(f"{refusal}; export it again with one of those")
+    if opset < OLDEST_CONVERTED_OPSET:  # The converter would give a PRelu's slopes another axis.
+        raise ModelError(
+            f"{refusal}; export it again, since before opset {OLDEST_CONVERTED_OPSET}, "
+            "tensors broadcast by other rules"
+        )
     if _resizes(model.graph):
         raise ModelError(
             f"{refusal}; export it again, or save onnx.version_converter.convert_version(model, "

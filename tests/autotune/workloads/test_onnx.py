@@ -140,6 +140,25 @@ def test_shapes_that_the_graph_computes(model, external):
     ]
 
 
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (7, "u = Upsample<scales=[1.,2.]>(x) y = MatMul(u, w)"),
+        (6, "u = Concat<axis=1>(x, x) y = Gemm<broadcast=1>(u, w, b)"),
+        (4, "u = Concat<axis=1>(x, x) r = Relu<consumed_inputs=[0]>(u) y = MatMul(r, w)"),
+    ],
+)
+def test_a_layer_is_found_in_an_old_opset(model, opset, body):
+    found, told = read(model("float[2,4] x", body, opset, w=(8, 6), b=(6,)))
+    assert found[workload(ops.dense, M=2, K=8, N=6, bias="Gemm" in body)] == 1
+    assert "isn't supported" not in told
+
+
+def test_a_constant_is_not_listed_as_skipped(model):
+    path = model("float[2,4] x", "half = Constant<value_float=0.5>() y = Mul(x, half)")
+    assert read(path)[1] == ""
+
+
 def test_external_weights_need_not_be_there(model):
     path = model("float[4,64] x", "y = MatMul(x, w)", external=True, w=(64, 64))
     (path.parent / "data").unlink()

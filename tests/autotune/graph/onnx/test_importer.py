@@ -26,6 +26,7 @@ def shapes(nodes):
     ("opset", "body", "message"),
     [
         (99, "y = Neg(x)", "export it again"),
+        (6, "y = PRelu(x, x)", "before opset 7, tensors broadcast by other rules"),
         (10, "y = Resize(x, x)", "may change what a Resize samples"),
         (9, "y = Unheard(x)", "ONNX can't convert it"),
     ],
