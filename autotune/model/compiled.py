@@ -67,7 +67,8 @@ class CompiledGraph:
         if options == self.options:
             return self
         other = copy(self)
-        vars(other).pop("executor", None)
+        for cached in ("executor", "samples"):  # Both run the old program.
+            vars(other).pop(cached, None)
         other.options = options
         other.program = build_program(self.plan, self.dimensions, options, self._jobs)
         return other

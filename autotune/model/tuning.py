@@ -75,30 +75,40 @@ def tune(before: CompiledGraph, budget: Budget, remote: Runner | None, progress:
         )
         warnings.warn(note, RuntimeWarning, stacklevel=3)
         return Tuned(before, notes=[note])
+    out = console(stderr=True)
+
+    def shown(notes: list[str]) -> list[str]:
+        if progress:
+            out.print("\n".join(notes))
+        return notes
+
     if not tasks:
         why = "the time is too short for arrays this large" if shares else "it has no work to do"
-        return Tuned(before, notes=[f"Nothing was tuned, since {why}."])
+        return Tuned(before, notes=shown([f"Nothing was tuned, since {why}."]))
 
-    out, notes = console(stderr=True), _notes_on(dimensions, shares, tasks)
+    notes = _notes_on(dimensions, shares, tasks)
     if samples and samples[-1] != dimensions.samples[-1]:
         longest = printable(describe(samples[-1]))
         notes.append(f"Nothing is tuned beyond {longest}, as longer inputs fail or take too long.")
-    if progress:
-        out.print("\n".join(notes))
+    shown(notes)
     display = visible_progress() if progress else Progress()
     own = Budget(None, seconds, is_strict=True)
     outcomes = run_tuning(tasks, Settings(own, "xgb", 0, location, display, remote))
     if progress:
         print_summaries(outcomes, out)
-    notes += _notes_on_failures([one for one in outcomes if isinstance(one, TuningError)])
+    for error in outcomes:  # A workload that fails keeps its kernel.
+        if isinstance(error, TuningError) and not isinstance(error, OutOfTime):
+            notes.append(printable(str(error)))
+            warnings.warn(notes[-1], RuntimeWarning, stacklevel=3)
+    if late := sum(isinstance(one, OutOfTime) for one in outcomes):
+        notes += shown([f"The time ran out before {counted(late, 'workload')} had a turn."])
 
     tuned = Tuned(before.with_options(before.stored_options()), notes=[UNTIMED])
     if samples:
         tuned = _fastest(before, tuned.compiled, samples, location, comparing)
-    if progress:
-        out.print("\n".join(tuned.notes))
+    notes += shown([*tuned.notes])
     results = [one for one in outcomes if isinstance(one, Result)]
-    return tuned._replace(results=results, notes=[*notes, *tuned.notes])
+    return tuned._replace(results=results, notes=notes)
 
 
 def _samples_in(seconds: float, graph: CompiledGraph) -> list[Dims]:
@@ -134,8 +144,10 @@ def _fastest(
         means = list(map(geometric_mean, found))
         best = means.index(max(means))
         gains = list(found[best])
-        if best < len(earlier):
-            worse = [record for record, *_ in changes(earlier[best], after, samples)]
+        # Rejecting a winner uncovers that of an earlier round, which is no better.
+        while best < len(earlier) and (
+            worse := [r for r, *_ in changes(earlier[best], after, samples) if r not in rejected]
+        ):
             reject(worse, location)
             after, rejected = after.with_options(after.stored_options()), [*rejected, *worse]
     notes = [_describe_gains(gains, samples)]
@@ -171,16 +183,6 @@ def _notes_on(
         low, high = dimensions.ranges[name]
         lengths = f"{low}..{high}" if low < high else low
         notes.append(printable(f"{name} has no range, so it is tuned for {lengths}."))
-    return notes
-
-
-def _notes_on_failures(errors: Sequence[TuningError]) -> list[str]:
-    """Returns a note for each failure, and warns of it. Its kernel stays as it was."""
-    notes = [printable(str(error)) for error in errors if not isinstance(error, OutOfTime)]
-    for note in notes:
-        warnings.warn(note, RuntimeWarning, stacklevel=4)
-    if late := len(errors) - len(notes):
-        notes.append(f"The time ran out before {counted(late, 'workload')} had a turn.")
     return notes
 
 

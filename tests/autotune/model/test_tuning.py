@@ -7,6 +7,7 @@ import pytest
 
 import autotune
 from autotune.model import comparing, tuning
+from autotune.model.executor import kernel_at
 from autotune.model.records import ModelStore
 from autotune.model.shares import measured_shares
 from autotune.tuner.budget import Budget
@@ -135,6 +136,33 @@ def test_tuning_again_keeps_the_earlier_gain(tune_with):
     with Store() as store, ModelStore() as for_models:
         (workload,) = store.workloads()
         assert [next(s.ranked(workload)).config["streams"] for s in (store, for_models)] == [1, 4]
+
+
+def test_a_rejected_winner_leaves_no_earlier_one_that_slows_the_model(tune_with):
+    store_round(task_of(PROTO, DIMS), 4)
+    tuned = tune_with(1, {4: 0.9, 1: 0.8}, {4: 1.5, 1: 1.5})
+    assert tuned._speedup == 1
+    assert streams_of(tuned) == streams_of(autotune.compile(PROTO, DIMS, threads=1)) == [None]
+
+
+def test_an_export_is_checked_on_each_tuned_kernel():
+    dims = {"n": range(9, 600)}
+    before = autotune.compile(PROTO, dims, threads=1)._main
+    untuned = before.samples.covering()
+    for task in tasks_of_plan(before.plan, dims, 1):
+        store_round(task, 4)
+    after = before.with_options(before.stored_options())
+    (step,) = after.program.steps
+    run = {id(kernel_at(step, {"n": len(feed["x"])})) for feed in after.samples.covering()}
+    assert run == {id(one) for one in step.kernels if one.choice.record}
+    assert len(run) > len(untuned)
+
+
+def test_the_progress_says_that_nothing_was_tuned(monkeypatch, capsys):
+    monkeypatch.setattr(tuning, "checking_seconds", lambda task: 1e9)
+    monkeypatch.setattr(comparing, "MAX_ROUNDS", 1)
+    autotune.compile(PROTO, DIMS, time=600, threads=1)
+    assert "Nothing was tuned, since the time is too short" in capsys.readouterr().err
 
 
 def test_a_short_budget_goes_where_there_is_most_to_gain(private_database):
