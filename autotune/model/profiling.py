@@ -93,7 +93,9 @@ def _profile(
     kernels.sort(key=lambda kernel: -(kernel.seconds or 0.0))
     target = program.plan.target
     where = target.device_name, None if target.gpu else get_num_threads(), dict(dims)
-    nbytes = sum(one.nbytes for one in program.weights), evaluate_dim(program.arena_bytes, dims)
+    body, task = (evaluate_dim(one, dims) for one in program.scratch_bytes)
+    arena = evaluate_dim(program.arena_bytes, dims) + body + task * get_num_threads()
+    nbytes = sum(one.nbytes for one in program.weights), arena
     return ModelProfile(*where, kernels, seconds, peer_seconds, *nbytes, list(notes))
 
 

@@ -50,7 +50,7 @@ class Program:
     plan: Plan
     steps: tuple[Step, ...]
     weights: tuple[Array, ...]  # contiguous, on the host, and as the kernels read them
-    arena_bytes: Dim
+    arena_bytes: Dim  # of the temporaries, which the scratch follows
 
     @cached_property
     def scratch_bytes(self) -> tuple[Dim, Dim]:

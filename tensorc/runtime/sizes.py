@@ -190,12 +190,13 @@ def substitute_dim(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
 
 
 def largest_dim(dims: Iterable[Dim]) -> Dim:
-    """Returns the greatest of some `Dim`s and 0."""
+    """Returns the greatest of some `Dim`s and 0, as a balanced tree, since its readers recurse."""
     distinct = dict.fromkeys(dims)
-    largest: Dim = max([0, *(one for one in distinct if isinstance(one, int))])
-    for one in distinct:
-        largest = largest if isinstance(one, int) else ("max", largest, one)
-    return largest
+    number = max([0, *(one for one in distinct if isinstance(one, int))])
+    parts: list[Dim] = [number, *(one for one in distinct if not isinstance(one, int))]
+    while len(parts) > 1:
+        parts.append(("max", parts.pop(0), parts.pop(0)))
+    return parts[0]
 
 
 def bind_sizes(

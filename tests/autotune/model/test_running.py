@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import autotune
+from autotune.model.profiling import thread_count_of, untimed_profile
 from tensorc import ArgumentError
+from tensorc.runtime import evaluate_dim
 
 from support.onnx_graphs import assert_outputs_close, check, model, onnx, random_inputs, reference
 from support.requirements import require
@@ -136,3 +138,15 @@ def test_a_large_output_reuses_memory_only_once_no_view_of_it_is_left(layers):
     del row
     longer = compiled.run({"x": np.ones((1001, 24), np.float32)})["y"]
     assert longer.ctypes.data == place and longer.flags.writeable
+
+
+def test_the_arena_that_is_explained_holds_the_kernels_scratch():
+    proto = model("float[1,16,32,32] x", "y = Conv<pads=[1,1,1,1]>(x, w)", w=(32, 16, 3, 3))
+    compiled = autotune.compile(proto, threads=3)
+    program = compiled._main.program
+    temporaries, body, task = (
+        evaluate_dim(one, {}) for one in (program.arena_bytes, *program.scratch_bytes)
+    )
+    with thread_count_of(3):
+        profile = untimed_profile(program, {}, ())
+    assert profile.arena_bytes == temporaries + body + 3 * task > temporaries

@@ -11,6 +11,7 @@ from tensorc.runtime.sizes import (
     SolveSize,
     bind_sizes,
     evaluate_dim,
+    largest_dim,
     plan_sizes,
 )
 
@@ -126,3 +127,9 @@ def test_the_steps_are_plain_data():
         CheckBroadcast("a", "n"),
         CheckBroadcast("b", "n"),
     ]
+
+
+def test_the_largest_of_many_dims_is_shallow_enough_to_evaluate():
+    dims = [("+", "n", k) for k in range(-3000, 1)]
+    assert [evaluate_dim(largest_dim([3, *dims]), {"n": n}) for n in (1, 9)] == [3, 9]
+    assert largest_dim([]) == largest_dim([-1]) == 0
