@@ -8,7 +8,7 @@ gives NaN, where the model replaced it by a huge number, or replaced its softmax
 import math
 from typing import NamedTuple
 
-from autotune.graph.ir import Node, assume_shape, call, constant, with_inputs
+from autotune.graph.ir import Node, assume_shape, call, constant, walk, with_inputs
 from autotune.graph.rewriting import Uses
 from autotune.graph.shapes import astype, broadcast_to, reshape, swapaxes
 from autotune.graph.sizes import Shape, product
@@ -25,6 +25,7 @@ class _Scores(NamedTuple):
     """These scores are `matmul * scale + bias`, in the shape `frame`."""
 
     matmul: Node
+    keys: Node  # which replace the product's second operand
     frame: Shape
     scale: float = 1
     bias: Node | None = None
@@ -44,7 +45,7 @@ def find_attention(node: Node, uses: Uses) -> Node | None:
     scores = _scores_of(softmax.operands[0])
     if not scores or uses[softmax] > 1 + is_guarded:
         return None
-    (q, q_scale), (k, k_scale) = map(_unscaled, scores.matmul.operands)
+    (q, q_scale), (k, k_scale) = _unscaled(scores.matmul.operands[0]), _unscaled(scores.keys)
     scale = scores.scale * q_scale * k_scale
     if not (isinstance(q.shape[-1], int) and isinstance(v.shape[-1], int) and math.isfinite(scale)):
         return None
@@ -92,7 +93,7 @@ def _softmax_of(weights: Node) -> tuple[Node, bool]:
 
 def _scores_of(node: Node, steps: int = _MAX_STEPS) -> _Scores | None:
     if node.op == "matmul":
-        return _Scores(node, node.shape)
+        return _Scores(node, node.operands[1], node.shape)
     if not steps or node.dtype not in dtypes.FLOATS:
         return None
 
@@ -117,7 +118,8 @@ def _scores_of(node: Node, steps: int = _MAX_STEPS) -> _Scores | None:
     if node.op == "subtract":
         sums = [(node.operands[0], simplified(-node.operands[1]))]
     for x, term in sums:
-        if found := before(x):
+        # A term made of the scores, such as their maximum, could cancel a fill and uncover them.
+        if (found := before(x)) and found.matmul not in walk([term]):
             term = simplified(astype(term, wide))
             return found._replace(bias=simplified(found.bias + term) if found.bias else term)
     floor = beside_scalar(node, "maximum")
@@ -138,11 +140,10 @@ def _filled(scores: _Scores, visible: Node, fill: Node) -> _Scores | None:
         # A score would change this fill, unless its key is zeros. Then no query may see that key.
         if visible.shape[-2:-1] not in ((), (1,)):
             return None
-        (q, k), shape = scores.matmul.operands, scores.matmul.shape
-        seen = _rebatched(visible, scores.frame, shape)
+        k, seen = scores.keys, _rebatched(visible, scores.frame, scores.matmul.shape)
         seen = simplified(reshape(seen, (*seen.shape[:-2], *seen.shape[-1:], 1)))
         rows = call("where", seen, simplified(swapaxes(k, -1, -2)), constant(0, k.dtype))
-        scores = scores._replace(matmul=with_inputs(scores.matmul, [q, swapaxes(rows, -1, -2)]))
+        scores = scores._replace(keys=swapaxes(rows, -1, -2))
     return scores._replace(bias=simplified(call("where", visible, scores.bias or 0, fill)))
 
 

@@ -29,7 +29,7 @@ def simplified(node: Node) -> Node:
     if FUNCTIONS[node.op].kind is Kind.ELEMENTWISE:
         simpler = _without_identity(node) or _before_broadcast(node) or _of_choice(node)
     else:
-        simpler = _shorter_view(node) or _with_shared_indices(node)
+        simpler = _shorter_view(node) or _with_shared_indices(node) or _without_shift(node)
     return simplified(simpler) if simpler else node
 
 
@@ -132,6 +132,15 @@ def _with_shared_indices(node: Node) -> Node | None:
         case Node("take_along_axis", [Node() as x, Node("broadcast_to", [Node() as indices])]):
             if indices.ndim == x.ndim and is_like(shared := with_inputs(node, [x, indices]), node):
                 return shared
+    return None
+
+
+def _without_shift(node: Node) -> Node | None:
+    """Drops the maximum that a model subtracts before a softmax, which does that itself."""
+    match node:
+        case Node("softmax", [Node("subtract", [x, Node("max", [whole]) as peak])]) if whole is x:
+            if peak.attrs["axis"] == (node.attrs["axis"],):
+                return with_inputs(node, [x])
     return None
 
 

@@ -15,6 +15,7 @@ from autotune.graph.shapes import (
     expand_dims,
     matmul,
     reshape,
+    slice_axis,
     swapaxes,
 )
 from autotune.model.model import Model
@@ -134,6 +135,20 @@ def test_several_masks_are_combined():
 def test_only_the_exact_triangle_is_causal(visible, causal):
     node = found(attended(product() + bias(visible, -math.inf)))
     assert (node.attrs["causal"], node.inputs[3] is None) == (causal, causal)
+
+
+def test_a_position_that_is_stretched_is_no_triangle():
+    first = assume_shape(arange(slice_axis(KEYS, 0, -1, N).shape[0]), [1])
+    node = found(attended(product() + bias(call("greater_equal", QUERIES, first), -math.inf)))
+    assert not node.attrs["causal"]
+
+
+def test_scores_may_have_their_maximum_subtracted():
+    scores = call("where", BOTH, product(), LOWEST)
+    peak = call("max", scores, axis=(3,))
+    found(attended(scores - peak))
+    left = optimized(attended(scores / 2 - peak / 2), dims=DIMS, padding=PADDED)
+    assert "attention" not in work(left)
 
 
 def test_a_padding_mask_has_one_row_for_all_queries():
