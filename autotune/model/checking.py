@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,8 @@ from .inputs import InputChecker
 
 if TYPE_CHECKING:
     from autotune.graph.onnx.reference import Reference
+
+_Arrays: TypeAlias = Mapping[str, Array]
 
 # Of the greatest error, beside an output's greatest value, by the narrowest float in the model.
 TOLERANCES = {"bfloat16": 1e-1, "float16": 2e-2, "float32": 1e-3, "float64": 1e-8}
@@ -45,33 +47,26 @@ class Checker:
         self._dtypes = {node.dtype for node in imported.nodes if not node.is_constant}
         self._probed = cache(self._compile_with_probes)
 
-    def __call__(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+    def __call__(self, inputs: _Arrays, outputs: _Arrays) -> None:
         """Raises ExportError unless the library gave the right outputs for these inputs."""
         at = describe(InputChecker(self._graphs[0].program.plan).checked(inputs)[1])
         where, stages = f" at {at}" if at else "", self._reference.stages
         if self._graphs[0].weight_errors or (stages and stages.has_cuts):
-            failure = self._failure_in_stages(inputs, outputs)
+            self._check_in_stages(inputs, outputs, where)
         else:
-            failure = self._beside_reference(inputs, outputs)
-        if failure:
-            raise ExportError(f"the library disagrees with {failure[0]}{where}: {failure[1]}")
+            self._check_with_reference(inputs, outputs, where)
         for name, output in outputs.items():
             if output.size and np.isnan(output).all():
                 why = f"the output {name} is all NaN{where}, so its values weren't checked"
                 warnings.warn(printable(f"{why}; pass other inputs= in Python"), stacklevel=2)
 
-    def _beside_reference(
-        self, inputs: Mapping[str, Array], own: Mapping[str, Array]
-    ) -> tuple[str, str] | None:
-        """Returns with whom some outputs disagree, and how."""
+    def _check_with_reference(self, inputs: _Arrays, own: _Arrays, where: str) -> None:
         reference = self._reference
         levels = reference.stages.levels if reference.stages else ()
-        reason = mismatch(own, reference.run(inputs, own), self._dtypes, levels=levels)
-        return (reference.name, reason) if reason else None
+        if reason := mismatch(own, reference.run(inputs, own), self._dtypes, levels=levels):
+            raise _disagreement(reference.name, where, reason)
 
-    def _failure_in_stages(
-        self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
-    ) -> tuple[str, str] | None:
+    def _check_in_stages(self, inputs: _Arrays, outputs: _Arrays, where: str) -> None:
         """Checks a model that rounds, through a copy that also gives what it rounds."""
         reasons = {
             one.plan.target: mismatch(outputs, one.executor.run(inputs), self._dtypes)
@@ -79,18 +74,25 @@ class Checker:
             if can_run(one.plan.target)
         }
         if (target := next((one for one in reasons if not reasons[one]), None)) is None:
-            return "the compiled model", str(next(iter(reasons.values())))
-        own = self._probed(target, quantize=None).executor.run(inputs)
-        if failure := self._beside_reference(inputs, own):
-            return failure
+            raise _disagreement("the compiled model", where, str(next(iter(reasons.values()))))
+        own = self._probed(target, None).executor.run(inputs)
+        self._check_with_reference(inputs, own, where)
         if self._graphs[0].weight_errors:
             own = self._probed(target, self._graphs[0].request.quantize).executor.run(inputs)
             floats = {name: own[name + IN_FLOATS] for name in own if name + IN_FLOATS in own}
             if reason := mismatch(own, floats, self._dtypes):
-                return "its weights as floats", reason
-        # These are equal, unless storing a probe has changed the order of some sum.
-        reason = mismatch(outputs, {name: own[name] for name in outputs}, self._dtypes, True)
-        return ("its own stages", reason) if reason else None
+                raise _disagreement("its weights as floats", where, reason)
+        # These are equal, unless storing a probe has changed the order of some sum. What that does
+        # to later roundings can't be told from a small fault, so it is neither refused nor hidden.
+        checked = {name: own[name] for name in outputs}
+        if reason := mismatch(outputs, checked, self._dtypes):
+            if excess := mismatch(outputs, checked, self._dtypes, is_quantized=True):
+                raise _disagreement("its own stages", where, excess)
+            warnings.warn(
+                f"the library was checked only roughly{printable(where)}, as it rounds unlike the "
+                f"copy that was checked in stages: {reason}; compare its results on your own data",
+                stacklevel=3,
+            )
 
     def _compile_with_probes(self, target: Target, quantize: str | None) -> CompiledGraph:
         stages, request = self._reference.stages, self._graphs[0].request
@@ -98,9 +100,13 @@ class Checker:
         return CompiledGraph(graph, target, replace(request, quantize=quantize, has_probes=True))
 
 
+def _disagreement(other: str, where: str, reason: str) -> ExportError:
+    return ExportError(f"the library disagrees with {other}{where}: {reason}")
+
+
 def mismatch(
-    actual: Mapping[str, Array],
-    expected: Mapping[str, Array],
+    actual: _Arrays,
+    expected: _Arrays,
     used_dtypes: Collection[str],
     is_quantized: bool = False,
     levels: Collection[str] = (),

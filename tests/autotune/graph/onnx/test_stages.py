@@ -54,6 +54,16 @@ def test_a_library_must_equal_the_compiled_model():
         check_outputs(compiled, inputs, {"x3": compiled.run(inputs)["x3"] * np.float32(1.01)})
 
 
+def test_a_fault_that_the_checked_copy_lacks_is_reported_however_small():
+    right, inputs = autotune.compile(layers("dynamic")), random_inputs(layers("dynamic"))
+    slightly, very = (autotune.compile(layers("dynamic", error)) for error in (1.01, 1.2))
+    slightly._reference = very._reference = right._reference
+    with pytest.warns(UserWarning, match="checked only roughly.* the output x3 is off by"):
+        check_outputs(slightly, inputs)
+    with pytest.raises(ExportError, match="disagrees with its own stages"):
+        check_outputs(very, inputs)
+
+
 def test_the_reference_doesnt_saturate():
     proto = model("uint8[2,64] x", "y = MatMulInteger(x, w)", w=np.full((64, 8), 127, np.int8))
     inputs = {"x": np.full((2, 64), 255, np.uint8)}
