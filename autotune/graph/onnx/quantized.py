@@ -125,10 +125,8 @@ def qlinear_matmul(
     if 1 in (a.ndim, b.ndim):
         a, b = as_floats(a, a_scale, a_zero), as_floats(b, b_scale, b_zero)
     else:
-        a, b = (
-            dequantize(a, *map(_by_row, (_float32(a_scale), a_zero))),
-            by_column(b, b_scale, b_zero),
-        )
+        a = dequantize(a, _by_row(_float32(a_scale)), _by_row(a_zero))
+        b = by_column(b, b_scale, b_zero)
     return as_levels(shapes.matmul(a, b), y_scale, y_zero)
 
 

@@ -83,14 +83,10 @@ def matmul_bnb4(
     """Returns a product with float weights, as no kernel looks codes up in a table."""
     check_choice("quant_type", quant_type, 0, 1)
     check_choice("transB", transB, 1)
-    pairs, steps = (np.asarray(known(one, "the weights")).ravel() for one in (b, scales))
-    codes = np.stack([pairs.astype(np.uint8) >> 4, pairs.astype(np.uint8) & 15], -1).ravel()[
-        : N * K
-    ]
-    w = (
-        np.array([_FP4, _NF4][quant_type], np.float32)[codes]
-        * steps.astype(np.float32).repeat(block_size)[: N * K]
-    )
+    pairs = np.asarray(known(b, "the weights"), np.uint8).ravel()
+    codes = np.stack([pairs >> 4, pairs & 15], -1).ravel()
+    steps = np.asarray(known(scales, "the weights"), np.float32).repeat(block_size)
+    w = np.array([_FP4, _NF4][quant_type], np.float32)[codes[: N * K]] * steps[: N * K]
     return shapes.matmul(a, constant(w.reshape(N, K).T, a.dtype))
 
 
@@ -262,17 +258,15 @@ def _unary(op_type: str, **defaults: object) -> Callable[..., Node]:
 
 for _name in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid"):
     CONVERTERS[f"com.microsoft.QLinear{_name}"] = _unary(_name)
-CONVERTERS["com.microsoft.QLinearSoftmax"] = _unary(
-    "Softmax", axis=-1
-)  # Its attributes name an opset.
+# One of its attributes is the opset, which says what `axis` means.
+CONVERTERS["com.microsoft.QLinearSoftmax"] = _unary("Softmax", axis=-1)
 
 
 @converts("com.microsoft.QLinearWhere")
 def qlinear_where(condition: Node, *inputs: Node) -> Node:
     *given, y_scale, y_zero = inputs
-    return as_levels(
-        call("where", condition, as_floats(*given[:3]), as_floats(*given[3:])), y_scale, y_zero
-    )
+    y = call("where", condition, as_floats(*given[:3]), as_floats(*given[3:]))
+    return as_levels(y, y_scale, y_zero)
 
 
 @converts("com.microsoft.QLinearConcat")

@@ -61,9 +61,8 @@ class Reference:
 
     @cached_property
     def _plain_session(self) -> Run | None:
-        return self._session(
-            self.stages.proto if self.stages else self._model, 1, is_optimized=False
-        )
+        model = self.stages.proto if self.stages else self._model
+        return self._session(model, threads=1, is_optimized=False)
 
     def _session(
         self, model: str | onnx.ModelProto, threads: int, is_optimized: bool

@@ -122,9 +122,8 @@ def merge_dense(graph: Graph) -> Graph:
 def _merge_key(layer: Node) -> Hashable:
     """Returns what a layer must share with those that it joins, or None if it can join none."""
     x, *others = layer.operands
-    if (layer.op in LAYERS and layer.inputs[_RESIDUAL]) or any(
-        one.shape and not one.is_constant for one in others
-    ):
+    has_residual = layer.op in LAYERS and layer.inputs[_RESIDUAL]
+    if has_residual or any(one.shape and not one.is_constant for one in others):
         return None
     kinds = tuple(
         (one.dtype, one.shape[1:]) if one and one.shape else one

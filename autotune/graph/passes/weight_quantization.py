@@ -91,9 +91,8 @@ def _weights_of(node: Node) -> Node | None:
             is_large = N >= MIN_TABLE_ROWS and K >= MIN_TABLE_WIDTH and K % GROUP == 0
         case _:
             return None
-    return (
-        w if is_large and node.dtype in DTYPES and np.isfinite(np.asarray(w.value)).all() else None
-    )
+    can_round = is_large and node.dtype in DTYPES and np.isfinite(np.asarray(w.value)).all()
+    return w if can_round else None
 
 
 def _dense(layer: Node, packed: Node, scales: Node, bits: int, activations: str) -> Node:
