@@ -51,8 +51,9 @@ def _formula(node: Node, depth: int) -> Size | None:
             if node.op == "reshape":
                 return _with_ones_moved(a, node.operands[0], node)
             if node.op == "assume_shape":  # An axis that it fixes at 1 may be stretched next.
-                ones = {i: 0 for i, n in zip(_INDICES, node.shape[::-1], strict=False) if n == 1}
-                return as_size(ir.substitute(ir.as_index(a), ones))
+                axes = zip(_INDICES, node.shape[::-1], strict=False)
+                zeros = {index: ir.ZERO for index, length in axes if length == 1}
+                return as_size(ir.substitute(ir.as_index(a), zeros))
             return as_size(-a - 1) if node.op == "logical_not" else a
     return None
 
