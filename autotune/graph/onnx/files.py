@@ -194,6 +194,10 @@ def _stored_length(tensor: TensorProto) -> int:
 def _parse(path: Path) -> ModelProto:
     try:
         model = onnx.load_model_from_string(_read(path))
+    except IsADirectoryError:
+        found = [str(one) for one in sorted([*path.glob("*.onnx"), *path.glob("onnx/*.onnx")])]
+        advice = f"give a file, such as {found[0]}" if found else _EXPORT_IT
+        raise ModelError(f"{path} isn't an ONNX model, but a folder: {advice}") from None
     except OSError as error:
         raise ModelError(f"can't read {path}: {error.strerror}") from None
     except DecodeError:

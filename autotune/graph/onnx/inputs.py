@@ -16,6 +16,7 @@ from .converters import dtype_of
 
 # Tools write these for any unknown length, so two with the same one needn't be equal.
 _NOT_NAMES = ("", "?", "*", "-1", "None")
+_NONE_FREE = "none, as it was exported with fixed shapes"
 
 
 def read_inputs(
@@ -30,7 +31,7 @@ def read_inputs(
         if name not in free + single:
             close = get_close_matches(str(name), free + single, 1)
             raise ArgumentError(
-                f"{model} has no free dimension {name!r}; it has {', '.join(free) or 'none'}"
+                f"{model} has no free dimension {name!r}; it has {', '.join(free) or _NONE_FREE}"
                 + (f"; its inputs of one element are {', '.join(single)}" if single else "")
                 + (f". Did you mean {close[0]!r}?" if close else "")
             )

@@ -119,6 +119,15 @@ def test_files_that_are_no_models(tmp_path):
             import_model(path)
 
 
+def test_a_folder_is_no_model(tmp_path):
+    with pytest.raises(ModelError, match="a folder: export the model to ONNX"):
+        import_model(tmp_path)
+    (tmp_path / "onnx").mkdir()
+    (tmp_path / "onnx/model.onnx").touch()
+    with pytest.raises(ModelError, match=r"a folder: give a file, such as .*/onnx/model\.onnx"):
+        import_model(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("start", "message"),
     [

@@ -68,6 +68,11 @@ def test_mistakes_in_dims_are_named(dims, message):
         import_model(model("float[batch,?] x, bool[1] flag", "y = Neg(x)"), dims)
 
 
+def test_a_model_with_no_free_dimension_says_why():
+    with pytest.raises(ArgumentError, match="it has none, as it was exported with fixed shapes"):
+        import_model(model("float[2,8] x", "y = Neg(x)"), {"batch": 4})
+
+
 def test_recorded_shapes_are_ignored():
     proto = model("float[n,4] x", "t = Neg(x) y = Shape(t) z = Abs(t)", "int64[2] y, float[1,4] z")
     proto.graph.value_info.append(onnx.helper.make_tensor_value_info("t", 1, [1, 4]))
