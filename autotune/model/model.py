@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -17,6 +18,7 @@ from autotune.graph.ir import Graph
 from autotune.graph.passes.weight_quantization import check_kind
 from autotune.graph.plan import Buffer
 from autotune.report.model import ModelProfile, model_text
+from autotune.support.text import printable
 from autotune.tuner.budget import Budget
 from autotune.tuner.context import open_measure_target
 from autotune.tuner.result import Result
@@ -101,6 +103,7 @@ def compile(
         request = Request(dims, where.threads, location, quantize)
         reference = Reference(model, dims)
         compiled = Model(graph, where.target or Target(), request, reference, check_files)
+        _warn_of_limits(dims, compiled._main.dimensions.limits)
         if budget:
             from .tuning import tune
 
@@ -108,6 +111,13 @@ def compile(
             compiled._main, compiled._results, compiled._notes, compiled._speedup = tuned
     check_files()
     return compiled
+
+
+def _warn_of_limits(dims: Mapping[str, int | range], limits: Mapping[str, int]) -> None:
+    for name, limit in limits.items():
+        if isinstance(lengths := dims.get(name), range) and lengths[-1] > limit:
+            why = f"the model takes at most {limit}, though the range ends at {lengths[-1]}"
+            warnings.warn(printable(f"{name}: {why}"), stacklevel=3)
 
 
 class TensorType(NamedTuple):

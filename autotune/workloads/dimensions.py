@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 from autotune.graph.plan import Buffer, Call, Plan
+from autotune.support.text import printable
 from registry.ranges import Bounds
 from registry.store.records import LARGEST_SIZE
 from registry.variant import Sizes
@@ -27,6 +28,7 @@ class Dimensions:
 
     Attributes:
         ranges: The bounds of each dimension that is no formula of the others.
+        limits: The greatest value of each that has one, such as a position table's length.
         assumed: The names of those that the user gave no range.
         samples: Values throughout the ranges that the model takes, the least first.
         usual: The one of those that stands for them all.
@@ -38,7 +40,15 @@ class Dimensions:
         self._formulas = _formulas(plan, stated)
         free = [name for name in plan.dims if name not in self._formulas]
         self.assumed = [name for name in free if name not in stated]
+        self.limits = _limits(plan)
         self.ranges = {name: stated.get(name) or _assumed(plan, name) for name in free}
+        for name, limit in self.limits.items():
+            if name in stated and (low := stated[name][0]) > limit:
+                why = f"the model takes at most {limit}, and the range starts at {low}"
+                raise ArgumentError(printable(f"{name}: {why}"))
+            if name in self.ranges:
+                low, high = self.ranges[name]
+                self.ranges[name] = min(low, limit), min(high, limit)
         buffers = [one.buffer for call in plan.calls for one in call.operands]
         self._lengths = {length for one in buffers for length in one.shape}
         self._types = {(one.dtype, one.shape) for one in (*plan.inputs, *buffers)}
@@ -96,9 +106,12 @@ class Dimensions:
 
     def _searched(self) -> Iterator[Dims]:
         """Yields one length for all that may vary, as some models take only certain multiples."""
-        for length in sorted(
-            range(1, MAX_SEARCHED_LENGTH + 1), key=lambda n: abs(n - USUAL_LENGTH)
-        ):
+
+        def unlikeliness(n: int) -> tuple[int, int]:
+            missed = sum(not low <= n <= high for low, high in self.ranges.values() if low < high)
+            return missed, abs(n - USUAL_LENGTH)
+
+        for length in sorted(range(1, MAX_SEARCHED_LENGTH + 1), key=unlikeliness):
             ranges = self.ranges.items()
             yield self.completed({n: 1 if ends == BATCH else length for n, ends in ranges})
             yield self.completed(dict.fromkeys(self.ranges, length))
@@ -126,6 +139,18 @@ def _assumed(plan: Plan, name: str) -> tuple[int, int]:
     if leads or "batch" in name.lower():
         return BATCH
     return (0, LENGTHS[1]) if "past" in name.lower() else LENGTHS
+
+
+def _limits(plan: Plan) -> dict[str, int]:
+    """Returns the limits that requirements set, as `table[:n]` does if it must have `n` rows."""
+    limits: dict[str, int] = {}
+    for a, b in plan.requirements:
+        for pair in ((a, b), (b, a)):
+            match pair:
+                case str(name), ("min", same, int(limit)) | ("min", int(limit), same):
+                    if same == name:
+                        limits[name] = min(limit, limits.get(name, limit))
+    return limits
 
 
 def _formulas(plan: Plan, stated: Bounds) -> dict[str, Dim]:

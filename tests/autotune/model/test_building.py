@@ -135,6 +135,32 @@ def test_a_decoders_mask_is_taken_to_be_as_long_as_its_new_cache():
     assert all(one["total"] == one["past"] + one["new"] for one in dimensions.samples)
 
 
+def with_positions():
+    """Returns a model that adds the first `n` rows of a table of 40."""
+    body = "n = Shape<start=1,end=2>(x) rows = Slice(table, zero, n) y = Add(x, rows)"
+    return model("float[1,n,8] x", body, table=(40, 8), zero=np.array([0]))
+
+
+@pytest.mark.parametrize("dims", [{}, {"n": range(1, 100)}])
+def test_a_range_ends_with_the_position_table(dims):
+    dimensions = Dimensions(plan_of(with_positions()), dims)
+    assert dimensions.ranges == {"n": (1, 40)} and dimensions.samples[-1] == {"n": 40}
+
+
+def test_a_range_past_the_position_table_is_told_of():
+    autotune.compile(with_positions(), {"n": range(40, 41)})
+    with pytest.warns(UserWarning, match=r"n: .* at most 40, though the range ends at 41"):
+        autotune.compile(with_positions(), {"n": range(40, 42)})
+    with pytest.raises(ArgumentError, match=r"n: .* at most 40, and the range starts at 41"):
+        autotune.compile(with_positions(), {"n": range(41, 50)})
+
+
+def test_a_multiple_is_looked_for_within_the_range():
+    plan = plan_of(model("float[n] x", "y = Exp(x)"))
+    plan = replace(plan, requirements=((("%", "n", 32), 0),))
+    assert Dimensions(plan, {"n": range(100, 201)}).samples == [{"n": 128}]
+
+
 @pytest.mark.parametrize("lengths", [range(0), range(1, 9, 2), range(-1, 4)])
 def test_a_wrong_range_is_refused(lengths):
     with pytest.raises(ArgumentError, match=r"\bn\b"):
