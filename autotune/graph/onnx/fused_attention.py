@@ -150,11 +150,11 @@ def group_query_attention(
     q, k, v = split_heads(q, num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
     (B, _, S, _), P = q.shape, past_key.shape[2] if past_key else 0
     k, v = (assume_shape(x, [B, kv_num_heads, S, x.shape[3]]) for x in (k, v))
-    if total_length.value is None and past_key:  # It can't size the cache, which must have room.
-        N, total = P, attention_bias.shape[-1] if attention_bias else P
+    if total_length.value is None:  # Data can't size the cache, so a later step needs room in it.
+        total = attention_bias.shape[-1] if attention_bias else S
     else:
         (total,) = sizes_in(total_length, "total_sequence_length")
-        N = sizes.maximum(total, P)
+    N = sizes.maximum(total, P)
     ends = shapes.reshape(shapes.astype(last_positions, "int64"), [B, 1, 1, 1]) + 1
     starts = call("maximum", ends - S, 0)  # A first prompt may be padded on the right.
     if do_rotary:

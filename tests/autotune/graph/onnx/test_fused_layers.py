@@ -119,13 +119,19 @@ def test_a_first_prompt_counts_on_from_its_first_position(past, at):
     check_against_runtime(proto, feeds, {"s": len(at[0]), "p": past, "t": total})
 
 
+TOTAL_OF_DATA = "top = ReduceMax<keepdims=0>(last) wide = Cast<to=7>(top) length = Add(wide, one)"
+
+
 def test_a_total_that_is_data_needs_room_in_the_cache():
-    proto = group_query("scale=0.1", "top = ReduceMax<keepdims=0>(last) length = Add(top, step)")
-    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.int32(1), "step"))
-    dims = {"s": 1, "p": 4, "t": 5}
+    proto, dims = group_query("scale=0.1", TOTAL_OF_DATA), {"s": 1, "p": 4, "t": 5}
     check_against_runtime(proto, {"last": np.int32([3, 1])}, dims)
     with pytest.raises(ArgumentError, match="GroupQueryAttention"):
         compile_model(proto, dims).run(random_inputs(proto, dims) | {"last": np.int32([4, 1])})
+
+
+def test_a_total_that_is_data_lets_a_first_prompt_start_from_no_past():
+    proto = group_query("scale=0.1", TOTAL_OF_DATA)
+    check_against_runtime(proto, {"last": np.int32([2, 1])}, {"s": 3, "p": 0, "t": 3})
 
 
 def test_group_query_attention_is_sampled_with_a_mask_of_all_its_tokens():
