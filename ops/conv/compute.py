@@ -53,6 +53,8 @@ def _prepare(inputs: Inputs, out: object, attrs: Attrs) -> tuple[Inputs, Attrs]:
     attrs = shortest_spelling(attrs, "stride", "dilation", "padding")
     if isinstance(layout := attrs.get("out_layout"), str) and layout == attrs.get("layout", "NCHW"):
         del attrs["out_layout"]
+    if isinstance(slope := attrs.get("negative_slope"), int | np.integer) and slope is not True:
+        attrs["negative_slope"] = float(slope)
 
     addends = [one for one in inputs[2:] if one is not None]
     for one in addends:
@@ -141,7 +143,8 @@ CONV2D = OperatorSpec(
             "quick_gelu".
         residual: An array of the result's shape, or None. Like `bias`, it may be True or False.
         out_layout: The result's layout, which is one of those of `layout`. By default the same.
-        negative_slope: What "relu" multiplies negative sums by, as a leaky ReLU does. By default 0.
+        negative_slope: A finite number, by which "relu" multiplies negative sums to make a leaky
+            ReLU. With any other activation it must be 0, the default.
         out: The array to write to. By default a new one is returned.
     """,
     _compute,

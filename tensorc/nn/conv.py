@@ -114,7 +114,7 @@ class Conv2d:
             total += self.bias[o].astype(self.acc_dtype)
         if self.residual is not None:
             total += self.residual[image_index(self.out_layout, n, o, y, x)].astype(self.acc_dtype)
-        if self.activation and self.negative_slope:
+        if self.activation == "relu" and self.negative_slope:
             leaked = total * self.negative_slope
             return te.if_then_else(total < 0, leaked, total).astype(self.X.dtype)
         return ACTIVATIONS[self.activation](total).astype(self.X.dtype)
@@ -181,9 +181,11 @@ def invalid_attr(
     ):
         if value not in choices:
             return f"{name} is one of {choices}, not {value!r}"
-    is_slope = isinstance(negative_slope, float) and math.isfinite(negative_slope)
-    if negative_slope != 0 and not (is_slope and activation == "relu"):
-        return f"negative_slope is a finite float, and only for 'relu', not {negative_slope!r}"
+    is_number = isinstance(negative_slope, int | float) and math.isfinite(negative_slope)
+    if not is_number or isinstance(negative_slope, bool):
+        return f"negative_slope is a finite number, not {negative_slope!r}"
+    if negative_slope and activation != "relu":
+        return f"negative_slope needs the activation 'relu', not {activation!r}"
     return None
 
 
@@ -216,7 +218,8 @@ def conv2d(
         activation: A key of `ACTIVATIONS`.
         residual: A tensor of the result's shape, or None.
         out_layout: The result's layout, if it isn't `layout`.
-        negative_slope: What "relu" multiplies negative sums by, as a leaky ReLU does.
+        negative_slope: A finite number, by which "relu" multiplies negative sums to make a leaky
+            ReLU. With any other activation it must be 0.
 
     Raises:
         DefinitionError: An attr isn't valid, or the tensors' shapes or dtypes don't fit.

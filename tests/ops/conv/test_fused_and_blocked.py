@@ -173,13 +173,30 @@ def test_configs_pass_the_tuners_checks(values):
     check_configs(ops.conv2d, values, "cpu", count=1)
 
 
-def test_a_negative_slope_makes_relu_leak():
-    x, w = integers(1, 3, 4, 5), integers(9, 3, 1, 1)
-    sums = direct_sum(x, w)
-    y = ops.conv2d(x, w, activation="relu", negative_slope=0.25)
-    np.testing.assert_array_equal(y, np.maximum(sums, sums / 4))
-    with pytest.raises(ArgumentError, match="negative_slope"):
-        ops.conv2d(x, w, activation="silu", negative_slope=0.25)
+@pytest.mark.parametrize("slope", [-0.25, 2])
+def test_a_negative_slope_makes_relu_leak(slope):
+    x, w, residual = integers(1, 3, 4, 5), integers(9, 3, 1, 1), integers(1, 9, 4, 5)
+    sums = direct_sum(x, w) + residual
+    y = ops.conv2d(x, w, residual=residual, activation="relu", negative_slope=slope)
+    np.testing.assert_array_equal(y, np.where(sums < 0, sums * slope, sums))
+
+
+def test_a_whole_slope_shares_the_records_of_a_float():
+    def params(slope):
+        values = CONV | LEAKY | {"negative_slope": slope}
+        return repr(ops.conv2d.resolve_sizes(values, Target("cpu"))[0].params)
+
+    assert params(2) == params(np.int64(2)) == params(2.0)
+
+
+@pytest.mark.parametrize(
+    ("activation", "slope"), [("silu", 0.25), (None, 0.25), ("relu", np.inf), ("relu", True)]
+)
+def test_a_slope_is_a_finite_number_and_only_for_relu(activation, slope):
+    with pytest.raises(ArgumentError, match="With any other activation it must be 0"):
+        ops.conv2d(
+            normal(1, 3, 4, 5), normal(9, 3, 1, 1), activation=activation, negative_slope=slope
+        )
 
 
 def test_a_bias_and_a_residual_may_follow_the_weights_or_be_named():

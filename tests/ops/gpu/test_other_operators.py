@@ -19,6 +19,7 @@ CASES = [
     (ops.dense, {"M": 9, "K": 33, "N": 50, "activation": "gelu"}),
     (dense_integer, {"M": 9, "K": 33, "N": 50, "zeros": True}),
     (ops.conv2d, CONV | UNEVEN),
+    (ops.conv2d, CONV | {"activation": "relu", "negative_slope": -2.5}),
     (ops.conv2d, CONV | FUSED | {"groups": 2, "constant": ["weights"]}),
     (ops.conv2d, CONV | {"C": 1, "F": 1, "groups": 5, "layout": "NHWC", "dtype": "float16"}),
     (ops.subtract, {"M": 19, "N": 77, "N_lhs": 1, "accumulate": True}),
