@@ -137,10 +137,10 @@ def _score(a: Attention, x: Arrays, t: _Tiling, at: _Place, scores: BufferView) 
 def _prefetch_share(
     array: BufferView, at: _Place, top: Index, step: Index, left: Index, width: int
 ) -> None:
-    """Fetches as many lines as `width` columns have, of the `at.length` rows from `top` on.
+    """Prefetches one step's share of the `at.length` rows from `top`: `width` columns' worth.
 
-    Each line of a row stands for a run of whole rows, which the steps go through. Memory serves
-    those several streams a quarter faster than it does one.
+    The rows are split into as many contiguous streams as a row has cache lines, and each step
+    takes the next line of each. Memory serves several streams a quarter faster than it does one.
     """
     line = CACHE_LINE_BYTES // dtypes.itemsize(array.dtype)
     lines = te.max(ceildiv(array.shape[-1], line), 1)

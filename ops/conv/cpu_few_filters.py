@@ -26,14 +26,18 @@ def suits_few_filters(C: int, F: int, KH: int, KW: int, **_: object) -> bool:
     return F <= MAX_FILTERS and C % MAX_LANES == 0 and C * KH * KW >= MIN_DEPTH
 
 
+def _default_filters(sizes: panels.Sizes) -> int:
+    """Returns a tile's filters: as few as still cover them all with the fewest tiles."""
+    F = max(sizes["F"], 1)
+    return ceildiv(F, ceildiv(F, max(_TILE_PIXELS)))
+
+
 def schedule_few_filters(conv: Conv2d) -> Scheduled:
     """Takes one group, in a layout whose channels are adjacent."""
     panels.check_as_direct_sum(conv)
     X, h, w, C, F, dtype = conv.X, conv.h, conv.w, conv.channels, conv.filters, conv.acc_dtype
     lanes = min(channel_lanes(conv.layout, dtype), MAX_LANES)
-    filters = panels.sized_knob(
-        "filters", [*_TILE_PIXELS], lambda s: {1: 1, 2: 2, 4: 2}.get(s["F"], 3)
-    )
+    filters = panels.sized_knob("filters", [*_TILE_PIXELS], _default_filters)
     pixels, stored = _TILE_PIXELS[filters], round_up(F, nn.channel_block(conv.out_layout) or 1)
 
     def weight(k: Index, r: Index, q: Index, f: Index, lane: Index) -> te.Expr:

@@ -72,6 +72,7 @@ def average_pool(
         raise ModelError("count_include_pad is ambiguous with both ceil_mode and dilations")
     if _suits_layer(x) and all(one.has_fixed_padding for one in windows):
         return _layer("avg_pool2d", x, windows, 0, count_include_pad=counts_padding)
+    # The mean of a whole window is divided by the fraction of its taps that count.
     wide = shapes.widened(x)
     counted = shapes.full([1, 1, *x.shape[2:]], 1, wide.dtype)
     for axis, one in enumerate(windows, 2):

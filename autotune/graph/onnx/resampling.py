@@ -156,7 +156,7 @@ def resize(
             raise ModelError(f"{transform} needs a roi of {2 * len(along)} numbers")
         regions = list(map(tuple, known(roi, "the roi").reshape(2, -1).T.tolist()))
     y, inside = x if mode == "nearest" else shapes.widened(x), []
-    for at, axis, region in sorted(zip(along, resized, regions, strict=True), key=_turn):
+    for at, axis, region in sorted(zip(along, resized, regions, strict=True), key=_axis_order):
         old, new, above, below = axis
         if new == old and above == below and region == (0, 1):
             continue
@@ -184,8 +184,11 @@ def resize(
     return shapes.astype(y, x.dtype)
 
 
-def _turn(step: tuple[int, _Axis, object]) -> tuple[bool, int]:
-    """Orders axes so that the image is smallest at the last, whose pixels are read one by one."""
+def _axis_order(step: tuple[int, _Axis, object]) -> tuple[bool, int]:
+    """Sorts the axes that shrink first to last, and then those that may grow last to first.
+
+    The last axis's pixels are gathered one by one, so it is resized while the image is smallest.
+    """
     at, axis, _ = step
     return (False, at) if at_least(axis.old, axis.new) else (True, -at)
 
