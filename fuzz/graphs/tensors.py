@@ -104,6 +104,41 @@ def sizes(g, x):
     return g.Mul(x, g.Cast(g.Div(g.Sub(length, 3), 2), to=TensorProto.FLOAT))
 
 
+def top_k(g, x):
+    """Returns the best values along an axis, or the positions of the best signs, which have ties."""
+    axis = _axis(g, x)
+    k = g.lengths([g.pick(0, 1, 2, *x.shape[axis:][:1] * 2)])
+    if g.chance(0.6):
+        return g.TopK(x, k, axis=axis, largest=g.pick(0, 1), results=2)[0]
+    _, positions = g.TopK(g.Sign(x), k, axis=axis, largest=g.pick(0, 1), results=2)
+    return g.Cast(positions, to=TensorProto.FLOAT)
+
+
+def scatter(g, x):
+    """Returns x with updates at places that repeat, and that may count from the end."""
+    attrs = {"reduction": g.pick("none", "add", "max")} if g.opset >= 18 else {}
+    count, sign = g.pick(1, 3, "S"), g.pick(1, -1)
+    if g.chance(0.5):
+        depth = g.pick(1, 2)
+        places = g.Mul(g.input([count, depth], "int64"), sign)
+        return g.ScatterND(x, places, g.input([count, *x.shape[depth:]]), **attrs)
+    axis = _axis(g, x) % max(x.rank, 1)
+    shape = [count if at == axis else length for at, length in enumerate(x.shape)]
+    places = g.Mul(g.input(shape, "int64"), sign)
+    return g.ScatterElements(x, places, g.input(shape), axis=axis, **attrs)
+
+
+def recurrence(g, x):
+    """Returns a result of a forward layer with no lengths, which is all that the reference has."""
+    while x.rank < 3:
+        x = g.Unsqueeze(x, [g.pick(0, 1) if x.rank > 1 else 0])
+    (op, gates), H = g.pick(("RNN", 1), ("GRU", 3), ("LSTM", 4)), g.pick(2, 8, 13)
+    weights = g.weight([1, gates * H, x.shape[2]]), g.pick(g.weight, g.input)([1, gates * H, H])
+    bias = g.weight([1, 2 * gates * H]) if g.chance(0.7) else None
+    attrs = {"linear_before_reset": g.pick(0, 1)} if op == "GRU" else {}
+    return g.pick(*g.node(op, x, *weights, bias, hidden_size=H, results=2, **attrs))
+
+
 VIEWS = (transpose, transpose, reshape, reshape, part, part)
 MOTIFS = (
     unary,
@@ -116,5 +151,8 @@ MOTIFS = (
     product,
     grow,
     sizes,
+    top_k,
+    scatter,
+    recurrence,
     *VIEWS,
 )
