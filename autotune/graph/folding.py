@@ -24,7 +24,7 @@ Array: TypeAlias = NDArray[np.generic]
 MAX_GROWTH = 4096
 MAX_SIZES = 64  # in one array; a longer one is no shape
 _MAX_POWER = 4
-_MAX_INT32_WEIGHT = 2**20
+_ORDINARY_LENGTH = 2**11
 
 
 def _differ(a: Size, b: Size) -> Size:
@@ -111,14 +111,26 @@ def _fold_sizes(
     else:
         return None
     array = np.asarray(result, object)
-    return None if dtype == "int32" and any(map(_may_wrap, array.flat)) else array
+    if dtype == "int32" and any(map(_may_wrap, array.flat)):
+        return None
+    return None if op in _ON_SIZES and any(map(_overflows_on_the_way, array.flat)) else array
 
 
 def _may_wrap(size: Size) -> bool:
     """Returns whether a size could leave int32 at ordinary lengths, which only a kernel follows."""
     index = ir.as_index(size)
-    is_steep = any(abs(weight) >= _MAX_INT32_WEIGHT for _, weight in index.terms)
-    return is_steep or not -(2**31) <= index.const < 2**31
+    ends = [index.const + weight * _ORDINARY_LENGTH for _, weight in index.terms]
+    return not all(-(2**31) <= end < 2**31 for end in (index.const, *ends))
+
+
+def _overflows_on_the_way(size: Size) -> bool:
+    """Returns whether a part of a size leaves int64, as `b - a` can in the formula of `a < b`."""
+    for part in (x for op in ir.find(ir.as_index(size), ir.IndexOp) for x in (op.a, op.b)):
+        slope = sum(weight for _, weight in part.terms)
+        end = part.const + _ORDINARY_LENGTH * max(-1, min(slope, 1))
+        if not all(-(2**63) <= number < 2**63 for number in (part.const, end)):
+            return True
+    return False
 
 
 def _takes_at_numbers(op: str, values: Sequence[Array]) -> bool:

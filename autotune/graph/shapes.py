@@ -134,6 +134,8 @@ def slice_axis(x: Node, axis: int, start: Size, stop: Size, step: int = 1) -> No
 
     first, last = clamped(start), clamped(stop)
     span = as_size(last - first if step > 0 else first - last)
+    if abs(step) >= _ENDLESS:  # It takes one element at most, and would overflow as a stride.
+        span, step = sizes.minimum(span, 1), 1
     count = sizes.quotient(as_size(sizes.maximum(span, 0) + abs(step) - 1), abs(step))
     if isinstance(start, int) and stop == start + 1 and step > 0:
         count = sizes.minimum(count, 1)  # so that it is known to broadcast

@@ -29,10 +29,16 @@ def _features(x: Node) -> Node:
     return x
 
 
+def _per_feature(values: Sequence[float], x: Node) -> Node:
+    """Returns a value for each feature of `x`, or else one for all of them."""
+    vector = constant(values, x.dtype)
+    return vector if len(values) == 1 else assume_shape(vector, x.shape[-1:])
+
+
 @converts("ai.onnx.ml.Scaler")
 def scaler(x: Node, *, offset: Sequence[float], scale: Sequence[float]) -> Node:
     x = shapes.astype(_features(x), "float64" if x.dtype == "float64" else "float32")
-    return shapes.astype((x - constant(offset, x.dtype)) * constant(scale, x.dtype), "float32")
+    return shapes.astype((x - _per_feature(offset, x)) * _per_feature(scale, x), "float32")
 
 
 @converts("ai.onnx.ml.Imputer")
@@ -46,8 +52,8 @@ def imputer(
 ) -> Node:
     old = replaced_value_float if imputed_value_floats else replaced_value_int64
     is_missing = call("isnan", x) if math.isnan(old) else call("equal", x, old)
-    new = constant(imputed_value_floats or imputed_value_int64s, x.dtype)
-    return call("where", is_missing, new, _features(x))
+    new = _per_feature(imputed_value_floats or imputed_value_int64s, _features(x))
+    return call("where", is_missing, new, x)
 
 
 @converts("ai.onnx.ml.Binarizer")

@@ -75,6 +75,12 @@ def _in_range(indices: Node, length: Size) -> Node:
     return shapes.take(shapes.arange(length), indices, 0)
 
 
+def up_to(counts: Node, most: Size) -> Node:
+    """Returns counts as int64. One that is negative or more than `most` fails the run."""
+    counts, end = shapes.astype(counts, "int64"), as_size(most + 1)
+    return _in_range(call("where", call("less", counts, 0), end, counts), end)
+
+
 @converts("ScatterElements", "Scatter")
 def scatter_elements(
     x: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: str = "none"
@@ -183,7 +189,7 @@ def tensor_scatter(
     source = shapes.indices_along(axis, cache.ndim, length)
     if starts:
         starts = assume_shape(starts, cache.shape[:1])
-        starts = starts if mode == "circular" else _in_range(starts, as_size(length - count + 1))
+        starts = starts if mode == "circular" else up_to(starts, as_size(length - count))
         source = source - shapes.expand_dims(starts, range(1, cache.ndim))
     source = call("remainder", source, length)
     new = call("take_along_axis", update, call("minimum", source, count - 1), axis=axis)
@@ -204,7 +210,7 @@ def one_hot(indices: Node, depth: Node, values: Node, *, axis: int = -1) -> Node
 
 @converts("ReverseSequence")
 def reverse_sequence(x: Node, lengths: Node, *, batch_axis: int = 1, time_axis: int = 0) -> Node:
-    lengths = assume_shape(lengths, [x.shape[batch_axis]])
+    lengths = up_to(assume_shape(lengths, [x.shape[batch_axis]]), x.shape[time_axis])
     lengths = shapes.expand_dims(lengths, _others(batch_axis, x.ndim))
     time = shapes.indices_along(time_axis, x.ndim, x.shape[time_axis])
     source = call("where", call("less", time, lengths), lengths - 1 - time, time)

@@ -12,6 +12,7 @@ from autotune.graph.ir import Node, assume_shape, call, constant
 
 from .activations import named_activation
 from .converters import check_choice, converts, fixed
+from .indexing import up_to
 
 
 @dataclass(frozen=True)
@@ -72,13 +73,12 @@ def _layer(
     states = _stacked([assume_shape(one, zeros.shape) for one in starts], 1)
     is_live = None
     if lengths:  # ONNX doesn't say how an empty sequence ends. ONNX Runtime gives zeros.
-        lengths = shapes.reshape(shapes.astype(lengths, "int64"), [B, 1])
+        lengths = shapes.reshape(up_to(lengths, T), [B, 1])
         states = call("where", call("greater", lengths, 0), states, 0)
         is_live = call("less", shapes.indices_along(0, 3, T), lengths)
     # The directions share one product, and each step reads its own columns of that.
-    shares = shapes.matmul(
-        x, shapes.swapaxes(shapes.reshape(w, [count * gates * H, w.shape[2]]), 0, 1)
-    )
+    w = shapes.reshape(w, [count * gates * H, w.shape[2]])
+    shares = shapes.matmul(x, shapes.swapaxes(w, 0, 1))
     if biases:
         own, biases = shapes.equal_parts(assume_shape(biases, [count, 2 * gates * H]), 2)
         shares = shares + shapes.reshape(own, [count * gates * H])
@@ -204,10 +204,10 @@ def lstm(
         sums = shapes.equal_parts(own.product(h, 0, 4) + share, 4)  # input, output, forget, cell
 
         def gate(at: int, c: Node) -> Node:
-            peephole = peepholes and shapes.equal_parts(_entry(peepholes, own.at), 3)[at]
-            return own.activated(
-                0, sums[at] + shapes.widened(peephole) * c if peephole else sums[at]
-            )
+            if not peepholes:
+                return own.activated(0, sums[at])
+            peephole = shapes.equal_parts(_entry(peepholes, own.at), 3)[at]
+            return own.activated(0, sums[at] + shapes.widened(peephole) * c)
 
         admitted = gate(0, c)
         kept = 1 - admitted if input_forget else gate(2, c)

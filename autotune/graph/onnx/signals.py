@@ -24,6 +24,7 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Node:
+    x = shapes.expand_dims(x, [2]) if x.ndim == 2 else x  # as PyTorch writes a real signal
     if x.ndim != 3 or x.shape[2] not in ((1,) if onesided else (1, 2)):
         raise ModelError(f"its signal should be [batch, length, 1], or complex if two-sided: {x}")
     if not (lengths := ints_in(length, "a frame's length") if length else window and window.shape):

@@ -50,3 +50,9 @@ def test_norms_leave_a_row_of_zeros():
 def test_dicts_and_strings_are_refused(node, message):
     with pytest.raises(ModelError, match=message):
         import_model(ml_model(node))
+
+
+def test_one_feature_is_not_stretched_to_fit_several_scales():
+    body = "c = ReduceSum(i, one) y = ai.onnx.ml.Scaler<offset=[0.0], scale=[1.0,2.0]>(c)"
+    with pytest.raises(ModelError, match="2 and 1 should be the same"):
+        import_model(ml_model(body, one=[1]))

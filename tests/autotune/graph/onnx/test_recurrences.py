@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from tensorc import ArgumentError
+
 from support.onnx_graphs import assert_outputs_close, check, compile_model, model, random_inputs
 from support.onnx_runtime import check_against_runtime
 
@@ -34,6 +36,14 @@ def layer(op, attrs, inputs, optional="", hidden=3):
 def test_a_recurrence_stops_at_each_sequence_s_length(op, attrs):
     proto = layer(op, attrs, "float[t,4,4] x, int32[4] lengths", ", lengths")
     check_against_runtime(proto, {"lengths": np.int32([3, 2, 0, 1])}, sizes=[{"t": 3}, {"t": 5}])
+
+
+def test_a_length_outside_the_sequence_fails_the_run():
+    proto = layer("RNN", 'direction="forward"', "float[2,1,4] x, int32[1] lengths", ", lengths")
+    compiled = compile_model(proto)
+    for length in (-1, 3):
+        with pytest.raises(ArgumentError, match="out of bounds"):
+            compiled.run(random_inputs(proto) | {"lengths": np.int32([length])})
 
 
 @pytest.mark.parametrize("op", ["GRU", slow("LSTM")])

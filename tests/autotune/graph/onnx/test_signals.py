@@ -20,6 +20,13 @@ def test_it_takes_a_signal_of_any_length(parts, transform):
         np.testing.assert_allclose(y[..., 0] + 1j * y[..., 1], z, atol=1e-5)
 
 
+def test_a_real_signal_may_have_two_axes_as_pytorch_exports_it():
+    x, body = np.float32([[1, 2, 4, 8]]), "y = STFT(x, step, , length)"
+    y = compile_model(model("float[1,4] x", body, step=1, length=3)).run({"x": x})["y"]
+    z = np.fft.rfft([[[1, 2, 4], [2, 4, 8]]])
+    np.testing.assert_allclose(y[..., 0] + 1j * y[..., 1], z, atol=1e-5)
+
+
 def test_a_long_frame_is_refused():
     with pytest.raises(ModelError, match="the limit is 4096"):
         import_model(model("float[1,n,1] x", "y = STFT(x, step, , length)", step=1, length=5000))

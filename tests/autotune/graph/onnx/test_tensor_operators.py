@@ -32,6 +32,14 @@ def test_operators_at_dynamic_lengths(body, constants):
     check(proto, sizes=LENGTHS)
 
 
+@pytest.mark.parametrize(
+    "body", ["y = ReverseSequence(x, n)", "y = TensorScatter<axis=1>(x, x, n)"]
+)
+def test_a_count_cant_be_negative(body):
+    with pytest.raises(ModelError, match="out of range"):
+        import_model(model("float[2,2] x", body, opset=24, n=[0, -1]))
+
+
 def test_empty_tensors():
     body = """c = Concat<axis=0>(x, e) s = ReduceSum(c, zero) m = ReduceMax(c, zero)
         none = Slice(x, one, zero) g = Gather(x, i) z = Add(none, g) y = Concat<axis=0>(s, m, z)"""
@@ -121,6 +129,24 @@ def test_a_refusal_spells_no_formula_of_cases(body, message):
 def test_a_large_multiple_of_a_length_wraps_in_int32():
     body = "s = Shape(x) a = Mul(s, big) z = Cast<to=6>(a) c = Cast<to=7>(z) y = Div(c, big)"
     check(model("float[n] x", body, "y, z", big=[2**30]), sizes=[{"n": 1}, {"n": 2}, {"n": 5}])
+
+
+def test_a_length_beside_the_largest_int32_wraps():
+    body = "s = Shape(x) n = Cast<to=6>(s) z = Add(n, big) y = Cast<to=7>(z)"
+    check(model("float[n] x", body, big=np.int32([2**31 - 2])), sizes=[{"n": 1}, {"n": 2}])
+
+
+def test_a_length_meets_the_largest_int64_without_overflow():
+    body = """s = Shape(x) d = Sub(s, five) y = Less(d, most) r = Mod(d, most)
+        c = Less(s, five) w = Where(c, s, most) end = Min(w, s) z = Slice(x, zero, end)"""
+    proto = model("float[n] x", body, "y, r, z", zero=[0], five=[5], most=[2**63 - 1])
+    check(proto, sizes=[{"n": 3}, {"n": 9}])
+
+
+@pytest.mark.parametrize("step", [2**63 - 1, -(2**63)])
+def test_a_slice_with_an_endless_step_takes_one_element(step):
+    proto = model("float[n] x", "y = Slice(x, one, step, , step)", one=[1], step=[step])
+    check(proto, sizes=[{"n": 0}, {"n": 1}, {"n": 3}])
 
 
 def test_no_part_has_a_negative_length():
