@@ -105,7 +105,7 @@ def sizes(g, x):
 
 
 def top_k(g, x):
-    """Returns the best values along an axis, or the positions of the best signs, which have ties."""
+    """Returns the best values along an axis, or the positions of the best signs, which tie."""
     axis = _axis(g, x)
     k = g.lengths([g.pick(0, 1, 2, *x.shape[axis:][:1] * 2)])
     if g.chance(0.6):
