@@ -284,7 +284,7 @@ def main() -> None:
     add = parser.add_argument
     add("--models", nargs="+", choices=MODELS, default=list(MODELS))
     add("--threads", type=int, nargs="+", default=[1, 2])
-    add("--time", type=float, nargs="+", default=[0, 300], help="seconds to tune; 0 is untuned")
+    add("--time", type=float, nargs="+", default=[0, 60], help="seconds to tune; 0 is untuned")
     add("--folder", type=Path, default=Path("build/models"), help="has or gets each NAME.onnx")
     add("--keep", type=Path, help="keep the libraries and records here, and use those that it has")
     add("--warm", action="store_true", help="use the kernel cache for an untuned compile too")

@@ -17,7 +17,7 @@ from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 from autotune.graph.errors import ModelError
 from autotune.graph.folding import Array
 
-from .converters import numpy_dtype
+from .operators.converters import numpy_dtype
 
 Source: TypeAlias = str | os.PathLike[str] | ModelProto
 

@@ -20,9 +20,17 @@ from autotune.graph.sizes import Shape, Size
 from tensorc import TensorcError, dtypes
 
 from . import schemas
-from .converters import CONVERTERS, TAKE_ANY_DTYPE, Converter, dtype_of, ints_in, stored, supported
 from .files import MissingDataError, ModelFile, Source
 from .inputs import read_inputs
+from .operators.converters import (
+    CONVERTERS,
+    TAKE_ANY_DTYPE,
+    Converter,
+    dtype_of,
+    ints_in,
+    stored,
+    supported,
+)
 from .schemas import domain_of, op_type_of, opsets_of
 from .scopes import Scope, in_order, initializer_names, names_read, subgraphs
 

@@ -12,7 +12,7 @@ from autotune.graph.ir import Node, constant, placeholder
 from autotune.graph.sizes import Size
 from tensorc import ArgumentError, ir
 
-from .converters import dtype_of
+from .operators.converters import dtype_of
 
 # Tools write these for any unknown length, so two with the same one needn't be equal.
 _NOT_NAMES = ("", "?", "*", "-1", "None")

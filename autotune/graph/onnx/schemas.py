@@ -14,7 +14,7 @@ from autotune.graph.folding import MAX_SIZES
 from autotune.graph.ir import Node
 from autotune.graph.sizes import Shape, Size
 
-from .converters import SEQUENCE, dtype_of
+from .operators.converters import SEQUENCE, dtype_of
 from .scopes import subgraphs
 
 OLDEST_OPSET, OLDEST_CONVERTED_OPSET = 11, 7

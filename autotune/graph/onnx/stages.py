@@ -20,7 +20,7 @@ from tensorc import dtypes
 
 from .files import ModelFile
 from .importer import survey_model
-from .quantized_contrib import INT8_ACCURACY
+from .operators.quantized_contrib import INT8_ACCURACY
 from .scopes import in_order, subgraphs
 
 Arrays: TypeAlias = Mapping[str, Array]

@@ -9,7 +9,7 @@ from support import ROOT
 from support.requirements import framework
 
 framework("onnx")
-CONVERTERS = import_module("autotune.graph.onnx.converters").CONVERTERS
+CONVERTERS = import_module("autotune.graph.onnx.operators.converters").CONVERTERS
 onnx_nodes = import_module("benchmarks.onnx_nodes")
 
 SECTION = re.search(r"## Operators\n(.*?)###", (ROOT / "docs/reference/onnx.md").read_text(), re.S)
