@@ -28,27 +28,23 @@ VECTOR_BYTES = 16  # a GPU's widest load
 
 def schedule_panels(matmul: Matmul) -> Scheduled:
     """Multiplies by panels of B on a CPU. Half types stay narrow until they are in registers."""
+    if matmul.has_small_weights and short_sums.are_faster_on(Target.current()):
+        return short_sums.schedule(matmul)
     (mr, nr), group = cpu.register_tiles(matmul)[0], cpu.dot_group(matmul)
     l2, dtype = Target.current().cache_bytes[1], matmul.acc_dtype
-    rows, unrolls = [mr, mr - 1], [4, 2] if group == 1 else [2, 1, 4]
-    if is_short := matmul.has_small_weights and short_sums.are_faster_on(Target.current()):
-        # The tuner's random weights never take the shortcut, so it can't choose the microkernel.
-        (mr, nr), group = short_sums.register_tile(), 4
-        rows, unrolls = [mr], [short_sums.WORDS]
     tiling = PanelTiling(
-        rows=knob("rows", rows),
+        rows=knob("rows", [mr, mr - 1]),
         block_bytes=knob("block_bytes", [l2 // 2, l2 // 4, 2 * l2]),
-        unroll=knob("unroll", unrolls),
+        unroll=knob("unroll", [4, 2] if group == 1 else [2, 1, 4]),
         streams=knob("streams", [2, 1, 4, 0]),
     )
     M, K, N, steps = matmul.M, matmul.K, matmul.N, ceildiv(matmul.K, group)
-    is_unsigned = group == 4 and matmul.A.dtype == "uint8"
+    a_dtype = {1: dtype, 2: "int16", 4: matmul.A.dtype}[group]
     # Pairs of bytes are widened only in registers, since reading B bounds a product of few rows.
     b_word = "int16" if group == 2 and matmul.B.dtype == "int8" else "int32"
 
-    def a(i: te.Expr, step: te.Expr) -> te.Expr:
-        word = in_words(lambda k: matmul.a((), i, k), K, step, group)
-        return word.astype("uint32" if is_unsigned else dtype)
+    def a(i: te.Expr, k: te.Expr) -> te.Expr:
+        return te.if_then_else(k < K, matmul.a((), i, k), 0).astype(a_dtype)
 
     def b(step: te.Expr, j: te.Expr) -> te.Expr:
         return in_words(lambda k: matmul.b((), k, j), K, step, group, b_word)
@@ -59,10 +55,9 @@ def schedule_panels(matmul: Matmul) -> Scheduled:
         return te.Expr(ir.PackedDot(x.as_node(), y.as_node(), group))
 
     needs_copy = matmul.trans_a or matmul.A.dtype != dtype
-    A = te.compute((M, steps), a, f"packed_{matmul.A.name}") if needs_copy else matmul.A
+    A = te.compute((M, steps * group), a, f"packed_{matmul.A.name}") if needs_copy else matmul.A
     B = column_panels(b, steps, N, nr, f"packed_{matmul.B.name}")
-    shortcut = short_sums.shortcut(matmul, B) if is_short else None
-    C = multiply_panels(A, B, N, product, matmul.epilogue, matmul.inputs[2:], tiling, shortcut)
+    C = multiply_panels(A, B, N, product, matmul.epilogue, matmul.inputs[2:], tiling, group=group)
     s, args = matmul.create_schedule(C)
     if needs_copy:
         row, step = s[A].op.axis

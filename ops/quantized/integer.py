@@ -15,7 +15,7 @@ from tensorc.script import reinterpret
 
 from ..matmul import cpu, gpu
 from ..matmul.compute import Matmul
-from ..matmul.constant import schedule_panels
+from ..matmul.constant import schedule_panels, unless_constant
 from ..shapes import Index
 from ..spec import Array, OperatorSpec, activated
 from .packing import INTEGER_BIAS
@@ -140,6 +140,8 @@ _SPEC = OperatorSpec(
     },
     attrs=["activation", "bias", "residual", "zeros", "result", "small_weights"],
 )
-_SPEC.add_algorithm("packed", "cpu", cpu.schedule_packed)
+_SPEC.add_algorithm(
+    "packed", "cpu", cpu.schedule_packed, suits=unless_constant("W", lambda **_: True)
+)
 _SPEC.add_algorithm("panels", "cpu", schedule_panels, constant=["W"])
 dense_integer = unlisted(_SPEC.add_algorithm("tiled", "gpu", gpu.schedule_simt))

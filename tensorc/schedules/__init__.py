@@ -34,7 +34,7 @@ from .packing import CACHE_LINE_BYTES as CACHE_LINE_BYTES
 from .packing import avoid_cache_conflicts as avoid_cache_conflicts
 from .packing import transpose_in_registers as transpose_in_registers
 from .panels import PanelTiling as PanelTiling
-from .panels import Shortcut as Shortcut
+from .panels import Shortcuts as Shortcuts
 from .panels import column_panels as column_panels
 from .panels import in_words as in_words
 from .panels import multiply_panels as multiply_panels

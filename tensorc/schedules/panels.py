@@ -13,6 +13,8 @@ panels takes all the time. A tile then spans several, since one stream can't sat
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from typing import cast
 
 from tensorc import dtypes, ir, te
 from tensorc import script as T
@@ -51,16 +53,18 @@ class PanelTiling:
 
 
 @dataclass(frozen=True)
-class Shortcut:
-    """A Shortcut is a faster way to sum the `unroll` terms of a step, which only some steps allow.
+class Shortcuts:
+    """Shortcuts are faster ways to sum a step's `unroll` terms, which a panel's first steps allow.
 
     Attributes:
-        is_allowed: Whether each does, by panel and step.
-        products: The sum of a step's terms, from its elements of A and of B.
+        sums: For each, the sum of a step's terms from its elements of A and of B.
+        ends: How many of its steps each panel allows, by panel and shortcut. These never fall.
+        order: The word of A that each row of B meets, by panel and k. It is unsigned.
     """
 
-    is_allowed: te.Tensor
-    products: Callable[[Sequence[te.Expr], Sequence[te.Expr]], te.Expr]
+    sums: Sequence[Callable[[Sequence[te.Expr], Sequence[te.Expr]], te.Expr]]
+    ends: te.Tensor
+    order: te.Tensor
 
 
 def in_words(
@@ -101,7 +105,8 @@ def multiply_panels(
     epilogue: Callable[[te.Expr, te.Expr, te.Expr], te.Expr],
     reads: Sequence[te.Tensor],
     tiling: PanelTiling,
-    shortcut: Shortcut | None = None,
+    shortcuts: Shortcuts | None = None,
+    group: int = 1,
 ) -> te.Tensor:
     """Returns the M×N tensor `epilogue(sum(product(A[i, k], B[k, j]) for k), i, j)`, scheduled.
 
@@ -113,16 +118,25 @@ def multiply_panels(
         epilogue: An element of the result.
         reads: The tensors that the epilogue reads. Those with two dimensions are read at `i, j`.
         tiling: The sizes of the loops.
-        shortcut: What replaces `product` where it can.
+        shortcuts: What replaces `product` where it can.
+        group: How many adjacent columns of A make the word that `product` takes.
     """
-    (M, K), (panels, _, nr) = A.shape, B.shape
+    (M, row_length), (panels, K, nr) = A.shape, B.shape
     assert isinstance(nr, int)
     mr, unroll, few_rows = tiling.rows, tiling.unroll, min(FEW_ROWS, tiling.rows)
-    total, zero = product(A[0, 0], B[0, 0, 0]), te.const(0)
+
+    def left(row: te.Expr, panel: te.Expr, k: te.Expr) -> te.Expr:
+        if shortcuts:  # The limit spares a bounds check.
+            k = te.min(shortcuts.order[panel, k].astype("int64"), row_length // group - 1)
+        parts = [A[row, k * group + at] for at in range(group)]  # LLVM joins their loads.
+        return pack_word(parts, "uint32" if A.dtype == "uint8" else "int32")
+
+    short_sums, zero = shortcuts.sums if shortcuts else (), te.const(0)
+    total = product(left(zero, zero, zero), B[0, 0, 0])
     dtype = epilogue(total, zero, zero).dtype
 
     tiles = te.derived_size(T.ceildiv(M, mr), "tiles")
-    fitting = tiling.block_bytes // (te.max(K, 1) * mr * dtypes.itemsize(A.dtype))
+    fitting = tiling.block_bytes // (te.max(row_length, 1) * mr * dtypes.itemsize(A.dtype))
     most_tiles = te.min(te.max(fitting, MIN_BLOCK_TILES), MAX_BLOCK_TILES)
     blocks = te.derived_size(T.ceildiv(tiles, most_tiles), "blocks")
     block_tiles = te.derived_size(T.ceildiv(tiles, te.max(blocks, 1)), "block_tiles")
@@ -152,35 +166,56 @@ def multiply_panels(
         return ir.block(*(prefetch(one[row, panel * nr + j]) for one in matrices for j in ends))
 
     @T.macro
-    def add_panel(acc: BufferView, top: te.Expr, first: te.Expr, panel: int, k: te.Expr) -> None:
-        for i in T.unroll(acc.shape[0]):
-            for j in T.vectorized(nr):
-                acc[i, panel * nr + j] += product(A[top + i, k], B[first + panel, k, j])
-
-    @T.macro
     def add_products(acc: BufferView, top: te.Expr, first: te.Expr, k: te.Expr) -> None:
         for panel in T.unroll(acc.shape[1] // nr):
-            add_panel(acc, top, first, panel, k)
+            for i in T.unroll(acc.shape[0]):
+                for j in T.vectorized(nr):
+                    at = first + panel
+                    acc[i, panel * nr + j] += product(left(top + i, at, k), B[at, k, j])
 
-    def step_products(row: te.Expr, panel: te.Expr, step: te.Expr, j: te.Expr) -> te.Expr:
-        assert shortcut
+    def step_sum(way: int, row: te.Expr, panel: te.Expr, step: te.Expr, j: te.Expr) -> te.Expr:
         ks = [step * unroll + k for k in range(unroll)]
-        return shortcut.products([A[row, k] for k in ks], [B[panel, k, j] for k in ks])
+        return short_sums[way]([left(row, panel, k) for k in ks], [B[panel, k, j] for k in ks])
 
     @T.macro
-    def add_step(acc: BufferView, top: te.Expr, first: te.Expr, step: te.Expr) -> None:
-        if shortcut is None:
+    def add_step(acc: BufferView, top: te.Expr, first: te.Expr, step: te.Expr, way: int) -> None:
+        if way == len(short_sums):
             for k in T.unroll(unroll):
                 add_products(acc, top, first, step * unroll + k)
         else:
             for panel in T.unroll(acc.shape[1] // nr):
-                if shortcut.is_allowed[first + panel, step]:
-                    for i in T.unroll(acc.shape[0]):
-                        for j in T.vectorized(nr):
-                            acc[i, panel * nr + j] += step_products(top + i, first + panel, step, j)
-                else:
-                    for k in T.unroll(unroll):
-                        add_panel(acc, top, first, panel, step * unroll + k)
+                for i in T.unroll(acc.shape[0]):
+                    for j in T.vectorized(nr):
+                        acc[i, panel * nr + j] += step_sum(way, top + i, first + panel, step, j)
+
+    def end_of(way: int, acc: BufferView, first: te.Expr, start: _Index, end: _Index) -> _Index:
+        """Returns where a way's steps end in all of a tile's panels. The last way is `product`."""
+        if shortcuts is None or not 0 <= way < len(short_sums):
+            return start if way < 0 else end
+        spanned = range(cast(int, acc.shape[1]) // nr)
+        ends = [shortcuts.ends[first + panel, way].astype("int64") for panel in spanned]
+        return te.max(start, reduce(te.min, ends, end))
+
+    @T.macro
+    def add_steps(
+        acc: BufferView,
+        top: te.Expr,
+        first: te.Expr,
+        span: tuple[_Index, _Index],
+        turn: te.Expr | None,
+        way: int,
+    ) -> None:
+        """Adds the steps that take this way or an earlier one. With a `turn`, it prefetches."""
+        start, end = span
+        if way > 0:
+            add_steps(acc, top, first, span, turn, way - 1)
+        for step in T.serial(end_of(way - 1, acc, first, *span), end_of(way, acc, first, *span)):
+            if shortcuts is None or 0 <= step < steps:  # The latter spares the bounds checks.
+                add_step(acc, top, first, step, way)
+            # These come last, since LLVM clusters the loads that follow one, and then spills them.
+            if turn is not None and streams:
+                for line in T.unroll(lines):
+                    prefetch_chunk(first, end, turn * (end - start) + step - start, line)
 
     @T.macro
     def microkernel(
@@ -203,12 +238,7 @@ def multiply_panels(
             for i in T.unroll(rows):
                 for j in T.vectorized(width):
                     acc[i, j] = sums[turn, i, j]
-        for step in T.serial(start, end):
-            add_step(acc, top, first, step)
-            # These come last, since LLVM clusters the loads that follow one, and then spills them.
-            if chunk is not None and streams:
-                for line in T.unroll(lines):
-                    prefetch_chunk(first, end, turn * (end - start) + step - start, line)
+        add_steps(acc, top, first, (start, end), None if chunk is None else turn, len(short_sums))
         if chunk is None or chunk == chunks - 1:
             for k in T.serial(steps * unroll, K):
                 add_products(acc, top, first, k)
@@ -279,6 +309,6 @@ def multiply_panels(
             multiply(BufferView(outputs[0].buffer))
         return builder.finish()
 
-    inputs = [A, B, *reads, *([shortcut.is_allowed] if shortcut else [])]
+    inputs = [A, B, *reads, *([shortcuts.ends, shortcuts.order] if shortcuts else [])]
     C: te.Tensor = te.extern((M, N), inputs, statements, "C", dtype)
     return C

@@ -19,6 +19,7 @@ def exact_sums(x, w, **attrs):
     return dense_integer(x, w, *scalars, np.ones(N, "f"), np.zeros(N, "i"), bias=False, **attrs)
 
 
+@pytest.mark.slow
 def test_the_hint_never_changes_a_sum():
     rng = np.random.default_rng(0)
     # Each column has one step at the limit of 16 bits, or just past it, in each half and sign.
@@ -34,16 +35,28 @@ def test_the_hint_never_changes_a_sum():
                 np.testing.assert_array_equal(found, x.astype(int) @ w.T)
 
 
+@pytest.mark.parametrize("K", [0, 3, 2301])
+def test_words_of_every_kind_are_sorted_without_changing_a_sum(K):
+    rng = np.random.default_rng(0)
+    w = np.clip(rng.normal(0, 1, (70, K)) * rng.uniform(5, 60, K), -128, 127).astype(np.int8)
+    w[3, ::40], w[3, 1::40] = -1, -128  # These could cancel, if -128 had an opposite.
+    constant = registry.constant(w)
+    for M in (1, 2, 9):
+        x = rng.choice(np.uint8([0, 255, 255, 77]), (M, K))
+        found = exact_sums(x, constant, small_weights=True)
+        np.testing.assert_array_equal(found, x.astype(int) @ w.T)
+
+
 def test_small_weights_are_multiplied_as_bytes_without_vnni():
     values = {"M": 4, "K": 64, "N": 16, "small_weights": True, "constant": ["W"]}
     variant, sizes = dense_integer.resolve_sizes(values, HASWELL)
     text = variant.default.instantiate().compile(sizes).source("asm")
-    assert text.count("vpmaddubsw") >= 2 * text.count("vpaddw") > 0
+    assert text.count("vpmaddubsw") > 2 * text.count("vpaddw") > 0
 
 
 def test_the_hint_is_given_for_weights_that_are_mostly_small():
     weights = np.random.default_rng(0).standard_normal((64, 256))
-    small, large = (np.clip(weights * spread, -127, 127).astype(np.int8) for spread in (18, 40))
+    small, large = (np.clip(weights * spread, -127, 127).astype(np.int8) for spread in (30, 50))
     assert short_sums.suit(small, HASWELL)
     assert not short_sums.suit(large, HASWELL)
     assert not short_sums.suit(small, Target("llvm -mtriple=x86_64-linux-gnu -mcpu=cascadelake"))
