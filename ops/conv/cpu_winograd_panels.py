@@ -1,11 +1,14 @@
 """With vectors of channels, Winograd's algorithm takes any layout. It is mainly for constants.
 
 A task transforms a chunk of patches, multiplies them by each panel of the transformed filters, and
-transforms the products back, so all but the filters stay in its cache. Indices are `at` for a
-patch, (a, b) for a position in it once transformed, and (i, j) for one of its outputs. With a
-dilation, the pixels of a patch lie that far apart, and so do its outputs.
+transforms the products back, so all but the filters stay in its cache. A small image has too few
+chunks for the threads, which then share each chunk: first by its channels, and then by panels.
+
+Indices are `at` for a patch, (a, b) for a position in it once transformed, and (i, j) for one of
+its outputs. With a dilation, the pixels of a patch lie that far apart, and so do its outputs.
 """
 
+from collections.abc import Callable
 from typing import TypeVar
 
 from tensorc import nn, te
@@ -19,7 +22,8 @@ from ..shapes import Index, ceildiv, round_up, unravel
 from . import panels
 from .winograd import Matrix, Winograd, matvec, transform
 
-MIN_TASKS: Index = 8  # for threads to share
+MIN_TASKS = 8  # for threads to share
+CHUNK_TILES = 5
 MIN_CHANNELS, MIN_FILTERS = 16, 8  # With fewer, the transforms cost more than they save.
 MAX_KERNELS_PER_PIXEL = 64  # for filters that each call transforms
 MAX_EXACT_CHANNELS = 512  # Beyond that, F(4×4)'s sums of small integers may round.
@@ -143,6 +147,19 @@ def _row(matrix: Matrix, i: Index, source: BufferView, j: Index, lane: Index) ->
     return matvec(matrix, j, lambda k: source[i, k, lane])
 
 
+def _shares_panels(conv: Conv2d, patches: Callable[[int, int], int]) -> bool:
+    """Declares the knob for what threads share, whose default is chunks if there are enough."""
+
+    def default(sizes: panels.Sizes) -> str:
+        tiles = ceildiv(patches(*panels.output_size(conv, sizes)), panels.most_rows(conv))
+        chunks = sizes["N"] * ceildiv(tiles, CHUNK_TILES)
+        # Threads that share a chunk read each other's patches, which only far more tasks pay for.
+        has_many_panels = ceildiv(sizes["F"], panels.panel_width(conv)) >= 4 * chunks
+        return "panels" if chunks == 1 or (chunks < MIN_TASKS and has_many_panels) else "chunks"
+
+    return panels.sized_knob("threads", ["chunks", "panels"], default) == "panels"
+
+
 def _convolve(
     conv: Conv2d, winograd: Winograd, image: te.Tensor, U: te.Tensor, lanes: int
 ) -> te.Tensor:
@@ -151,17 +168,18 @@ def _convolve(
     m, size, C, out_lanes = len(A_T), len(B_T), conv.channels, panels.output_lanes(conv)
     count, blocks, nr = U.shape[0], ceildiv(C, lanes), panels.panel_width(conv)
     dy, dx = h.dilation, w.dilation
-    mr = panels.tile_rows(conv, lambda H, W: _patches(H, m, dy) * _patches(W, m, dx))
 
+    def patches(height: int, width: int) -> int:
+        return _patches(height, m, dy) * _patches(width, m, dx)
+
+    mr, shares_panels = panels.tile_rows(conv, patches), _shares_panels(conv, patches)
+    each_chunk, each_panel = (T.serial, T.parallel) if shares_panels else (T.parallel, T.serial)
     down, across = (te.derived_size(_patches(d.out_size, m, d.dilation), "patches") for d in (h, w))
-    tiles, most = te.derived_size(ceildiv(down * across, mr), "tiles"), knob("tiles", [5, 3, 10])
+    tiles = te.derived_size(ceildiv(down * across, mr), "tiles")
+    most = knob("tiles", [CHUNK_TILES, 3, 10])
     needed = ceildiv(tiles, most)
-    chunks = te.derived_size(te.min(round_up(needed, 2), needed * 2 - 1), "chunks")  # 1, or even
-    # Too few chunks share out the filters too, but each part transforms the patches again.
-    least: Index = knob("part_filters", [128, 32, 512])
-    most_parts = ceildiv(conv.filters, least)
-    wanted = ceildiv(MIN_TASKS, te.max(conv.batch * chunks, 1))
-    parts = te.derived_size(te.max(te.min(wanted, most_parts), 1), "parts")
+    even = te.min(round_up(needed, 2), needed * 2 - 1)  # or 1
+    chunks = te.derived_size(needed if shares_panels else even, "chunks")
     # So many addresses, `pace` elements apart, take a chunk's tiles through the next matrix once.
     lines = ceildiv(panels.cache_lines(lanes * nr, dtype), 2)
     pace = te.derived_size(ceildiv(lanes * nr * chunks, te.max(tiles * lines, 1)), "pace")
@@ -174,9 +192,9 @@ def _convolve(
         return image[at].astype(dtype)
 
     @T.macro
-    def transform_patch(
-        V: BufferView, n: Index, block: Index, row: Index, top: Index, left: Index
-    ) -> None:
+    def transform_patch(V: BufferView, n: Index, block: Index, row: Index, at: Index) -> None:
+        y, x = corner(at)
+        top, left = y * h.stride - h.padding[0], x * w.stride - w.padding[0]
         d = T.alloc_buffer((size, size, lanes), dtype, scope="local")
         is_inside = 0 <= top < h.in_size - (size - 1) * dy
         is_inside = is_inside and 0 <= left < w.in_size - (size - 1) * dx
@@ -251,18 +269,19 @@ def _convolve(
                             panels.store(conv, Y, sums[i, j, f], n, o + f, y, left + j * dx)
 
     @T.macro
-    def run_task(Y: BufferView, n: Index, chunk: Index, part: Index) -> None:
+    def run_chunk(Y: BufferView, n: Index, chunk: Index) -> None:
         first_tile, length = panels.even_share(chunk, chunks, tiles)
         first, length = T.max(first_tile, 0) * mr, T.min(length, most)
         # The spare block and row keep a patch's positions from sharing the sets of the L1 cache.
         V = T.alloc_buffer((size * size, blocks + 1, most * mr + 1, lanes), dtype)
-        for row in T.serial(length * mr):
-            y, x = corner(first + row)
-            top, left = y * h.stride - h.padding[0], x * w.stride - w.padding[0]
-            for block in T.serial(blocks):
-                transform_patch(V, n, block, row, top, left)
-        first_panel, share = panels.even_share(part, parts, count)
-        for panel in T.serial(T.max(first_panel, 0), T.min(first_panel + share, count)):
+        if shares_panels:
+            for block in T.parallel(blocks):
+                for row in T.serial(length * mr):
+                    transform_patch(V, n, block, row, first + row)
+        else:
+            for row, block in T.grid(length * mr, blocks):
+                transform_patch(V, n, block, row, first + row)
+        for panel in each_panel(count):
             M = T.alloc_buffer((size, size, most * mr + 1, nr), dtype)
             for position, tile in T.grid(size * size, length):
                 multiply(M, V, panel, position, tile)
@@ -275,9 +294,9 @@ def _convolve(
     def run_all(Y: BufferView) -> None:
         assert h.kernel_size == 3 and w.kernel_size == 3, "this algorithm needs a 3×3 kernel"
         if down > 0 and across > 0 and chunks > 0:
-            for task in T.parallel(conv.batch * parts * chunks):
-                n, part, chunk = unravel(task, (conv.batch, parts, chunks))
+            for task in each_chunk(conv.batch * chunks):
+                n, chunk = unravel(task, (conv.batch, chunks))
                 if n < conv.batch:
-                    run_task(Y, n, chunk, part)
+                    run_chunk(Y, n, chunk)
 
     return panels.scripted_output(conv, [image, U], run_all, conv.X.dtype)

@@ -31,6 +31,12 @@ def panel_width(conv: Conv2d) -> int:
     return max(microkernel_tiles(conv.acc_dtype)[0][1], nn.channel_block(conv.out_layout) or 1)
 
 
+def most_rows(conv: Conv2d) -> int:
+    """Returns the rows of the tallest register tile for a panel."""
+    tallest, width = microkernel_tiles(conv.acc_dtype)[0]
+    return tallest * width // panel_width(conv)
+
+
 def output_lanes(conv: Conv2d) -> int:
     return nn.channel_block(conv.out_layout) or vector_lanes(conv.acc_dtype)
 
@@ -48,24 +54,25 @@ def kernel_row_unroll() -> int:
     return sized_knob("unroll", ROW_WIDTHS, lambda s: s["KW"] if s["KW"] in ROW_WIDTHS else 1)
 
 
+def output_size(conv: Conv2d, sizes: Sizes) -> list[int]:
+    """Returns the output's height and width at a call's sizes."""
+    return [
+        (sizes[name] + sum(dim.padding) - dim.dilation * (sizes[f"K{name}"] - 1) - 1) // dim.stride
+        + 1
+        for name, dim in (("H", conv.h), ("W", conv.w))
+    ]
+
+
 def tile_rows(conv: Conv2d, count: Callable[[int, int], int]) -> int:
     """Declares the knob for a register tile's rows, whose default leaves the fewest spare.
 
     `count` gives the number of rows to cover, from the output's height and width.
     """
-    tallest, width = microkernel_tiles(conv.acc_dtype)[0]
-    most = tallest * width // panel_width(conv)
+    most = most_rows(conv)
     choices = range(most, max(min(most, MIN_TILE_ROWS), most // 2) - 1, -1)
 
     def default(sizes: Sizes) -> int:
-        total = count(
-            *(
-                (sizes[name] + sum(dim.padding) - dim.dilation * (sizes[f"K{name}"] - 1) - 1)
-                // dim.stride
-                + 1
-                for name, dim in (("H", conv.h), ("W", conv.w))
-            )
-        )
+        total = count(*output_size(conv, sizes))
         # A shorter tile loads more for each multiply.
         return min(choices, key=lambda rows: ceildiv(total, rows) * (4 * rows + 1))
 

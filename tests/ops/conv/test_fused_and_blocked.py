@@ -78,7 +78,7 @@ MOSTLY_PADDING = {"stride": 2, "padding": 7, "dilation": 3}  # Tiles skip some r
         ((1, 9, 3, 4), (19, 9, 3, 2), "constant_panels", True, ["NCHW8c"], MOSTLY_PADDING),
         ((1, 18, 21, 18), (35, 18, 3, 3), "winograd_strided", True, ["NCHW"], STRIDED),
         ((2, 17, 27, 22), (19, 17, 3, 3), "winograd_4x4", True, ["NCHW8c"], {"padding": 1}),
-        ((1, 17, 7, 8), (140, 17, 3, 3), "winograd_2x2", True, ["NCHW"], {}),
+        ((2, 17, 7, 8), (140, 17, 3, 3), "winograd_2x2", True, ["NCHW"], {}),
         ((1, 17, 19, 23), (9, 17, 3, 3), "winograd_4x4", True, ["NCHW8c", "NCHW"], DILATED),
         ((2, 16, 5, 19), (5, 16, 3, 4), "few_filters", True, ["NCHW8c"], STRIDED | DILATED),
     ],
@@ -116,6 +116,16 @@ def test_winograd_4x4_has_its_stated_error_and_is_exact_on_small_integers():
     x, w = (rng.integers(-3, 4, shape).astype(np.float32) for shape in shapes)
     found = ops.conv2d(x, registry.constant(w), padding=1)
     np.testing.assert_array_equal(found, direct_sum(x, w, padding=1))
+
+
+@pytest.mark.parametrize(
+    ("batch", "side", "filters", "shared"),
+    [(1, 20, 16, "panels"), (1, 28, 256, "panels"), (1, 56, 64, "chunks"), (8, 20, 512, "chunks")],
+)
+def test_winograd_shares_panels_where_chunks_are_too_few(batch, side, filters, shared):
+    values = CONV | {"N": batch, "H": side, "W": side, "F": filters, "constant": ["weights"]}
+    variant, sizes = ops.conv2d.resolve_sizes(values, Target("cpu -mcpu=haswell"))
+    assert variant.default_values(variant.default.template, sizes)["threads"] == shared
 
 
 def test_winograd_4x4_keeps_a_nan_to_the_squares_that_read_it():
