@@ -10,6 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
 from .case import random_array
 from .reference import NoAnswer, run_node
@@ -151,10 +152,21 @@ class Builder:
                 self.leaks.append(x)
                 return values
             case "between" if x.dtype == "float32":
-                return [self.node(self.pick("Neg", "Relu", "Identity"), x), *values[1:]]
+                return [self._between(x), *values[1:]]
             case _:
                 return None
         return self._node(op, operands, attrs, len(values))
+
+    def _between(self, x):
+        """Returns a node that interrupts a pattern, of a kind that passes often look through."""
+        match op := self.pick("Neg", "Relu", "Identity", "Transpose", "Mul", "Add", "Cast"):
+            case "Transpose" if x.rank > 1:
+                return self.Transpose(x, perm=self.rng.sample(range(x.rank), x.rank))
+            case "Mul" | "Add":
+                return self.node(op, x, self.weight([self.pick(n, 1, 1) for n in x.shape]))
+            case "Cast":
+                return self.Cast(self.Cast(x, to=TensorProto.DOUBLE), to=TensorProto.FLOAT)
+        return self.node(op, x)
 
     def _other_operand(self, op, operand, result):
         is_arithmetic = op in ("Add", "Sub", "Mul", "Div")
