@@ -24,6 +24,7 @@ from .winograd import Matrix, Winograd, matvec, transform
 
 MIN_TASKS = 8  # for threads to share
 CHUNK_TILES = 5
+FEW_FILTERS = 128  # So few don't pay for reading the patches that another core has transformed.
 MIN_CHANNELS, MIN_FILTERS = 16, 8  # With fewer, the transforms cost more than they save.
 MAX_KERNELS_PER_PIXEL = 64  # for filters that each call transforms
 MAX_EXACT_CHANNELS = 512  # Beyond that, F(4×4)'s sums of small integers may round.
@@ -153,9 +154,8 @@ def _shares_panels(conv: Conv2d, patches: Callable[[int, int], int]) -> bool:
     def default(sizes: panels.Sizes) -> str:
         tiles = ceildiv(patches(*panels.output_size(conv, sizes)), panels.most_rows(conv))
         chunks = sizes["N"] * ceildiv(tiles, CHUNK_TILES)
-        # Threads that share a chunk read each other's patches, which only far more tasks pay for.
-        has_many_panels = ceildiv(sizes["F"], panels.panel_width(conv)) >= 4 * chunks
-        return "panels" if chunks == 1 or (chunks < MIN_TASKS and has_many_panels) else "chunks"
+        is_worth_it = chunks < MIN_TASKS and sizes["F"] > FEW_FILTERS
+        return "panels" if chunks == 1 or is_worth_it else "chunks"
 
     return panels.sized_knob("threads", ["chunks", "panels"], default) == "panels"
 

@@ -120,7 +120,7 @@ def test_winograd_4x4_has_its_stated_error_and_is_exact_on_small_integers():
 
 @pytest.mark.parametrize(
     ("batch", "side", "filters", "shared"),
-    [(1, 20, 16, "panels"), (1, 28, 256, "panels"), (1, 56, 64, "chunks"), (8, 20, 512, "chunks")],
+    [(1, 20, 16, "panels"), (1, 28, 256, "panels"), (1, 28, 128, "chunks"), (8, 20, 512, "chunks")],
 )
 def test_winograd_shares_panels_where_chunks_are_too_few(batch, side, filters, shared):
     values = CONV | {"N": batch, "H": side, "W": side, "F": filters, "constant": ["weights"]}
