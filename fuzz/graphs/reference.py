@@ -13,7 +13,7 @@ MARGIN = 16  # times the furthest that the noise moves a result
 FLOOR = 2e-5  # of a result's usual magnitude, for the errors of long sums
 # What these do with NaN or an infinity depends on the algorithm, or ONNX doesn't say.
 NEED_FINITE = ("Conv", "MaxPool", "AveragePool", "Resize", "ArgMax", "Quantize", "DynamicQuantize")
-NEED_FINITE += ("TopK", "RNN", "GRU", "LSTM")
+NEED_FINITE += ("TopK", "ScatterElements", "RNN", "GRU", "LSTM")
 # These round even where they give a whole number, as when they saturate.
 APPROXIMATE = ("Softmax", "LogSoftmax", "Softplus", "Sigmoid", "Tanh", "Erf", "Exp")
 

@@ -49,6 +49,14 @@ def test_a_scatter_takes_linear_time():
     np.testing.assert_array_equal(y, x)
 
 
+@pytest.mark.parametrize(("reduction", "last"), [("max", 5), ("min", 2)])
+def test_a_scatters_extreme_keeps_a_nan_from_either_side(reduction, last):
+    body = f'y = ScatterElements<reduction="{reduction}">(x, i, u)'
+    compiled = compile_model(model("float[3] x, float[3] u", body, i=[0, 1, 2]))
+    y = compiled.run({"x": np.float32([np.nan, 1, 2]), "u": np.float32([0, np.nan, 5])})["y"]
+    np.testing.assert_array_equal(y, [np.nan, np.nan, last])
+
+
 @pytest.mark.parametrize("is_folded", [False, True])
 @pytest.mark.parametrize(
     ("reduction", "row"), [("none", [1, 9, 4, 7]), ("mul", [1, 9, 160, 7]), ("max", [1, 9, 8, 7])]
