@@ -67,13 +67,17 @@ def _operators_in(module: object) -> list[Operator]:
     return [op for op in found if op.namespace != BUILTIN or module is sys.modules.get(BUILTIN)]
 
 
+def builtin_module(name: str) -> ModuleType:
+    """Imports a module of `ops`, even where a user's ops.py has that name."""
+    return importlib.import_module(f"{_load_builtin().__name__}.{name}")
+
+
 @cache
-def _load_builtin() -> None:
+def _load_builtin() -> ModuleType:
     spec = importlib.util.find_spec(BUILTIN)
     if spec and spec.origin and Path(spec.origin).resolve().parent == BUILTIN_FOLDER:
-        importlib.import_module(BUILTIN)
-    else:
-        _load_path(BUILTIN_FOLDER)  # a user's ops.py has the name
+        return importlib.import_module(BUILTIN)
+    return _load_path(BUILTIN_FOLDER)  # a user's ops.py has the name
 
 
 @cache

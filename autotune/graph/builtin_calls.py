@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from math import isclose
 from typing import NamedTuple
 
-from ops.arguments import shortest_spelling
-from ops.matmul import short_sums
 from tensorc import Target
 
+from .from_ops import short_sums, shortest_spelling
 from .ir import Node
 from .shapes import reduce
 from .sizes import Size, product, quotient

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ops.quantized.integer import dense_integer
 from registry.loading import load_operators
 from registry.operator import Operator
 from registry.selection import untuned
@@ -20,6 +19,7 @@ from tensorc.runtime import ALIGNMENT, Param, evaluate_dim
 from .builtin_calls import BuiltinCall, builtin_call
 from .folding import Array
 from .formula import Formula, formula_of, fused
+from .from_ops import dense_integer
 from .functions import FUNCTIONS, Kind
 from .fusion import Group, fixed_nodes, is_given, partition
 from .ir import Graph, Node, walk

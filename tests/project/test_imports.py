@@ -5,6 +5,7 @@ Every import counts, inside a function and under TYPE_CHECKING too.
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 from importlib.util import resolve_name
@@ -85,6 +86,12 @@ def test_the_only_import_cycle_is_inside_the_ir(imports):
     for module, others in imports.items():
         sorter.add(node(module), *(set(map(node, others)) - {node(module)}))
     sorter.prepare()  # raises CycleError, which lists the cycle
+
+
+def test_autotune_reaches_ops_only_in_a_way_that_a_users_ops_cant_hide():
+    is_importing = re.compile(r"^ *(from|import) ops\b", re.MULTILINE).search
+    files = (ROOT / "autotune").rglob("*.py")
+    assert [file.name for file in files if is_importing(file.read_text())] == ["from_ops.py"]
 
 
 def test_the_upper_packages_import_only_the_interface_of_tensorc(imports):

@@ -6,8 +6,8 @@ Those that would make a constant larger have no NumPy form, so that folding leav
 import numpy as np
 from numpy.typing import NDArray
 
+from autotune.graph.from_ops import nearest_level
 from autotune.graph.sizes import Size
-from ops.quantized.integer import nearest_level
 from tensorc import dtypes, nn, te
 from tensorc import numpy as tnp
 

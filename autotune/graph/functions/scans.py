@@ -9,8 +9,7 @@ from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
-from ops.schedules import scripted
-from ops.shapes import Index
+from autotune.graph.from_ops import Index, scripted
 from tensorc import Target, ir, te
 from tensorc import script as T
 from tensorc.frontend import BufferView, ComputeOp, as_index, from_index, to_node

@@ -7,9 +7,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from autotune.graph.from_ops import Index, ceildiv, scripted
 from autotune.graph.sizes import Size
-from ops.schedules import scripted
-from ops.shapes import Index, ceildiv
 from tensorc import Target, te
 from tensorc import script as T
 from tensorc.frontend import BufferView

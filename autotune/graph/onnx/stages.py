@@ -14,8 +14,8 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, inliner, numpy_helper
 
 from autotune.graph.folding import Array
+from autotune.graph.from_ops import rounded_activations
 from autotune.graph.ir import Graph, Node
-from ops.quantized.references import rounded_activations
 from tensorc import dtypes
 
 from .files import ModelFile

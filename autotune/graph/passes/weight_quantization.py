@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-import ops
 from autotune.graph.errors import ModelError
 from autotune.graph.folding import Array
+from autotune.graph.from_ops import DTYPES, quantize
 from autotune.graph.ir import Graph, Node, call, constant, with_inputs
 from autotune.graph.quantization import dequantize
 from autotune.graph.rewriting import Uses, rewrite
 from autotune.graph.shapes import expand_dims, reshape, take
-from ops.quantized import DTYPES
 from tensorc import Target, dtypes
 
 BITS = {"int8": 8, "int4": 4}
@@ -63,7 +62,7 @@ def quantize_weights(
         bits = BITS[kind] if node.op == "dense" else TABLE_BITS
         if (key := (w, node.dtype, bits)) not in stored:
             weights = np.ascontiguousarray(w.value, dtypes.to_numpy(node.dtype))
-            packed, scales = ops.quantize(weights, bits=bits, group=GROUP)
+            packed, scales = quantize(weights, bits=bits, group=GROUP)
             rounded = _dequantized(packed, scales, bits)[:, : weights.shape[1]]
             errors.append(WeightError(names.get(w, node.op), relative_error(rounded, weights)))
             stored[key] = [constant(packed), constant(scales)]

@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -154,6 +155,18 @@ def test_our_dot_is_tuned_beside_a_users_and_their_records_stay_apart():
     (item,) = json.loads(output_of(*BRIEF_COMMAND, "tune", *ours))
     assert item["namespace"] == "ops" and "step" not in item["config"]
     assert json.loads(output_of(*COMMAND, "best", "dot", "--from", "ops.py", "--json")) == []
+
+
+def test_a_model_is_compiled_and_tuned_beside_a_users_ops():
+    pytest.importorskip("onnx")
+    from support.onnx_graphs import model
+
+    proto = model("float[2,64] x", "y = MatMul(x, w)", w=np.ones((64, 16), np.float32))
+    Path("m.onnx").write_bytes(proto.SerializeToString())
+    assert "dense_quantized" in output_of(*COMMAND, "compile", "m.onnx", "--quantize", "int8")
+    tune = ["tune", "--workloads", "m.onnx", "--trials", "1", "--json"]
+    (item,) = json.loads(output_of(*BRIEF_COMMAND, *tune))
+    assert item["namespace"] == "ops"
 
 
 def test_a_closed_pipe_is_quiet():
