@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from autotune.graph.lowering import MODEL_OPERATORS
 from autotune.tuner.budget import template_time_limit, thread_count
 from autotune.tuner.task import Task
 from autotune.workloads.columns import listed_axes
@@ -60,6 +59,8 @@ def target_of(args: Namespace) -> Target:
 
 def recorded_operators(args: Namespace) -> list[Operator]:
     """Returns the operators that may have records, which include that of a model's own kernels."""
+    from autotune.graph.lowering import MODEL_OPERATORS  # It loads the graph layer and `ops`.
+
     return [*load_operators(args.sources), *MODEL_OPERATORS]
 
 
