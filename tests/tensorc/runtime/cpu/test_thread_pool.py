@@ -114,9 +114,10 @@ def test_a_child_forked_during_a_loop_gets_its_own_workers():
         from support.llvm_kernels import all_meet, parallel_for
         set_num_threads(3)
         all_meet(3)
-        inside, leave = threading.Event(), threading.Event()
+        # Python 3.11's own child hangs if it is forked while a native thread enters a callback.
+        inside, leave = threading.Barrier(4, timeout=30), threading.Event()
         holder = threading.Thread(
-            target=parallel_for, args=(0, 3, lambda: (inside.set(), leave.wait()))
+            target=parallel_for, args=(0, 3, lambda: (inside.wait(), leave.wait()))
         )
         holder.start()
         inside.wait()
