@@ -20,7 +20,7 @@ LAYERS = {
     "tensorc": """errors dtypes support target runtime ir arith te script tir frontend
         schedules numpy nn lowering tracing analysis codegen schedule_cache driver contrib""",
     "autotune": """errors support search measure remote tuner ui sharing graph workloads report
-        torch api model onnx_backend compat cli __main__""",
+        api model torch onnx_backend compat cli __main__""",
 }
 # What the packages above tensorc may import from it. Its docstring says what each is for.
 INTERFACE = """tensorc tensorc.te tensorc.te.mma tensorc.script tensorc.script.ptx tensorc.tir

@@ -1,0 +1,138 @@
+"""An importer converts the calls of an FX graph one by one, and holds each to PyTorch's types."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from inspect import signature
+from typing import TypeAlias
+
+import sympy
+import torch
+from torch import fx
+
+from autotune.graph import sizes
+from autotune.graph.errors import ModelError
+from autotune.graph.ir import Node, assume_shape, placeholder
+from autotune.graph.sizes import Shape, Size, as_size
+from tensorc import ArgumentError, DefinitionError, dtypes, ir
+
+from . import operators  # noqa: F401
+from .operators.converters import CONVERTERS, Result
+
+Value: TypeAlias = Node | Sequence[Node | None]
+
+# These say where and how a result is stored, which its own type tells too.
+_STORAGE = frozenset({"device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory"})
+_SIZE_FUNCTIONS = {
+    "Add": operator.add,
+    "Mul": operator.mul,
+    "FloorDiv": sizes.quotient,
+    "Max": sizes.maximum,
+    "Min": sizes.minimum,
+}
+
+
+def example(node: fx.Node) -> object:
+    """Returns what tracing knows of a node's value: fake tensors, or a symbolic number."""
+    return node.meta.get("val")
+
+
+def overload_name(node: fx.Node) -> str:
+    """Returns a call's target as `CONVERTERS` spells it."""
+    return str(node.target).removeprefix("aten.").removesuffix(".default")
+
+
+def dtype_of(dtype: torch.dtype) -> str:
+    if (name := str(dtype).removeprefix("torch.")) not in dtypes.ALL:
+        raise ModelError(f"the dtype {name} isn't supported")
+    return name
+
+
+class Importer:
+    """An Importer converts the nodes of one graph, whose symbols become dynamic dimensions."""
+
+    def __init__(self) -> None:
+        self.dimensions: dict[sympy.Symbol, ir.Index] = {}
+
+    def size(self, value: int | torch.SymInt) -> Size:
+        return value if isinstance(value, int) else self._size_of(value.node.expr)
+
+    def shape(self, tensor: torch.Tensor) -> Shape:
+        return tuple(map(self.size, tensor.shape))
+
+    def stand_in(self, node: fx.Node) -> Node:
+        """Returns an input with the type of a node's tensor."""
+        tensor = example(node)
+        if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
+            raise ModelError("an argument isn't a dense tensor")
+        return placeholder(node.name, dtype_of(tensor.dtype), self.shape(tensor))
+
+    def convert(self, node: fx.Node, values: Mapping[fx.Node, Value]) -> Value:
+        """Returns a call's results, given its tensor arguments. Raises ModelError if it can't."""
+        if node.target is operator.getitem:
+            results = values[node.args[0]]
+            if isinstance(results, Node) or (result := results[node.args[1]]) is None:
+                raise ModelError(f"its result {node.args[1]} isn't supported")
+            return result
+        if (converter := CONVERTERS.get(overload_name(node))) is None:
+            raise ModelError("the operator isn't supported")
+        expected = example(node)
+        tensors = list(expected) if isinstance(expected, list | tuple) else [expected]
+        first = next(one for one in tensors if one is not None)
+        args, options = self._arguments(node, values)
+        args.insert(0, Result(dtype_of(first.dtype), self.shape(first)))
+        if unknown := options.keys() - signature(converter).parameters.keys():
+            raise ModelError(f"{min(unknown)}= isn't supported")
+        try:
+            converted = converter(*args, **options)
+        except (ArgumentError, DefinitionError) as error:
+            raise ModelError(str(error)) from None
+        if isinstance(converted, Node):
+            return self._checked(converted, first, node)
+        pairs = zip(converted, tensors, strict=True)
+        return [one and self._checked(one, tensor, node) for one, tensor in pairs]
+
+    def _arguments(
+        self, node: fx.Node, values: Mapping[fx.Node, Value]
+    ) -> tuple[list[object], dict[str, object]]:
+        def converted(arg: object) -> object:
+            if isinstance(arg, list | tuple):
+                return list(map(converted, arg))
+            if isinstance(arg, fx.Node):
+                arg = values[arg] if arg in values else example(arg)
+            if isinstance(arg, torch.SymFloat | torch.SymBool | complex):
+                raise ModelError(f"an argument is a {type(arg).__name__}")
+            return self.size(arg) if isinstance(arg, torch.SymInt) else arg
+
+        args, options = [], {}
+        for at, one in enumerate(node.target._schema.arguments):
+            given = node.args[at] if at < len(node.args) else node.kwargs.get(one.name)
+            if not one.kwarg_only:
+                is_given = at < len(node.args) or one.name in node.kwargs
+                args.append(converted(given if is_given else one.default_value))
+            elif one.name not in _STORAGE and given not in (None, one.default_value):
+                options[one.name] = converted(given)
+        return args, options
+
+    def _checked(self, result: Node, tensor: torch.Tensor, node: fx.Node) -> Node:
+        shape = self.shape(tensor)
+        if (result.dtype, result.ndim) != (dtype_of(tensor.dtype), len(shape)):
+            raise ModelError(f"it would give {result}, where PyTorch gives {tensor.dtype}")
+        result = assume_shape(result, shape)
+        unnamed = [result]
+        while unnamed:
+            if (one := unnamed.pop()).inputs and not one.sources:
+                one.sources[node.name] = None
+                unnamed += one.operands
+        return result
+
+    def _size_of(self, expr: sympy.Expr) -> Size:
+        if expr.is_Integer:
+            return int(expr)
+        if expr.is_Symbol and expr.is_nonnegative:
+            return self.dimensions.setdefault(expr, ir.Var.new(expr.name))
+        if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
+            return sizes.product([self._size_of(expr.base)] * int(expr.exp))
+        if (function := _SIZE_FUNCTIONS.get(type(expr).__name__)) is None:
+            raise ModelError(f"the size {expr} isn't supported")
+        return as_size(reduce(function, map(self._size_of, expr.args)))
