@@ -12,6 +12,7 @@ The packages above this one (`registry`, `ops`, `autotune`) may also import only
 | `ir`, `dtypes` | The loop IR and the element types |
 | `frontend` | The classes behind `te` and `script` |
 | `tracing` | Turning a NumPy function into a compute |
+| `autodiff` | The gradients of a compute |
 | `analysis` | Facts about a compute or its loops |
 | `driver` | Compiling, step by step |
 | `target` | CPU features, GPU limits and LLVM's bindings |

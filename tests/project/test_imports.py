@@ -18,7 +18,8 @@ from support import ROOT
 LAYERS = {
     "": "tensorc registry ops autotune",
     "tensorc": """errors dtypes support target runtime ir arith te script tir frontend
-        schedules numpy nn lowering tracing analysis codegen schedule_cache driver contrib""",
+        schedules numpy nn autodiff lowering tracing analysis codegen schedule_cache driver
+        contrib""",
     "autotune": """errors support search measure remote tuner ui sharing graph workloads report
         api model torch onnx_backend compat cli __main__""",
 }
@@ -27,7 +28,7 @@ INTERFACE = """tensorc tensorc.te tensorc.te.mma tensorc.script tensorc.script.p
     tensorc.contrib tensorc.contrib.cblas tensorc.contrib.cublas tensorc.contrib.hipblas
     tensorc.dtypes tensorc.support tensorc.support.worker tensorc.target tensorc.runtime
     tensorc.ir tensorc.frontend tensorc.analysis tensorc.driver tensorc.schedules tensorc.numpy
-    tensorc.nn tensorc.tracing"""
+    tensorc.nn tensorc.tracing tensorc.autodiff"""
 
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
