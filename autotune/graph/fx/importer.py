@@ -37,6 +37,17 @@ def example(node: fx.Node) -> object:
     return node.meta.get("val")
 
 
+def examples(node: fx.Node) -> list[object]:
+    """Returns what tracing knows of each of a node's results."""
+    value = example(node)
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def formula(size: int | torch.SymInt) -> sympy.Expr:
+    """Returns a size in the symbols that tracing gave to the dynamic lengths."""
+    return sympy.Integer(size) if isinstance(size, int) else size.node.expr
+
+
 def overload_name(node: fx.Node) -> str:
     """Returns a call's target as `CONVERTERS` spells it."""
     return str(node.target).removeprefix("aten.").removesuffix(".default")
@@ -52,10 +63,20 @@ class Importer:
     """An Importer converts the nodes of one graph, whose symbols become dynamic dimensions."""
 
     def __init__(self) -> None:
-        self.dimensions: dict[sympy.Symbol, ir.Index] = {}
+        self.dimensions: dict[str, ir.Index] = {}  # by the names of their symbols
+
+    def dimension(self, name: str) -> ir.Index:
+        if name not in self.dimensions:
+            self.dimensions[name] = ir.Var.new(name)
+        return self.dimensions[name]
 
     def size(self, value: int | torch.SymInt) -> Size:
-        return value if isinstance(value, int) else self._size_of(value.node.expr)
+        if isinstance(value, int):
+            return value
+        for symbol in formula(value).free_symbols:
+            if not symbol.is_nonnegative and value.node.shape_env.bound_sympy(symbol).lower < 0:
+                raise ModelError("it takes an integer that changes, and may be negative")
+        return self._size_of(formula(value))
 
     def shape(self, tensor: torch.Tensor) -> Shape:
         return tuple(map(self.size, tensor.shape))
@@ -76,8 +97,7 @@ class Importer:
             return result
         if (converter := CONVERTERS.get(overload_name(node))) is None:
             raise ModelError("the operator isn't supported")
-        expected = example(node)
-        tensors = list(expected) if isinstance(expected, list | tuple) else [expected]
+        tensors = examples(node)
         first = next(one for one in tensors if one is not None)
         args, options = self._arguments(node, values)
         args.insert(0, Result(dtype_of(first.dtype), self.shape(first)))
@@ -129,8 +149,8 @@ class Importer:
     def _size_of(self, expr: sympy.Expr) -> Size:
         if expr.is_Integer:
             return int(expr)
-        if expr.is_Symbol and expr.is_nonnegative:
-            return self.dimensions.setdefault(expr, ir.Var.new(expr.name))
+        if expr.is_Symbol and expr.is_integer:
+            return self.dimension(expr.name)
         if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
             return sizes.product([self._size_of(expr.base)] * int(expr.exp))
         if (function := _SIZE_FUNCTIONS.get(type(expr).__name__)) is None:

@@ -1,0 +1,77 @@
+"""A call stays in PyTorch unless its converter takes it, on a device that we can compile for."""
+
+import operator
+from collections.abc import Container, Sequence
+
+import torch
+from torch import fx
+
+from autotune.graph.errors import ModelError
+from autotune.graph.fx.importer import Importer, example, examples
+
+from .symbols import symbols_of
+
+DEVICE_TYPES = {"cpu"}
+
+
+def find_fallbacks(calls: Sequence[fx.Node], symbols: Container[str]) -> dict[fx.Node, str]:
+    """Returns why each call that we can't compile stays, given the symbols that a run can read."""
+    importer, reasons = Importer(), {}
+    for node in calls:
+        if node.target is operator.getitem:
+            continue
+        try:
+            _check(node, importer, symbols)
+        except ModelError as error:
+            reasons[node] = str(error)
+        except Exception as error:  # A fault in one converter mustn't stop the whole module.
+            reasons[node] = f"converting it raised {type(error).__name__}: {error}"
+    return reasons
+
+
+def tensors_of(node: fx.Node) -> list[torch.Tensor]:
+    """Returns the traced tensors that a node gives."""
+    return [one for one in examples(node) if isinstance(one, torch.Tensor)]
+
+
+def mutates(node: fx.Node) -> bool:
+    schema = getattr(node.target, "_schema", None)
+    return schema is not None and bool(schema.is_mutable)
+
+
+def _check(node: fx.Node, importer: Importer, symbols: Container[str]) -> None:
+    """Raises ModelError unless a call converts, with inputs of which only the types are known."""
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        raise ModelError("it is a higher-order operator")
+    if mutates(node):
+        raise ModelError("it updates a tensor in place")
+    if not tensors_of(node):
+        raise ModelError("it gives no tensor")
+    if getattr(node.target, "namespace", "aten") not in ("aten", "prims"):
+        raise ModelError("it is a custom operator")
+    involved = [node, *node.all_input_nodes]
+    _check_storage([tensor for one in involved for tensor in tensors_of(one)])
+    tensors = [one for one in node.all_input_nodes if tensors_of(one)]
+    results = importer.convert(node, {one: importer.stand_in(one) for one in tensors})
+    if isinstance(example(node), list | tuple):
+        for user in node.users:
+            if user.target is not operator.getitem:
+                raise ModelError("its results are used as a list")
+            if user.users:
+                importer.convert(user, {node: results})
+    for name in (name for one in involved for name in symbols_of(one)):
+        if name not in symbols:
+            raise ModelError(f"nothing before it gives the size {name}")
+
+
+def _check_storage(tensors: Sequence[torch.Tensor]) -> None:
+    devices = {one.device for one in tensors}
+    if len(devices) > 1:
+        raise ModelError("its tensors are on different devices")
+    if (kind := devices.pop().type) not in DEVICE_TYPES:
+        raise ModelError(f"the device {kind} isn't supported")
+    for one in tensors:
+        if one.layout != torch.strided or one.is_nested or one.is_quantized:
+            raise ModelError("a tensor is sparse, nested or quantized")
+        if one.is_neg() or one._is_zerotensor():
+            raise ModelError("a tensor's memory doesn't hold its values")
