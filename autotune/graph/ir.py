@@ -271,6 +271,13 @@ def dynamic_error(what: str, sizes: object) -> UnknownValueError:
     return UnknownValueError(f"{what} can't be computed before the model runs")
 
 
+def fixed(size: Size, what: str) -> int:
+    """Returns a size that mustn't depend on a dynamic dimension."""
+    if not isinstance(size, int):
+        raise dynamic_error(what, size)
+    return size
+
+
 def known(node: Node, what: str) -> Array:
     """Returns a value that compiling needs, such as a shape. Its elements may be sizes."""
     if node.value is None:

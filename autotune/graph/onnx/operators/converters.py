@@ -14,7 +14,7 @@ import onnx
 
 from autotune.graph.errors import ModelError
 from autotune.graph.folding import Array
-from autotune.graph.ir import Node, dynamic_error, known
+from autotune.graph.ir import Node, fixed, known
 from autotune.graph.sizes import Size, as_size
 from tensorc import dtypes
 
@@ -68,13 +68,6 @@ def sizes_in(given: Node | Sequence[int], what: str) -> list[Size]:
 def ints_in(given: Node | Sequence[int], what: str) -> list[int]:
     """Returns such a list, which mustn't depend on a dynamic dimension."""
     return [fixed(item, what) for item in sizes_in(given, what)]
-
-
-def fixed(size: Size, what: str) -> int:
-    """Returns a size that mustn't depend on a dynamic dimension."""
-    if not isinstance(size, int):
-        raise dynamic_error(what, size)
-    return size
 
 
 def check_choice(name: str, value: object, *choices: object) -> None:

@@ -5,11 +5,12 @@ from itertools import accumulate
 
 from autotune.graph import shapes, sizes
 from autotune.graph.errors import ModelError
-from autotune.graph.ir import Node, assume_shape, call, constant
+from autotune.graph.ir import Node, assume_shape, call, constant, fixed
+from autotune.graph.layers.attention import attend, banded, masked, merge_heads, split_heads
 from autotune.graph.sizes import Size, as_size
 
-from .attention import attend, banded, cached, masked, merge_heads, rotary_embedding, split_heads
-from .converters import check_choice, converts, fixed, sizes_in
+from .attention import cached, rotary_embedding
+from .converters import check_choice, converts, sizes_in
 
 
 @converts("com.microsoft.Attention")

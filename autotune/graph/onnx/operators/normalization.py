@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
 from autotune.graph.ir import Node, call
-from autotune.graph.passes.log_softmax import normalized_logs
+from autotune.graph.layers.normalization import affine, log_softmax, merged, moments
+from autotune.graph.layers.windows import Window
 from autotune.graph.sizes import exact_quotient, product
 
 from .converters import converts, dtype_of
-from .windows import Window, per_channel
 
 
 @converts("Softmax")
@@ -22,11 +21,8 @@ def softmax(x: Node, *, opset: int, axis: int | None = None) -> Node:
 
 
 @converts("LogSoftmax")
-def log_softmax(x: Node, *, opset: int, axis: int | None = None) -> Node:
-    def rows(x: Node, axis: int) -> Node:
-        return normalized_logs(x - shapes.reduce("max", x, [axis], True, initial=-math.inf), [axis])
-
-    return shapes.astype(_along_rows(rows, shapes.widened(x), axis, opset), x.dtype)
+def log_softmax_(x: Node, *, opset: int, axis: int | None = None) -> Node:
+    return _along_rows(log_softmax, x, axis, opset)
 
 
 @converts("Hardmax")
@@ -41,30 +37,7 @@ def hardmax(x: Node, *, opset: int, axis: int | None = None) -> Node:
 def _along_rows(rows: Callable[[Node, int], Node], x: Node, axis: int | None, opset: int) -> Node:
     """Returns a function along an axis. Before opset 13, that takes in all the later axes."""
     axis = shapes.as_axis((1 if opset < 13 else -1) if axis is None else axis, x.ndim)
-    return shapes.reshape(rows(x if opset >= 13 else _merged(x, axis), axis), x.shape)
-
-
-def _merged(x: Node, axis: int) -> Node:
-    """Returns `x` with its axes from this one on as one."""
-    return shapes.reshape(x, [*x.shape[:axis], product(x.shape[axis:])])
-
-
-class _Moments(NamedTuple):
-    """These are the statistics over some axes, which are kept, in at least float32."""
-
-    mean: Node
-    variance: Node
-    inverse_deviation: Node
-    standardized: Node
-
-
-def _moments(x: Node, axes: Sequence[int], epsilon: float, centered: bool = True) -> _Moments:
-    x = shapes.widened(x)
-    mean = shapes.reduce("mean", x, axes, True)
-    x = x - mean if centered else x
-    variance = shapes.reduce("mean", x * x, axes, True)
-    inverse = 1 / call("sqrt", variance + epsilon)
-    return _Moments(mean, variance, inverse, x * inverse)
+    return shapes.reshape(rows(x if opset >= 13 else merged(x, axis), axis), x.shape)
 
 
 def _normalized(op: str, x: Node, parameters: Sequence[Node], axis: int, epsilon: float) -> Node:
@@ -73,8 +46,8 @@ def _normalized(op: str, x: Node, parameters: Sequence[Node], axis: int, epsilon
     if x.dtype == dtype and all(set(one.shape[: -len(row)]) <= {1} for one in parameters):
         flat = [shapes.reshape(shapes.broadcast_to(one, row), [product(row)]) for one in parameters]
         eps = float(str(np.float32(epsilon)))  # as a Python call spells it, to share its records
-        return shapes.reshape(call(op, _merged(x, axis), *flat, eps=eps), x.shape)
-    y = _moments(x, range(axis, x.ndim), epsilon, op == "layer_norm").standardized
+        return shapes.reshape(call(op, merged(x, axis), *flat, eps=eps), x.shape)
+    y = moments(x, range(axis, x.ndim), epsilon, op == "layer_norm").standardized
     scale, *bias = (shapes.astype(one, y.dtype) for one in parameters)
     return shapes.astype(sum(bias, y * scale), dtype)
 
@@ -91,7 +64,7 @@ def layer_norm(
 ) -> list[Node]:
     axis = shapes.as_axis(axis, x.ndim)
     bias = bias or shapes.full(scale.shape, 0, scale.dtype)
-    mean, _, inverse, _ = _moments(x, range(axis, x.ndim), epsilon)
+    mean, _, inverse, _ = moments(x, range(axis, x.ndim), epsilon)
     statistics = [shapes.astype(one, dtype_of(stash_type)) for one in (mean, inverse)]
     return [_normalized("layer_norm", x, [scale, bias], axis, epsilon), *statistics]
 
@@ -101,15 +74,15 @@ def rms_norm(
     x: Node, scale: Node, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> list[Node]:
     axis = shapes.as_axis(axis, x.ndim)
-    inverse = _moments(x, range(axis, x.ndim), epsilon, centered=False).inverse_deviation
+    inverse = moments(x, range(axis, x.ndim), epsilon, centered=False).inverse_deviation
     y = _normalized("rms_norm", x, [scale], axis, epsilon)
     return [y, shapes.astype(inverse, dtype_of(stash_type))]
 
 
 @converts("InstanceNormalization")
 def instance_norm(x: Node, scale: Node, bias: Node, *, epsilon: float = 1e-5) -> Node:
-    y = _moments(x, range(2, x.ndim), epsilon).standardized
-    return shapes.astype(_affine(y, scale, bias), x.dtype)
+    y = moments(x, range(2, x.ndim), epsilon).standardized
+    return shapes.astype(affine(y, scale, bias), x.dtype)
 
 
 @converts("GroupNormalization")
@@ -126,9 +99,9 @@ def group_norm(
     if num_groups < 1 or x.ndim < 2 or (isinstance(x.shape[1], int) and x.shape[1] % num_groups):
         raise ModelError(f"the channels of {x} don't make {num_groups} groups")
     length = exact_quotient(x.shape[1], num_groups) * product(x.shape[2:])
-    y = _moments(shapes.reshape(x, [x.shape[0], num_groups, length]), [2], epsilon).standardized
+    y = moments(shapes.reshape(x, [x.shape[0], num_groups, length]), [2], epsilon).standardized
     # Before opset 21 the parameters are for each group, and not for each channel.
-    y = _affine(y if opset < 21 else shapes.reshape(y, x.shape), scale, bias)
+    y = affine(y if opset < 21 else shapes.reshape(y, x.shape), scale, bias)
     return shapes.astype(shapes.reshape(y, x.shape), x.dtype)
 
 
@@ -149,19 +122,14 @@ def batch_norm(
     scale, bias, mean, variance = (shapes.astype(one, wide.dtype) for one in (scale, bias, *stored))
     running = []
     if training_mode:
-        moments = _moments(wide, [0, *range(2, wide.ndim)], epsilon)
-        current = [shapes.reshape(one, mean.shape) for one in moments[:2]]
+        found = moments(wide, [0, *range(2, wide.ndim)], epsilon)
+        current = [shapes.reshape(one, mean.shape) for one in found[:2]]
         for old, new, own in zip((mean, variance), current, stored, strict=True):
             running.append(shapes.astype(old * momentum + new * (1 - momentum), own.dtype))
         mean, variance = current
     factor = scale / call("sqrt", variance + epsilon)
-    y = shapes.astype(_affine(wide, factor, bias - mean * factor), x.dtype)
+    y = shapes.astype(affine(wide, factor, bias - mean * factor), x.dtype)
     return [shapes.reshape(y, x.shape), *running]
-
-
-def _affine(x: Node, scale: Node, bias: Node) -> Node:
-    scale, bias = (per_channel(shapes.astype(one, x.dtype), x) for one in (scale, bias))
-    return x * scale + bias
 
 
 @converts("LRN")

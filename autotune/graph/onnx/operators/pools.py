@@ -1,19 +1,18 @@
-"""These converters are for ONNX's pools. Those of floats in 1-D or 2-D call the layer functions."""
+"""These converters are for ONNX's pools."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
 from autotune.graph.ir import Node, call
+from autotune.graph.layers.pools import average_pooled, lowest, max_pooled, taps_of
+from autotune.graph.layers.windows import Window
 from autotune.graph.sizes import product
-from tensorc import dtypes
 
 from .converters import converts
 from .normalization import lp_norm
-from .windows import Window, as_2d, windows_of, with_fixed_padding
+from .windows import windows_of
 
 
 @converts("MaxPool")
@@ -30,20 +29,16 @@ def max_pool(
     strides: Sequence[int] = (),
 ) -> tuple[Node, Node | None]:
     windows = _windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    lowest = -math.inf if x.dtype in dtypes.FLOATS else dtypes.integer_range(x.dtype)[0]
-    if _suits_layer(x):
-        y = _layer("max_pool2d", x, windows, lowest)
-    else:
-        y = shapes.reduce("max", _taps(x, windows, lowest), [-1], False)
+    y = max_pooled(x, windows)
     if not any(outputs[1:]):
         return y, None
     end = 2**63 - 1
     places = shapes.reshape(call("arange", length=product(x.shape)), x.shape)
-    taps = _taps(x, windows, lowest)
+    taps = taps_of(x, windows, lowest(x.dtype))
     is_peak = call("equal", taps, shapes.expand_dims(y, [-1]))
     is_peak = call("logical_or", is_peak, call("not_equal", taps, taps))
     first = shapes.reduce(
-        "min", call("where", is_peak, _taps(places, windows, end), end), [-1], False
+        "min", call("where", is_peak, taps_of(places, windows, end), end), [-1], False
     )
     if storage_order:  # Pixels are then numbered with the image's first axis changing fastest.
         backwards = shapes.reshape(places, [*x.shape[:2], *x.shape[:1:-1]])
@@ -70,19 +65,7 @@ def average_pool(
     # evaluator counts it. PyTorch has no dilated pool, so nothing says which of them that means.
     if counts_padding and ceil_mode and set(dilations) - {1}:
         raise ModelError("count_include_pad is ambiguous with both ceil_mode and dilations")
-    if _suits_layer(x) and all(one.has_fixed_padding for one in windows):
-        return _layer("avg_pool2d", x, windows, 0, count_include_pad=counts_padding)
-    # The mean of a whole window is divided by the fraction of its taps that count.
-    wide = shapes.widened(x)
-    counted = shapes.full([1, 1, *x.shape[2:]], 1, wide.dtype)
-    for axis, one in enumerate(windows, 2):
-        counted = shapes.pad_axis(counted, axis, one.before, one.after, count_include_pad != 0)
-    counts = _taps(counted, [replace(one, before=0, after=0) for one in windows], 0)
-    if _suits_layer(x):
-        mean = _layer("avg_pool2d", wide, windows, 0, count_include_pad=True)
-    else:
-        mean = shapes.reduce("mean", _taps(wide, windows, 0), [-1], False)
-    return shapes.astype(mean / shapes.reduce("mean", counts, [-1], False), x.dtype)
+    return average_pooled(x, windows, counts_padding)
 
 
 @converts("LpPool")
@@ -98,7 +81,7 @@ def lp_pool(
     strides: Sequence[int] = (),
 ) -> Node:
     windows = _windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    return shapes.astype(shapes.squeeze(lp_norm(_taps(x, windows, 0), [-1], p), [-1]), x.dtype)
+    return shapes.astype(shapes.squeeze(lp_norm(taps_of(x, windows, 0), [-1], p), [-1]), x.dtype)
 
 
 @converts("GlobalAveragePool")
@@ -129,22 +112,3 @@ def _windows(
     if any(pad >= window.span for pad, window in zip(pads, windows * 2, strict=False)):
         raise ModelError(f"the pads {list(pads)} should be less than the window")
     return windows
-
-
-def _suits_layer(x: Node) -> bool:
-    return x.ndim <= 4 and x.dtype in dtypes.FLOATS
-
-
-def _layer(op: str, x: Node, windows: Sequence[Window], fill: float, **attrs: object) -> Node:
-    """Returns a pool as one of the 2-D layer functions. Any dynamic padding is made of `fill`."""
-    attrs |= {"window": [1, *[one.size for one in windows]][-2:], "layout": "NCHW"}
-    attrs |= {"ceil_mode": windows[0].ceil_mode}
-    return as_2d(*with_fixed_padding(x, windows, fill), partial(call, op, **attrs))
-
-
-def _taps(x: Node, windows: Sequence[Window], fill: float) -> Node:
-    """Returns the pixels of each window, along a new last axis."""
-    rank = x.ndim
-    for axis, window in enumerate(windows, 2):
-        x = window.slide(x, axis, fill)
-    return shapes.reshape(x, [*x.shape[:rank], product(x.shape[rank:])])

@@ -6,10 +6,10 @@ import numpy as np
 
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
-from autotune.graph.ir import Node, assume_shape, call, constant, known
+from autotune.graph.ir import Node, assume_shape, call, constant, fixed, known
 from autotune.graph.quantization import dequantize, pack_nibbles, quantize_dynamically
 
-from .converters import CONVERTERS, check_choice, converts, fixed
+from .converters import CONVERTERS, check_choice, converts
 from .fused_layers import embed_layer_norm
 from .quantized import (
     as_floats,

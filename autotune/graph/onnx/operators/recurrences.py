@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from autotune.graph import scans, shapes
 from autotune.graph.errors import ModelError
-from autotune.graph.ir import Node, assume_shape, call, constant
+from autotune.graph.ir import Node, assume_shape, call, constant, fixed
 
 from .activations import named_activation
-from .converters import check_choice, converts, fixed
+from .converters import check_choice, converts
 from .indexing import up_to
 
 

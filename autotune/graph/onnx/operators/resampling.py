@@ -15,12 +15,12 @@ import numpy as np
 
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
-from autotune.graph.ir import Node, agreed, assume_shape, call, constant, known
+from autotune.graph.ir import Node, agreed, assume_shape, call, constant, fixed, known
+from autotune.graph.layers.convolutions import interleaved
 from autotune.graph.sizes import Size, as_size, at_least, exact_quotient, maximum, product, quotient
 from tensorc import dtypes
 
-from .converters import check_choice, converts, fixed, sizes_in
-from .convolutions import interleaved
+from .converters import check_choice, converts, sizes_in
 
 _Tap = tuple[Node, Node]  # the coordinates of old pixels, as whole floats, and their weights
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
-from autotune.graph.ir import Node, constant
+from autotune.graph.ir import Node, constant, fixed
 from autotune.graph.sizes import Size
 
-from .converters import SEQUENCE, converts, fixed, ints_in, sizes_in, supported
+from .converters import SEQUENCE, converts, ints_in, sizes_in, supported
 from .tensors import split
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
-from autotune.graph.ir import Node, assume_shape, constant
+from autotune.graph.ir import Node, assume_shape, constant, fixed
 
-from .converters import converts, fixed, ints_in
+from .converters import converts, ints_in
 from .windows import windows_of
 
 MAX_FRAME_LENGTH = 4096  # The matrix, and the work of a frame, grow with its square.
