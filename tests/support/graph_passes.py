@@ -36,7 +36,7 @@ def _conv2d(x, w, *addends, layout="NCHW", **attrs):
 
 def _attention(q, k, v, mask, causal, scale):
     k, v = (np.repeat(one, q.shape[1] // one.shape[1], 1) for one in (k, v))
-    scores = q @ k.swapaxes(2, 3) * scale
+    scores = q @ k.swapaxes(2, 3) * (q.shape[3] ** -0.5 if scale is None else scale)
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
     if causal:
@@ -52,6 +52,11 @@ def _rotary(x, cos, sin, interleaved):
     return np.concatenate([a * cos - b * sin, b * cos + a * sin], -1)
 
 
+def _windows(x, axis, count, size, stride, dilation):
+    places = np.arange(count)[:, None] * stride + np.arange(size) * dilation
+    return np.moveaxis(np.take(x, places, axis), axis + 1, -1)
+
+
 _MEANINGS = {
     "activation": lambda x, name: activated(x, name),
     "assume_shape": lambda x, shape: x.reshape(shape),
@@ -65,6 +70,7 @@ _MEANINGS = {
     "rms_norm": _rms_norm,
     "rotary": _rotary,
     "softmax": _softmax,
+    "windows": _windows,
 }
 
 

@@ -100,7 +100,8 @@ class Importer:
         tensors = examples(node)
         first = next(one for one in tensors if one is not None)
         args, options = self._arguments(node, values)
-        args.insert(0, Result(dtype_of(first.dtype), self.shape(first)))
+        types = tuple(str(getattr(one, "dtype", "")).removeprefix("torch.") for one in tensors)
+        args.insert(0, Result(dtype_of(first.dtype), self.shape(first), types, first.is_cpu))
         if unknown := options.keys() - signature(converter).parameters.keys():
             raise ModelError(f"{min(unknown)}= isn't supported")
         try:

@@ -29,6 +29,8 @@ class Result(NamedTuple):
 
     dtype: str
     shape: Shape
+    dtypes: tuple[str, ...] = ()  # of all the results, with "" for one that is no tensor
+    is_on_cpu: bool = True
 
 
 def converts(*overloads: str) -> Callable[[_Converter], _Converter]:
