@@ -73,11 +73,16 @@ def _weight_bytes(call: Call) -> int:
     return sum(value.nbytes for value in values if value is not None)
 
 
-def estimated_shares(plan: Plan, dims: Mapping[str, object], threads: int) -> dict[Task, Share]:
-    """Returns a guess at each task's share, for a target that can't run here."""
-    costs = {
+def estimated_costs(plan: Plan, dims: Mapping[str, object], threads: int) -> dict[Task, float]:
+    """Returns a guess at each task's time in one run, in operations."""
+    return {
         task: task.weight * (task.flops + OPERATIONS_PER_BYTE * task.problem.nbytes)
         for task in tasks_of_plan(plan, dims, threads)
     }
+
+
+def estimated_shares(plan: Plan, dims: Mapping[str, object], threads: int) -> dict[Task, Share]:
+    """Returns a guess at each task's share, for a target that can't run here."""
+    costs = estimated_costs(plan, dims, threads)
     total = sum(costs.values()) or 1.0
     return {task: Share(cost / total, cost / total) for task, cost in costs.items()}

@@ -1,53 +1,101 @@
 """`torch.compile` finds this back end by its entry point, under the name "autotune"."""
 
+import inspect
 import logging
+import sys
+import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import count
 
 import torch
-from functorch.compile import make_boxed_func
+from functorch.compile import min_cut_rematerialization_partition
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
 from autotune.graph.fx.decompositions import decompositions
-from autotune.graph.fx.importer import overload_name
+from tensorc import ArgumentError
 
 from .partition import Partition
 from .region import Region
+from .report import report
+from .tuning import SharedBudget
+
+# The options that each of `torch.compile`'s modes stands for.
+MODES: dict[str, dict[str, object]] = {
+    "default": {},
+    "reduce-overhead": {},
+    "max-autotune": {"time": 60},
+    "max-autotune-no-cudagraphs": {"time": 60},
+}
 
 _log = logging.getLogger("autotune.torch")
+_modules: dict[int, "_Module"] = {}  # by the id of the object that `torch.compile` made for each
 
 
 def backend(
     module: fx.GraphModule,
     example_inputs: Sequence[object],
+    *,
     options: Mapping[str, object] | None = None,
+    mode: str = "default",
+    name: str | None = None,
 ) -> Callable[..., object]:
-    """Compiles a graph that Dynamo has captured."""
-    weights = _weights_of(module, example_inputs)
+    """Compiles a graph that Dynamo has captured. The keywords are those of `torch.compile`."""
+    if mode not in MODES:
+        raise ArgumentError(f"there is no mode {mode!r}; there are {', '.join(MODES)}")
+    whole = _module_of_caller({**MODES[mode], **(options or {})})
+    reason = getattr(module, "compile_subgraph_reason", None)
+    title = f"{name or 'autotune'}: graph {next(whole.numbers)}"
+    origin = _Origin(
+        whole, title, bool(reason and reason.graph_break), _weights(module, example_inputs)
+    )
     compiler = aot_autograd(
-        fw_compiler=partial(compile_aten, is_weight=lambda _: False),
-        inference_compiler=partial(compile_aten, is_weight=lambda x: id(x) in weights),
+        inference_compiler=partial(_Graph, origin, "inference"),
+        fw_compiler=partial(_Graph, origin, "forward"),
+        bw_compiler=partial(_Graph, origin, "backward"),
+        partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
     )
-    return compiler(module, example_inputs)
+    compiled: Callable[..., object] = compiler(module, example_inputs)
+    return compiled
 
 
-def compile_aten(
-    module: fx.GraphModule,
-    example_inputs: Sequence[object],
-    is_weight: Callable[[torch.Tensor], bool],
-) -> Callable[..., object]:
-    """Returns a functional graph of ATen calls, with regions in place of those that we support."""
-    partition = Partition(module)
-    for node, why in partition.fallbacks.items():
-        _log.info("%s stays in PyTorch: %s", overload_name(node), why)
-    regions = [Region(part, is_weight) for part in partition.parts]
-    rest = partition.module(region.run for region in regions)
-    return make_boxed_func(torch.no_grad()(rest.forward))
+class _Module:
+    """A _Module holds what the graphs of one `torch.compile` share."""
+
+    def __init__(self, options: Mapping[str, object]) -> None:
+        if unknown := [name for name in options if name not in ("time", "explain")]:
+            raise ArgumentError(f"there is no option {unknown[0]!r}; there are time and explain")
+        self.explains, seconds = options.get("explain", False), options.get("time")
+        if not isinstance(self.explains, bool):
+            raise ArgumentError(f"explain must be True or False, not {self.explains!r}")
+        if not isinstance(seconds, int | float | None):
+            raise ArgumentError(f"time must be a number of seconds above 0, not {seconds!r}")
+        self.budget = None if seconds is None else SharedBudget(seconds)
+        self.numbers = count(1)
 
 
-def _weights_of(module: fx.GraphModule, example_inputs: Sequence[object]) -> set[int]:
+def _module_of_caller(options: Mapping[str, object]) -> _Module:
+    """Returns the same object for each graph of one `torch.compile`.
+
+    PyTorch passes nothing that tells modules apart, as two may be given one dict of options. But
+    it calls a back end from an object that it makes for each.
+    """
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), torch._TorchCompileWrapper):
+        frame = frame.f_back
+    if frame is None:
+        return _Module(options)
+    if id(wrapper := frame.f_locals["self"]) not in _modules:
+        _modules[id(wrapper)] = _Module(options)
+        weakref.finalize(wrapper, _modules.pop, id(wrapper))
+    return _modules[id(wrapper)]
+
+
+def _weights(module: fx.GraphModule, example_inputs: Sequence[object]) -> frozenset[int]:
     """Returns the ids of the parameters and the buffers that a graph reads.
 
     PyTorch 2.4 leaves them in the module. Later ones make them inputs, and mark them as static.
@@ -57,4 +105,53 @@ def _weights_of(module: fx.GraphModule, example_inputs: Sequence[object]) -> set
         for one in example_inputs
         if isinstance(one, torch.nn.Parameter) or getattr(one, "_dynamo_static_input_type", None)
     ]
-    return set(map(id, [*module.parameters(), *module.buffers(), *static]))
+    return frozenset(map(id, [*module.parameters(), *module.buffers(), *static]))
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """An _Origin is what Dynamo knew of a graph, before AOTAutograd traced it again."""
+
+    module: _Module
+    title: str
+    has_break: bool
+    weights: frozenset[int]
+
+
+class _Graph:
+    """A _Graph runs a functional graph of ATen calls, with regions for those that we support."""
+
+    def __init__(
+        self, origin: _Origin, kind: str, module: fx.GraphModule, example_inputs: Sequence[object]
+    ) -> None:
+        self._origin, self._kind = origin, kind
+        partition = Partition(module)
+        weights = origin.weights if kind == "inference" else frozenset()
+        self._fallbacks = partition.fallbacks
+        self._regions = [Region(part, lambda x: id(x) in weights) for part in partition.parts]
+        self._forward = partition.module(region.run for region in self._regions).forward
+        self._boxed_call = True  # AOTAutograd then passes one list. Its wrappers copy this.
+        self._is_new, self._claimed = True, threading.Lock()
+
+    def __call__(self, args: list[object]) -> object:
+        outputs = self._forward(*args)
+        if self._is_new and self._claimed.acquire(blocking=False):
+            self._is_new = False
+            self._after_first_run()
+        return outputs
+
+    def _after_first_run(self) -> None:
+        """Reports and tunes, now that each region has been compiled."""
+        origin, module = self._origin, self._origin.module
+        if module.explains or _log.isEnabledFor(logging.INFO):
+            self._say(report(f"{origin.title} ({self._kind})", self._regions, self._fallbacks))
+        if module.budget:
+            for note in module.budget.tune(
+                self._regions, origin.has_break, self._kind == "forward"
+            ):
+                self._say(note)
+
+    def _say(self, text: str) -> None:
+        _log.info("%s", text)
+        if self._origin.module.explains:
+            print(text, file=sys.stderr)

@@ -1,7 +1,7 @@
 """A call stays in PyTorch unless its converter takes it, on a device that we can compile for."""
 
 import operator
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import fx
@@ -9,19 +9,19 @@ from torch import fx
 from autotune.graph.errors import ModelError
 from autotune.graph.fx.importer import Importer, example, examples
 
-from .symbols import symbols_of
+from .symbols import Source, symbols_of
 
 DEVICE_TYPES = {"cpu"}
 
 
-def find_fallbacks(calls: Sequence[fx.Node], symbols: Container[str]) -> dict[fx.Node, str]:
-    """Returns why each call that we can't compile stays, given the symbols that a run can read."""
+def find_fallbacks(calls: Sequence[fx.Node], sources: Mapping[str, Source]) -> dict[fx.Node, str]:
+    """Returns why each call that we can't compile stays, given the sources of the symbols."""
     importer, reasons = Importer(), {}
     for node in calls:
         if node.target is operator.getitem:
             continue
         try:
-            _check(node, importer, symbols)
+            _check(node, importer, sources)
         except ModelError as error:
             reasons[node] = str(error)
         except Exception as error:  # A fault in one converter mustn't stop the whole module.
@@ -34,12 +34,16 @@ def tensors_of(node: fx.Node) -> list[torch.Tensor]:
     return [one for one in examples(node) if isinstance(one, torch.Tensor)]
 
 
+def is_view(node: fx.Node) -> bool:
+    return bool(getattr(node.target, "is_view", False))
+
+
 def mutates(node: fx.Node) -> bool:
     schema = getattr(node.target, "_schema", None)
     return schema is not None and bool(schema.is_mutable)
 
 
-def _check(node: fx.Node, importer: Importer, symbols: Container[str]) -> None:
+def _check(node: fx.Node, importer: Importer, sources: Mapping[str, Source]) -> None:
     """Raises ModelError unless a call converts, with inputs of which only the types are known."""
     if isinstance(node.target, torch._ops.HigherOrderOperator):
         raise ModelError("it is a higher-order operator")
@@ -59,8 +63,10 @@ def _check(node: fx.Node, importer: Importer, symbols: Container[str]) -> None:
                 raise ModelError("its results are used as a list")
             if user.users:
                 importer.convert(user, {node: results})
+    results_of = [node, *(user for user in node.users if user.target is operator.getitem)]
     for name in (name for one in involved for name in symbols_of(one)):
-        if name not in symbols:
+        # Only a view can give a size to PyTorch, and be in a region too.
+        if name not in sources or (sources[name].node in results_of and not is_view(node)):
             raise ModelError(f"nothing before it gives the size {name}")
 
 

@@ -16,7 +16,7 @@ from torch import fx
 from autotune.graph.errors import ModelError
 from autotune.graph.fx.importer import Importer, example, overload_name
 
-from .fallbacks import find_fallbacks, mutates, tensors_of
+from .fallbacks import find_fallbacks, is_view, mutates, tensors_of
 from .layouts import is_dense
 from .symbols import SizeWriter, find_sources, symbols_of
 
@@ -86,7 +86,7 @@ class Partition:
         """Decides which nodes PyTorch runs, and which of ours it reads."""
         supported = {node for node in calls if _whole(node) not in self.fallbacks}
         supported -= {node for node in supported if _whole(node).op != "call_function"}
-        self._views = {node for node in supported if _is_view(_whole(node))}
+        self._views = {node for node in supported if is_view(_whole(node))}
         self._ours = supported - self._views
         # Reading these from a tensor of ours would have it stored only to be measured.
         self._formulas = {node for node in self._nodes if _is_formula(node, self._sources)}
@@ -212,7 +212,3 @@ def _is_assertion(node: fx.Node) -> bool:
 def _whole(node: fx.Node) -> fx.Node:
     """Returns the call whose result a node picks, or else the node."""
     return _whole(node.args[0]) if node.target is operator.getitem else node
-
-
-def _is_view(node: fx.Node) -> bool:
-    return bool(getattr(node.target, "is_view", False))

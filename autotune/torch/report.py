@@ -1,0 +1,57 @@
+"""A report says how much of a graph we run, and which of the user's lines stay in PyTorch."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+from torch import fx
+
+from autotune.graph.fx.importer import overload_name
+from autotune.support.text import counted
+from autotune.ui.terminal import console, print_table
+
+from .fallbacks import is_view, tensors_of
+from .region import Region
+
+_FRAME = re.compile(r'File "(.+)", line (\d+)')
+_PYTORCH = Path(torch.__file__).parent
+
+
+def report(title: str, regions: Sequence[Region], fallbacks: Mapping[fx.Node, str]) -> str:
+    """Returns a summary of a graph that has run, with a table of what PyTorch ran."""
+    reasons = {
+        node: why
+        for node, why in fallbacks.items()
+        if any(map(tensors_of, (node, *node.all_input_nodes)))  # The others only check sizes.
+    }
+    ours = kernels = 0
+    for region in regions:
+        calls = [node for node in region.part.calls if _is_work(node)]
+        if region.compiled:
+            ours, kernels = ours + len(calls), kernels + len(region.compiled.plan.calls)
+        else:
+            reasons |= dict.fromkeys(calls, f"its region failed: {region.failure}")
+    native = counted(sum(region.compiled is not None for region in regions), "region")
+    summary = f"{title}: {counted(ours, 'call')} in {native} with {counted(kernels, 'kernel')}, "
+    summary += f"and {len(reasons) or 'none'} in PyTorch"
+    if not reasons:
+        return summary
+    counts = Counter((overload_name(node), _line(node), why) for node, why in reasons.items())
+    out = console()
+    with out.capture() as table:
+        rows = [(str(count), *row) for row, count in counts.most_common()]
+        print_table(out, ("count", "operator", "line", "reason"), rows)
+    return f"{summary}\n{table.get().rstrip()}"
+
+
+def _is_work(node: fx.Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and not is_view(node)
+
+
+def _line(node: fx.Node) -> str:
+    """Returns the innermost line that made a call, outside PyTorch if there is one."""
+    frames = [(Path(file), line) for file, line in _FRAME.findall(node.stack_trace or "")]
+    own = [frame for frame in frames if not frame[0].is_relative_to(_PYTORCH)]
+    return next((f"{path.name}:{line}" for path, line in reversed(own or frames)), "-")
