@@ -116,23 +116,24 @@ def flip(x: Node, axis: int) -> Node:
     return narrow(x, axis, as_size(x.shape[axis] - 1), x.shape[axis], -1)
 
 
+def clamped_bound(bound: Size, length: Size, low: Size, high: Size) -> Size:
+    """Returns a slice's bound, counted from the start, and from `low` to `high`."""
+    if isinstance(bound, int) and abs(bound) >= _ENDLESS:
+        return high if bound > 0 else low
+    if at_least(bound, 0):
+        return sizes.minimum(bound, high)
+    if at_least(-1, bound):
+        return sizes.maximum(as_size(bound + length), low)
+    return sizes.slice_bound(bound, length, low, high)
+
+
 def slice_axis(x: Node, axis: int, start: Size, stop: Size, step: int = 1) -> Node:
     """Returns `start:stop:step` along an axis."""
     if not step:
         raise ModelError("a slice's step is 0")
     length = x.shape[as_axis(axis, x.ndim)]
     low, high = (0, length) if step > 0 else (-1, as_size(length - 1))
-
-    def clamped(bound: Size) -> Size:
-        if isinstance(bound, int) and abs(bound) >= _ENDLESS:
-            return high if bound > 0 else low
-        if at_least(bound, 0):
-            return sizes.minimum(bound, high)
-        if at_least(-1, bound):
-            return sizes.maximum(as_size(bound + length), low)
-        return sizes.slice_bound(bound, length, low, high)
-
-    first, last = clamped(start), clamped(stop)
+    first, last = (clamped_bound(bound, length, low, high) for bound in (start, stop))
     span = as_size(last - first if step > 0 else first - last)
     if abs(step) >= _ENDLESS:  # It takes one element at most, and would overflow as a stride.
         span, step = sizes.minimum(span, 1), 1
@@ -164,6 +165,21 @@ def take(x: Node, indices: Node, axis: int) -> Node:
         if not indices.shape:
             return squeeze(narrow(x, axis, int(places) % length, 1), [axis])
     return call("take", x, indices, axis=axis)
+
+
+def in_range(indices: Node, length: Size) -> Node:
+    """Returns indices counted from the start. One that is out of range fails the run."""
+    return take(arange(length), indices, 0)
+
+
+def take_along_axis(x: Node, indices: Node, axis: int) -> Node:
+    """Returns an element for each index. Along the other axes, `x` may be the longer one."""
+    axis, shape = as_axis(axis, x.ndim), indices.shape
+    for at, (own, length) in enumerate(zip(x.shape, shape, strict=True)):
+        if at != axis and own != length:
+            x = slice_axis(x, at, 0, length)
+    x = assume_shape(x, [*shape[:axis], x.shape[axis], *shape[axis + 1 :]])
+    return call("take_along_axis", x, astype(indices, "int64"), axis=axis)
 
 
 def reduce(op: str, x: Node, axes: Iterable[int] | None, keepdims: bool, **attrs: object) -> Node:
@@ -215,3 +231,36 @@ def pad_axis(x: Node, axis: int, before: Size, after: Size, value: float = 0) ->
         return x
     widths = [(before, after) if at == as_axis(axis, x.ndim) else (0, 0) for at in range(x.ndim)]
     return call("pad", x, value, widths=widths, mode="constant")
+
+
+def pad(x: Node, pairs: Sequence[tuple[Size, Size]], mode: str, value: Node | float | None) -> Node:
+    """Returns `x` with so many elements before and after each axis. A negative amount crops."""
+    widths = [(sizes.maximum(before, 0), sizes.maximum(after, 0)) for before, after in pairs]
+
+    def cropped(y: Node) -> Node:  # by the negative amounts
+        for axis, pair in enumerate(pairs):
+            front, back = (sizes.maximum(as_size(-amount), 0) for amount in pair)
+            if at_least(-1, left := as_size(y.shape[axis] - front - back)):
+                raise ModelError("it crops more than the tensor has")
+            y = narrow(y, axis, front, left)
+        return y
+
+    if all(pair == (0, 0) for pair in widths):
+        return cropped(x)
+    if mode != "constant":
+        return call("pad", cropped(x), None, widths=widths, mode=mode)
+    return cropped(call("pad", x, value, widths=widths, mode=mode))
+
+
+def tile(x: Node, counts: Sequence[Size]) -> Node:
+    for axis, count in zip(range(x.ndim), counts, strict=True):
+        if count != 1:
+            before, after = x.shape[:axis], x.shape[axis:]
+            copies = broadcast_to(expand_dims(x, [axis]), [*before, count, *after])
+            x = reshape(copies, [*before, product([count, after[0]]), *after[1:]])
+    return x
+
+
+def diagonals(rows: Size, columns: Size) -> Node:
+    """Returns how far above the main diagonal each place in a matrix is."""
+    return arange(columns) - indices_along(0, 2, rows)

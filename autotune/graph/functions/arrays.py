@@ -19,11 +19,12 @@ from .table import FUNCTIONS, Function, Kind, function
 
 _Array = NDArray[np.generic]
 
-_UFUNCS = """absolute add arccos arccosh arcsin arcsinh arctan arctanh bitwise_and bitwise_or
-    bitwise_xor ceil cos cosh divide equal exp expm1 floor floor_divide fmod greater greater_equal
-    invert isinf isnan left_shift less less_equal log log1p logaddexp logical_and logical_not
-    logical_or logical_xor maximum minimum multiply negative not_equal power remainder right_shift
-    rint sign sin sinh sqrt subtract tan tanh trunc where"""
+_UFUNCS = """absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and
+    bitwise_or bitwise_xor ceil copysign cos cosh divide equal exp exp2 expm1 floor floor_divide
+    fmax fmin fmod greater greater_equal hypot invert isinf isnan left_shift less less_equal log
+    log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor maximum minimum
+    multiply negative not_equal power remainder right_shift rint sign signbit sin sinh sqrt
+    subtract tan tanh trunc where"""
 
 for _name in _UFUNCS.split():
     FUNCTIONS[_name] = Function(getattr(tnp, _name), Kind.ELEMENTWISE, getattr(np, _name))

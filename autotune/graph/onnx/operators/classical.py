@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
 from autotune.graph.ir import Node, assume_shape, call, constant
+from autotune.graph.reductions import reduced
 from autotune.graph.sizes import product
 
 from .converters import check_choice, converts
-from .reductions import reduced
 
 _TRANSFORMS: dict[str, Callable[[Node], Node]] = {
     "NONE": lambda x: x,

@@ -33,17 +33,7 @@ def gather(x: Node, indices: Node, *, axis: int = 0) -> Node:
 
 @converts("GatherElements")
 def gather_elements(x: Node, indices: Node, *, axis: int = 0) -> Node:
-    axis = shapes.as_axis(axis, x.ndim)
-    x = _corner(x, indices.shape, axis)
-    return call("take_along_axis", x, shapes.astype(indices, "int64"), axis=axis)
-
-
-def _corner(x: Node, shape: Shape, axis: int) -> Node:
-    """Returns the first part of `x`, which has these lengths except along one axis."""
-    for at, (own, length) in enumerate(zip(x.shape, shape, strict=True)):
-        if at != axis and own != length:
-            x = shapes.slice_axis(x, at, 0, length)
-    return assume_shape(x, [*shape[:axis], x.shape[axis], *shape[axis + 1 :]])
+    return shapes.take_along_axis(x, indices, axis)
 
 
 @converts("GatherND")
@@ -63,22 +53,17 @@ def _flat_places(indices: Node, shape: Shape, batch_dims: int) -> tuple[Node, in
     parts = [shapes.indices_along(at, rank, shape[at]) for at in range(batch_dims)]
     for at in range(depth):
         column = shapes.squeeze(shapes.narrow(indices, rank, at, 1), [rank])
-        parts.append(_in_range(column, shape[batch_dims + at]))
+        parts.append(shapes.in_range(column, shape[batch_dims + at]))
     places = parts[0]
     for part, length in zip(parts[1:], shape[1:], strict=False):
         places = places * length + part
     return places, batch_dims + depth
 
 
-def _in_range(indices: Node, length: Size) -> Node:
-    """Returns indices counted from the start. One that is out of range fails the run."""
-    return shapes.take(shapes.arange(length), indices, 0)
-
-
 def up_to(counts: Node, most: Size) -> Node:
     """Returns counts as int64. One that is negative or more than `most` fails the run."""
     counts, end = shapes.astype(counts, "int64"), as_size(most + 1)
-    return _in_range(call("where", call("less", counts, 0), end, counts), end)
+    return shapes.in_range(call("where", call("less", counts, 0), end, counts), end)
 
 
 @converts("ScatterElements", "Scatter")
@@ -86,7 +71,7 @@ def scatter_elements(
     x: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: str = "none"
 ) -> Node:
     axis = shapes.as_axis(axis, x.ndim)
-    places, updates = _in_range(indices, x.shape[axis]), assume_shape(updates, indices.shape)
+    places, updates = shapes.in_range(indices, x.shape[axis]), assume_shape(updates, indices.shape)
     pairs = enumerate(zip(x.shape, places.shape, strict=True))
     spare = [0 if at == axis else maximum(as_size(n - own), 0) for at, (n, own) in pairs]
     if any(length != 0 for length in spare):  # The place -1 matches none.
@@ -142,7 +127,7 @@ def _assigned(x: Node, lines: Sequence[Node], updates: Node) -> Node:
         length, count = x.shape[axis], line.shape[0]
         if line.op == "arange" and count == length:
             continue
-        none, places = shapes.full([length], -1, "int64"), _in_range(line, length)
+        none, places = shapes.full([length], -1, "int64"), shapes.in_range(line, length)
         source = _scatter(none, places, shapes.arange(count), 0, "none")
         if not at_least(count, 1):  # so that there is a last one for -1 to read
             updates = shapes.pad_axis(updates, axis, 0, 1)

@@ -1,6 +1,5 @@
 """These converters are for ONNX's reductions, running totals and Einsum."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
@@ -8,6 +7,7 @@ from typing import TypeAlias
 from autotune.graph import shapes
 from autotune.graph.einsum import einsum
 from autotune.graph.ir import Node, call
+from autotune.graph.reductions import identity_of, log_sum_exp, reduced
 from autotune.graph.sizes import as_size, product
 from tensorc import dtypes
 
@@ -15,25 +15,6 @@ from .converters import CONVERTERS, converts, ints_in
 from .elementwise import divide
 
 _Reduction: TypeAlias = Callable[[Node, Sequence[int]], Node]
-
-
-def identity_of(op: str, dtype: str) -> float:
-    """Returns a reduction of no elements."""
-    low, high = (-math.inf, math.inf) if dtype in dtypes.FLOATS else dtypes.integer_range(dtype)
-    return {"sum": 0, "prod": 1, "max": low, "min": high, "mean": math.nan}[op]
-
-
-def reduced(op: str, x: Node, axes: Sequence[int], keepdims: bool = True) -> Node:
-    """Returns a reduction in the dtype of `x`, along axes that may be none, or empty."""
-    if not axes:
-        return x
-    if any(x.shape[axis] == 0 for axis in axes):
-        shape = [
-            1 if at in axes else n for at, n in enumerate(x.shape) if keepdims or at not in axes
-        ]
-        return shapes.full(shape, identity_of(op, x.dtype), x.dtype)
-    would_widen = op in ("sum", "prod") and x.dtype not in (*dtypes.FLOATS, "int64")
-    return shapes.reduce(op, x, axes, keepdims, **({"dtype": x.dtype} if would_widen else {}))
 
 
 def _mean(x: Node, axes: Sequence[int]) -> Node:
@@ -51,12 +32,6 @@ def _as_floats(x: Node) -> Node:
 def _sum_square(x: Node, axes: Sequence[int]) -> Node:
     x = shapes.widened(x)
     return reduced("sum", x * x, axes)
-
-
-def _log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
-    peak = reduced("max", x := _as_floats(x), axes)
-    peak = call("where", call("isinf", peak), 0, peak)
-    return call("log", reduced("sum", call("exp", x - peak), axes)) + peak
 
 
 def _reduce(
@@ -77,7 +52,7 @@ _REDUCTIONS: dict[str, _Reduction] = {
     "ReduceL1": lambda x, axes: reduced("sum", call("absolute", x), axes),
     "ReduceL2": lambda x, axes: call("sqrt", _sum_square(_as_floats(x), axes)),
     "ReduceLogSum": lambda x, axes: call("log", reduced("sum", _as_floats(x), axes)),
-    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceLogSumExp": lambda x, axes: log_sum_exp(_as_floats(x), axes),
     "ReduceMax": partial(reduced, "max"),
     "ReduceMean": _mean,
     "ReduceMin": partial(reduced, "min"),

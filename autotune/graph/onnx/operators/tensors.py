@@ -10,7 +10,7 @@ from autotune.graph.errors import ModelError
 from autotune.graph.float_sizes import range_length
 from autotune.graph.folding import Array
 from autotune.graph.ir import Node, assume_shape, call, constant, known
-from autotune.graph.sizes import Size, as_size, at_least, less, maximum, product, quotient
+from autotune.graph.sizes import as_size, at_least, less, maximum, product, quotient
 from tensorc import dtypes
 
 from .converters import check_choice, converts, dtype_of, ints_in, sizes_in, stored, supported
@@ -79,20 +79,17 @@ def arange(start: Node, limit: Node, delta: Node, *, stash_type: int = 1) -> Nod
 
 @converts("EyeLike")
 def eye_like(x: Node, *, dtype: int | None = None, k: int = 0) -> Node:
-    is_diagonal = call("equal", _diagonals(*x.shape), k)
+    is_diagonal = call("equal", shapes.diagonals(*x.shape), k)
     return shapes.astype(is_diagonal, x.dtype if dtype is None else dtype_of(dtype))
 
 
 @converts("Trilu")
 def trilu(x: Node, k: Node | None = None, *, upper: int = 1) -> Node:
     limit = shapes.reshape(k, ()) if k else 0
-    is_kept = call("greater_equal" if upper else "less_equal", _diagonals(*x.shape[-2:]), limit)
+    is_kept = call(
+        "greater_equal" if upper else "less_equal", shapes.diagonals(*x.shape[-2:]), limit
+    )
     return call("where", is_kept, x, 0)
-
-
-def _diagonals(rows: Size, columns: Size) -> Node:
-    """Returns how far above the main diagonal each place in a matrix is."""
-    return shapes.arange(columns) - shapes.indices_along(0, 2, rows)
 
 
 @converts("Reshape")
@@ -139,12 +136,7 @@ def expand(x: Node, shape: Node) -> Node:
 
 @converts("Tile")
 def tile(x: Node, repeats: Node) -> Node:
-    for axis, count in zip(range(x.ndim), sizes_in(repeats, "the repeats"), strict=True):
-        if count != 1:
-            before, after = x.shape[:axis], x.shape[axis:]
-            copies = shapes.broadcast_to(shapes.expand_dims(x, [axis]), [*before, count, *after])
-            x = shapes.reshape(copies, [*before, product([count, after[0]]), *after[1:]])
-    return x
+    return shapes.tile(x, sizes_in(repeats, "the repeats"))
 
 
 @converts("Concat")
@@ -208,20 +200,6 @@ def pad(
     ends = zip(amounts[: len(along)], amounts[len(along) :], strict=True)
     given = {shapes.as_axis(axis, x.ndim): pair for axis, pair in zip(along, ends, strict=True)}
     pairs = [given.get(axis, (0, 0)) for axis in range(x.ndim)]
-    widths = [(maximum(before, 0), maximum(after, 0)) for before, after in pairs]
-
-    def cropped(y: Node) -> Node:  # by the negative amounts
-        for axis, pair in enumerate(pairs):
-            front, back = (maximum(as_size(-amount), 0) for amount in pair)
-            if at_least(-1, left := as_size(y.shape[axis] - front - back)):
-                raise ModelError("it crops more than the tensor has")
-            y = shapes.narrow(y, axis, front, left)
-        return y
-
-    if all(pair == (0, 0) for pair in widths):
-        return cropped(x)
-    if mode != "constant":
-        return call("pad", cropped(x), None, widths=widths, mode=mode)
     if isinstance(value, Node):
-        value = None if value.shape == (0,) else shapes.reshape(value, ())
-    return cropped(call("pad", x, value, widths=widths, mode=mode))
+        value = None if value.shape == (0,) or mode != "constant" else shapes.reshape(value, ())
+    return shapes.pad(x, pairs, mode, value)
