@@ -84,6 +84,10 @@ def _softmax_of(weights: Node) -> tuple[Node, bool]:
         case Node("where", [Node("isnan", [tested]), zero, Node() as x]) if tested is x:
             if scalar(zero) == 0 and is_like(x, weights):
                 return _softmax_of(x)[0], True
+        case Node("where", [Node("equal", [Node("max") as peak, end]), zero, Node("softmax") as x]):
+            is_own = peak.inputs == x.inputs and peak.attrs["axis"] == (x.attrs["axis"],)
+            if is_own and (scalar(end), scalar(zero)) == (-math.inf, 0) and is_like(x, weights):
+                return x, True
         case Node("astype", [Node() as x]) if weights.dtype in dtypes.FLOATS:
             return _softmax_of(x)
         case Node(_, [Node() as x]) if _keeps_matrices(weights):
@@ -105,7 +109,9 @@ def _scores_of(node: Node, steps: int = _MAX_STEPS) -> _Scores | None:
         return found and found._replace(frame=node.shape)
 
     wide = "float64" if node.dtype == "float64" else "float32"
-    if _keeps_matrices(node) or (node.op == "astype" and node.dtype == wide):
+    # A scale of halves is computed in float32, and rounded again.
+    is_cast = node.op == "astype" and (node.dtype == wide or scaled(node.operands[0]))
+    if _keeps_matrices(node) or is_cast:
         found = _scores_of(node.operands[0], steps - 1)
         if found and node.op == "assume_shape" and found.frame == node.operands[0].shape:
             bias = found.bias and _spelled_as(found.bias, node.shape)

@@ -8,7 +8,7 @@ import numpy as np
 from autotune.graph.folding import has_sizes
 from autotune.graph.ir import Node, call, with_inputs
 from autotune.graph.rewriting import Uses
-from autotune.graph.shapes import expand_dims
+from autotune.graph.shapes import astype, expand_dims
 from tensorc import dtypes
 
 from .matching import as_vector, ints, is_like, keeps_range, scalar
@@ -30,6 +30,9 @@ def fuse_convolutions(node: Node, uses: Uses) -> Node | None:
             is_widened = node.dtype in dtypes.HALVES and x.dtype == "float32"
             if conv and is_like(conv, node) and is_widened and uses[x] == uses[y] == 1:
                 return fuse_convolutions(with_inputs(y, [conv]), uses)
+        case Node("astype", [Node("add", [Node("multiply", [Node("astype", [conv]), _]), _]) as y]):
+            if conv and node.dtype in dtypes.HALVES and _is_open(conv, node, uses):
+                return _with_batch_norm(conv, y, uses)
         case Node("add" | "subtract" | "multiply" | "divide" as op, [Node() as a, Node() as b]):
             for conv, other in [(a, b), (b, a)] if op in ("add", "multiply") else [(a, b)]:
                 if _is_open(conv, node, uses) and (fused := _absorb(conv, op, other)):
@@ -58,6 +61,18 @@ def _absorb(conv: Node, op: str, other: Node) -> Node | None:
     if not keeps_range(w, folded):
         return None
     return with_inputs(conv, [x, folded, bias and call(op, bias, channels), None])
+
+
+def _with_batch_norm(conv: Node, total: Node, uses: Uses) -> Node | None:
+    """Folds `total`, which is `widened(conv) * scale + offset`, into a convolution of halves."""
+    product, offset = total.operands
+    (wide, scale), (x, w, *_), (_, _, bias, residual) = product.operands, conv.operands, conv.inputs
+    factors, terms = as_vector(scale, wide, axis=1), as_vector(offset, wide, axis=1)
+    if residual or not (factors and terms) or {uses[one] for one in (wide, product, total)} != {1}:
+        return None
+    folded = astype(astype(w, wide.dtype) * expand_dims(factors, [1, 2, 3]), w.dtype)
+    terms = astype(astype(bias, wide.dtype) * factors + terms if bias else terms, w.dtype)
+    return with_inputs(conv, [x, folded, terms, None]) if keeps_range(w, folded) else None
 
 
 def _without_pad(conv: Node) -> Node | None:

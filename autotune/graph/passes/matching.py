@@ -7,6 +7,7 @@ import numpy as np
 from autotune.graph.ir import Node, constant
 from autotune.graph.rewriting import Uses
 from autotune.graph.shapes import broadcast_to, reshape
+from tensorc import dtypes
 
 # These keep their input's elements in the same order.
 RESHAPES = ("reshape", "assume_shape")
@@ -75,6 +76,22 @@ def as_vector(node: Node, like: Node, axis: int) -> Node | None:
     if node.is_constant and node.value is not None and isinstance(length, int):
         return constant(np.broadcast_to(node.value.reshape(-1), length))
     return broadcast_to(reshape(node, [shape[axis]]), [length])
+
+
+def as_halves(node: Node, dtype: str) -> Node | None:
+    """Returns a node of float32 in a half-precision dtype, if that has all of its values."""
+    if node.dtype != "float32":
+        return None
+    if node.op == "astype":
+        return node.operands[0] if node.operands[0].dtype == dtype else None
+    if not node.is_constant or node.value is None:
+        return None
+    with np.errstate(all="ignore"):
+        for value in (np.atleast_1d(node.value)[:1], node.value):  # Most fail in the first row.
+            halves = value.astype(dtypes.to_numpy(dtype))
+            if not np.array_equal(halves.astype(value.dtype), value):
+                return None
+    return constant(halves)
 
 
 def keeps_range(weights: Node, scaled_weights: Node) -> bool:

@@ -21,14 +21,17 @@ def find_norm(node: Node, uses: Uses) -> Node | None:
         return None
     if node.op == "rms_norm":
         return _with_mean(node)
-    return _normalized(node) or _with_affine(node, uses)
+    return _normalized(node, uses) or _with_affine(node, uses)
 
 
-def _normalized(node: Node) -> Node | None:
+def _normalized(node: Node, uses: Uses) -> Node | None:
     length = node.shape[-1]
     if not isinstance(length, int) or not (quotient := _over_root(node)):
         return None
     x, radicand = quotient
+    # A root that training saves would be computed twice.
+    if not all(is_private(one, uses) for one in node.operands if one is not x):
+        return None
     mean_square, eps = beside_scalar(radicand, "add") or (radicand, 0.0)
     if not (0 < eps < math.inf and is_like(x, node)):
         return None

@@ -6,14 +6,22 @@ from functools import cache
 
 import numpy as np
 
-from autotune.graph.folding import Array
 from autotune.graph.ir import Graph, Node, call, constant, with_inputs
 from autotune.graph.rewriting import Uses, rewrite, substitute
 from autotune.graph.shapes import concatenate, narrow, reshape, transpose
 from autotune.graph.sizes import Shape, Size
 from tensorc import dtypes
 
-from .matching import RESHAPES, as_vector, either_order, is_like, is_private, keeps_range, scaled
+from .matching import (
+    RESHAPES,
+    as_halves,
+    as_vector,
+    either_order,
+    is_like,
+    is_private,
+    keeps_range,
+    scaled,
+)
 from .simplification import simplified
 
 # These take x, weights, a bias and a residual. Any further input has a value for each column,
@@ -158,17 +166,6 @@ def narrow_weights(graph: Graph) -> Graph:
 
 
 def _narrowed(w: Node) -> Node | None:
-    if w.dtype != "float32":
-        return None
-    if w.op == "astype" and w.operands[0].dtype in dtypes.HALVES:
-        return w.operands[0]
-    if w.is_constant and w.value is not None and w.value.size >= MIN_NARROWED_WEIGHTS:
-        for dtype in dtypes.HALVES:
-            if _fits(w.value[:1], dtype) and _fits(w.value, dtype):
-                return constant(w.value, dtype)
-    return None
-
-
-def _fits(value: Array, dtype: str) -> bool:
-    with np.errstate(all="ignore"):
-        return np.array_equal(value.astype(dtypes.to_numpy(dtype)).astype(value.dtype), value)
+    is_small = w.is_constant and w.value is not None and w.value.size < MIN_NARROWED_WEIGHTS
+    found = (as_halves(w, dtype) for dtype in dtypes.HALVES if not is_small)
+    return next(filter(None, found), None)

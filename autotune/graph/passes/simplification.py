@@ -1,6 +1,7 @@
 """Simplification drops the nodes that do nothing, and shortens chains of views and casts."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
@@ -11,11 +12,12 @@ from autotune.graph.shapes import astype, broadcast_to, full, reshape, transpose
 from autotune.graph.sizes import Shape, Size, at_least, product
 from tensorc import dtypes
 
-from .matching import either_order, ints, is_like, scalar
+from .matching import as_halves, either_order, ints, is_like, scalar
 from .positions import margin_of
 
 # With this operand, each of these gives its other one.
 _NEUTRAL = {"add": 0, "multiply": 1, "logical_and": 1, "logical_or": 0}
+_ARITHMETIC = ("add", "subtract", "multiply", "divide", "negative")
 
 
 def simplify(node: Node, _: Uses) -> Node:
@@ -28,8 +30,10 @@ def simplified(node: Node) -> Node:
         return node
     if FUNCTIONS[node.op].kind is Kind.ELEMENTWISE:
         simpler = _without_identity(node) or _before_broadcast(node) or _of_choice(node)
+        simpler = simpler or _in_halves(node)
     else:
         simpler = _shorter_view(node) or _with_shared_indices(node) or _without_shift(node)
+        simpler = simpler or _as_repeat(node)
     return simplified(simpler) if simpler else node
 
 
@@ -86,6 +90,29 @@ def _of_choice(node: Node) -> Node | None:
                 branches = [[x if one is choice else one for one in node.inputs] for x in (a, b)]
                 a, b = (with_inputs(node, inputs) for inputs in branches)
                 return call("where", condition, a, b) if a.is_constant and b.is_constant else None
+    return None
+
+
+def _in_halves(node: Node) -> Node | None:
+    """Drops the casts around one step on halves, which is computed in float32 anyway."""
+    if node.op != "astype" or node.dtype not in dtypes.HALVES:
+        return None
+    step = node.operands[0]
+    if step.dtype != "float32" or step.op not in _ARITHMETIC:
+        return None
+    operands = [as_halves(one, node.dtype) for one in step.operands]
+    return with_inputs(step, operands) if all(operands) else None
+
+
+def _as_repeat(node: Node) -> Node | None:
+    """Finds a gather that repeats each element, as an enlarged image does."""
+    match node:
+        case Node("take", [Node() as x, Node("constant", shape=[int(count)]) as indices]):
+            axis = cast(int, node.attrs["axis"])
+            if isinstance(length := x.shape[axis], int) and count > length > 0:
+                repeats = count // length
+                if np.array_equal(np.asarray(indices.value), np.arange(length).repeat(repeats)):
+                    return call("repeat", x, repeats=repeats, axis=axis)
     return None
 
 

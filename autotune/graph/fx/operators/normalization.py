@@ -45,14 +45,13 @@ def layer_norm(
 ) -> list[Node]:
     _check_floats(x)
     rows = merged(x, x.ndim - len(shape))
-    gamma, beta = (
-        shapes.reshape(one or shapes.full(shape, default, x.dtype), rows.shape[-1:])
-        for one, default in ((weight, 1), (bias, 0))
-    )
-    y = shapes.reshape(call("layer_norm", rows, gamma, beta, eps=eps), x.shape)
-    found, kept = moments(rows, [-1], eps), [*rows.shape[:-1], *[1] * len(shape)]
-    statistics = [shapes.reshape(one, kept) for one in (found.mean, found.inverse_deviation)]
-    return _typed(out, y, *statistics)
+    # The passes make one node of this formula, unless its statistics are read.
+    mean, _, inverse, y = moments(rows, [-1], eps)
+    y = y * shapes.widened(merged(weight, 0)) if weight else y
+    y = y + shapes.widened(merged(bias, 0)) if bias else y
+    kept = [*rows.shape[:-1], *[1] * len(shape)]
+    statistics = [shapes.reshape(one, kept) for one in (mean, inverse)]
+    return _typed(out, shapes.reshape(y, x.shape), *statistics)
 
 
 @converts("native_group_norm")

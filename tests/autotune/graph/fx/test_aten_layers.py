@@ -46,12 +46,14 @@ def test_a_convolution_of_any_rank_agrees(rank, transposed):
     agrees(lambda *x: aten.convolution(*x, *geometry, extra, 2), x, w, randn(4))
 
 
-def test_a_batch_norm_folds_into_its_convolution():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_batch_norm_folds_into_its_convolution(dtype):
     def block(x, w, *norm):
         y = aten._native_batch_norm_legit_no_training(functional.conv2d(x, w), *norm, 0.1, 1e-3)
         return y[0].relu()
 
     tensors = randn(1, 3, 5, 5), randn(4, 3, 3, 3), randn(4), randn(4), randn(4), randn(4).abs()
+    tensors = [one.to(dtype) for one in tensors]
     assert work(agrees(block, *tensors, constants=range(1, 6))) == {"conv2d": 1}
 
 
@@ -97,6 +99,11 @@ def test_the_norms_give_their_statistics():
     agrees(lambda x: aten._native_batch_norm_legit.no_stats(x, None, None, True, 0.1, 1e-3), x)
     norm = aten._native_batch_norm_legit_functional
     agrees(lambda *x: norm(*x, True, 0.3, 1e-3), x, gamma, beta, mean, variance)
+
+
+def test_a_layer_norm_is_one_node_in_inference():
+    graph = agrees(lambda x, *w: functional.layer_norm(x, [4], *w), randn(2, 3, 4), *randn(2, 4))
+    assert work(graph) == {"layer_norm": 1}
 
 
 def test_a_softmax_takes_any_axis_and_a_scalar():

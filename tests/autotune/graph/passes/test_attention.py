@@ -242,3 +242,18 @@ def test_the_kernels_give_nan_for_a_row_that_a_plain_softmax_does():
         [wanted] = evaluate(graph, feeds, {"m": m, "total": n})
         assert np.isnan(wanted).sum() == 8
         np.testing.assert_allclose(model.run(feeds)["y"], wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("axis", [3, 2])
+def test_a_guard_may_test_the_rows_own_maximum(axis):
+    scores = product() + bias(BOTH, -math.inf)
+    peak = call("max", scores, axis=(axis,), initial=-math.inf)
+    p = call("where", call("equal", peak, -math.inf), 0, call("softmax", scores, axis=3))
+    graph = optimized(matmul(p, V), dims=DIMS, padding=PADDED)
+    assert work(graph)["attention"] == (axis == 3)
+
+
+def test_a_scale_of_halves_may_be_in_float32():
+    q, k, v = (placeholder(name, "float16", (1, 2, 3, 8)) for name in "qkv")
+    scores = astype(astype(product(q, k), "float32") * 0.1, "float16")
+    assert work(optimized(attended(scores, v))) == {"attention": 1}

@@ -60,3 +60,8 @@ def test_a_mean_along_another_axis_is_no_layer_norm():
     assert "layer_norm" not in work(optimized(QUOTIENTS[0](X - mean(X, 1))))
     assert "rms_norm" not in work(optimized(X / call("sqrt", mean(X * X, 1) + 1e-3)))
     assert "rms_norm" not in work(optimized(X / call("sqrt", reduce("sum", X * X, [2], True) + 1)))
+
+
+def test_a_root_that_is_saved_is_computed_once():
+    inverse = 1 / call("sqrt", mean(X * X) + 1e-3)
+    assert "rms_norm" not in work(optimized(X * inverse, inverse))

@@ -101,3 +101,20 @@ def test_a_softmax_needs_no_flattening_unless_that_changes_its_rows():
 
 def test_small_powers_are_products():
     assert ops_of(call("power", X, 3)) == ["multiply", "multiply"]
+
+
+def test_one_step_on_halves_needs_no_casts():
+    a, b = (astype(placeholder(name, "bfloat16", [4]), "float32") for name in "ab")
+    assert work(optimized(astype(a + b, "bfloat16"))) == {"add": 1}
+    assert work(optimized(astype(a * 0.5, "bfloat16"))) == {"multiply": 1}
+    truncated = astype(placeholder("b", "bfloat16", [4]), "int8")
+    for wide in (a * 0.1, a * b + a, a * truncated):
+        assert work(optimized(astype(wide, "bfloat16")))["astype"] >= 2
+
+
+@pytest.mark.parametrize(
+    ("indices", "op"), [([0, 0, 1, 1], "repeat"), ([0, 1, 0, 1], "take"), ([0, 0, 1], "take")]
+)
+def test_a_gather_may_be_a_repeat(indices, op):
+    x = placeholder("x", "float32", (3, 2))
+    assert work(optimized(call("take", x, constant(indices), axis=1))) == {op: 1}
