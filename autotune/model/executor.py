@@ -6,27 +6,29 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial, reduce
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from autotune.graph.folding import Array
-from autotune.graph.plan import Buffer, Call, Operand
+from autotune.graph.plan import Buffer, Call
 from autotune.support.text import printable
 from registry.exporting.conditions import all_of, holds
 from registry.exporting.loader_arrays import _Recycler
-from tensorc import DeviceArray, dtypes, get_num_threads
+from tensorc import DeviceArray, dtypes
 from tensorc.runtime import (
     CallSequence,
     Dim,
-    Loan,
-    Param,
+    Memory,
     SequencedCall,
     address,
     check_fits,
     device_for,
     evaluate_dim,
     load_gpu,
+    on_stream,
     substitute_dim,
+    threads,
 )
 
 from .inputs import InputChecker
@@ -51,7 +53,7 @@ class StepTime(NamedTuple):
 def executor_for(program: Program) -> "Executor":
     """Loads a program. Raises TargetError if this machine can't run it."""
     program.plan.target.check_runs_here()
-    return _GpuExecutor(program) if program.plan.target.gpu else _CpuExecutor(program)
+    return GpuExecutor(program) if program.plan.target.gpu else CpuExecutor(program)
 
 
 class Executor(ABC):
@@ -59,15 +61,15 @@ class Executor(ABC):
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._checker = InputChecker(program.plan)
+        self.checker = InputChecker(program.plan)
 
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """Returns the outputs, by name."""
-        return self._run(*self._checker.checked(inputs), None)
+        return self._run(*self.checker.checked(inputs), None)
 
     def time_steps(self, inputs: Mapping[str, object], repeat: int = 1) -> list[StepTime]:
         """Runs the whole program `repeat` times, and returns each step's median time."""
-        arrays, dims = self._checker.checked(inputs)
+        arrays, dims = self.checker.checked(inputs)
         seconds = np.zeros((repeat, len(self.program.steps)))
         for row in seconds:
             self._run(arrays, dims, row)
@@ -110,21 +112,42 @@ def _shape(buffer: Buffer, dims: _Dims) -> tuple[int, ...]:
     return tuple(evaluate_dim(length, dims) for length in buffer.shape)
 
 
-def _output_types(program: Program, dims: _Dims) -> list[_ArrayType]:
+def output_types(program: Program, dims: _Dims) -> list[_ArrayType]:
     outputs = program.plan.outputs
     distinct = {one.shape: one for one in outputs}  # A decoder has many of one shape.
     shapes = {shape: _shape(one, dims) for shape, one in distinct.items()}
     return [(shapes[one.shape], dtypes.to_numpy(one.dtype)) for one in outputs]
 
 
-def _sizes_at(program: Program, *values: int) -> tuple[list[_ArrayType], list[int]]:
-    """Returns each output's type, and the bytes of the temporaries and of each kind of scratch."""
+class Sizes(NamedTuple):
+    """Sizes holds all that a run on a CPU takes from the dimensions."""
+
+    dims: tuple[int, ...]
+    outputs: list[_ArrayType]
+    temporary_bytes: int
+    body_bytes: int  # of scratch
+    task_bytes: int  # of scratch, for each thread
+
+
+def _sizes_at(program: Program, *values: int) -> Sizes:
     dims = dict(zip(program.plan.dims, values, strict=True))
-    nbytes = program.arena_bytes, *program.scratch_bytes
-    return _output_types(program, dims), [evaluate_dim(one, dims) for one in nbytes]
+    outputs = output_types(program, dims)
+    needs = [evaluate_dim(one, dims) for one in (program.arena_bytes, *program.scratch_bytes)]
+    check_fits(sum(needs) + sum(math.prod(s) * dtype.itemsize for s, dtype in outputs), "this run")
+    return Sizes(values, outputs, *needs)
 
 
-class _CpuExecutor(Executor):
+class _Arenas(list[tuple[int, int, Array]]):
+    """_Arenas lists those that no run is using: each one's aligned start, its end and its array."""
+
+
+# All programs share one list, which dies with the last. So a hundred small ones need one arena.
+_shared: WeakValueDictionary[None, _Arenas] = WeakValueDictionary()
+
+
+class CpuExecutor(Executor):
+    """A CpuExecutor also runs on bare addresses, with the result of `sizes_at(*dimensions)`."""
+
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         plan, steps = program.plan, program.steps
@@ -135,9 +158,27 @@ class _CpuExecutor(Executor):
         calls = [call for step in steps for call in self._calls(step)]
         self._sequence = CallSequence([*plan.dims, *self._bases.values()], calls)
         self._step_of_call = [at for at, step in enumerate(steps) for _ in step.kernels]
-        self._arenas: list[Array] = []  # those that no run is using
+        self._arenas = _shared.setdefault(None, _Arenas())
         self._recyclers = [_Recycler() for _ in plan.outputs]
-        self._sizes_at = lru_cache(REMEMBERED_SIZES)(partial(_sizes_at, program))
+        self.sizes_at = lru_cache(REMEMBERED_SIZES)(partial(_sizes_at, program))
+
+    def run_at(self, sizes: Sizes, addresses: Sequence[int], seconds: Array | None = None) -> None:
+        """Runs on the dense inputs and then outputs at these addresses, and checks nothing."""
+        dims, _, temporaries, body, task = sizes
+        count = threads.get_num_threads()
+        nbytes = temporaries + body + task * count
+        try:
+            arena = self._arenas.pop()
+        except IndexError:
+            arena = _new_arena(nbytes)
+        if arena[1] - arena[0] < nbytes:
+            arena = _new_arena(int(nbytes * ARENA_GROWTH))
+        try:
+            scratch = arena[0] + temporaries
+            loan = scratch, scratch + body, body, task, count
+            self._sequence.run((*dims, arena[0], *addresses), seconds, loan)
+        finally:
+            self._arenas.append(arena)
 
     def _calls(self, step: Step) -> Iterator[SequencedCall]:
         undecided = has_work(step.call)
@@ -156,86 +197,123 @@ class _CpuExecutor(Executor):
         return ("+", base, offset) if offset else base
 
     def _run(self, inputs: Sequence[Array], dims: _Dims, seconds: Array | None) -> dict[str, Array]:
-        shapes, (temporaries, body, task) = self._sizes_at(*dims.values())
-        threads = get_num_threads()
-        nbytes = ALIGNMENT + temporaries + body + task * threads
-        check_fits(nbytes + sum(math.prod(s) * dtype.itemsize for s, dtype in shapes), "this run")
-        outputs = [one.empty(*pair) for one, pair in zip(self._recyclers, shapes, strict=True)]
-        arena = self._take_arena(nbytes)
-        try:
-            start = address(arena) + -address(arena) % ALIGNMENT
-            values = [*dims.values(), start, *map(address, inputs), *map(address, outputs)]
-            of_calls = None if seconds is None else np.zeros(len(self._step_of_call))
-            loan = Loan(start + temporaries, start + temporaries + body, body, task, threads)
-            self._sequence.run(values, of_calls, loan)
-        finally:
-            self._arenas.append(arena)
+        sizes = self.sizes_at(*dims.values())
+        pairs = zip(self._recyclers, sizes.outputs, strict=True)
+        outputs = [recycler.empty(*array_type) for recycler, array_type in pairs]
+        of_calls = None if seconds is None else np.zeros(len(self._step_of_call))
+        self.run_at(sizes, [*map(address, inputs), *map(address, outputs)], of_calls)
         if seconds is not None and of_calls is not None and self._step_of_call:
             np.add.at(seconds, self._step_of_call, of_calls)
         return self._by_name(outputs)
 
-    def _take_arena(self, nbytes: int) -> Array:
-        try:
-            arena = self._arenas.pop()
-        except IndexError:
-            return np.empty(nbytes, np.uint8)
-        return arena if arena.size >= nbytes else np.empty(int(nbytes * ARENA_GROWTH), np.uint8)
+
+def _new_arena(nbytes: int) -> tuple[int, int, Array]:
+    array = np.empty(ALIGNMENT + nbytes, np.uint8)
+    start = address(array) + -address(array) % ALIGNMENT
+    return start, start + nbytes, array
 
 
-class _GpuExecutor(Executor):
+class _Part(NamedTuple):
+    """A _Part is a kernel's tensor, which is some bytes of one of a run's buffers."""
+
+    region: str
+    at: int
+    offset: int
+    nbytes: int
+
+
+class Launches(NamedTuple):
+    """Launches holds all that a run on a GPU takes from the dimensions."""
+
+    # Each step that has work: its position, its kernel, its tensors and its sizes.
+    steps: list[tuple[int, Kernel, list[_Part], list[int]]]
+    arena_bytes: list[int]  # of each of the buffers that hold the temporaries
+
+
+def _launches_at(program: Program, has_pointers: bool, *values: int) -> Launches:
+    dims = dict(zip(program.plan.dims, values, strict=True))
+    arenas = [evaluate_dim(program.arena_bytes, dims) if has_pointers else 0]
+    own: dict[Buffer, int] = {}
+
+    def part(step: Step, kernel: Kernel, at: int, sizes: _Dims) -> _Part:
+        if (place := kernel.tensors[at]) is None:
+            return _Part("arena", 0, 0, 0)
+        if at >= len(step.call.operands):  # a packed weight
+            return _Part("weight", place.at, 0, program.weights[place.at].nbytes)
+        param, operand = kernel.artifact.signature.params[at], step.call.operands[at]
+        assert operand.strides is None
+        itemsize = dtypes.itemsize(param.dtype)
+        nbytes = math.prod(evaluate_dim(length, sizes) for length in param.shape or ()) * itemsize
+        if has_pointers or place.region != "arena":
+            return _Part(place.region, place.at, evaluate_dim(place.offset, dims), nbytes)
+        # Without pointers, a kernel sees only whole buffers, so each temporary has its own.
+        if own.setdefault(operand.buffer, len(arenas)) == len(arenas):
+            arenas.append(math.prod(_shape(operand.buffer, dims)) * itemsize)
+        offset = evaluate_dim(operand.offset, dims) * itemsize
+        return _Part("arena", own[operand.buffer], offset, nbytes)
+
+    steps = []
+    for position, step in enumerate(program.steps):
+        if kernel := kernel_at(step, dims):
+            words = [evaluate_dim(size, dims) for size in kernel.sizes]
+            sizes = dict(zip(kernel.artifact.signature.sizes, words, strict=True))
+            parts = [part(step, kernel, at, sizes) for at in range(len(kernel.tensors))]
+            steps.append((position, kernel, parts, words))
+    return Launches(steps, arenas)
+
+
+class GpuExecutor(Executor):
+    """A GpuExecutor also runs on others' memory, with the result of `launches_at(*dimensions)`."""
+
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         self._device = device_for(program.plan.target)
         artifacts = {id(k.artifact): k.artifact for step in program.steps for k in step.kernels}
         self._kernels = {key: load_gpu(artifact) for key, artifact in artifacts.items()}
+        self._labels = [label_of(step.call) for step in program.steps]
         self._weights = list(map(self._upload, program.weights))
+        has_pointers = self._device.backend().has_pointers
+        self.launches_at = lru_cache(REMEMBERED_SIZES)(partial(_launches_at, program, has_pointers))
+
+    def launch(
+        self,
+        launches: Launches,
+        buffers: Mapping[str, Sequence[Memory]],
+        stream: int | None = None,
+        seconds: Array | None = None,
+    ) -> None:
+        """Queues a run, and checks nothing. It waits only for a kernel that checks its indices.
+
+        Args:
+            launches: What to run.
+            buffers: The dense and aligned memory of each "input", "output" and "arena".
+            stream: The CUDA stream in whose order it runs, or None for the default one.
+            seconds: Where to put each step's time, which makes it wait for each.
+        """
+        regions = {**buffers, "weight": self._weights}
+        with on_stream(self._device, stream) as queue:
+            for position, kernel, parts, words in launches.steps:
+                tensors = []
+                for region, at, offset, nbytes in parts:
+                    start, owner = regions[region][at]
+                    tensors.append((Memory(start + offset, owner), nbytes))
+                started, label = time.perf_counter(), self._labels[position]
+                self._kernels[id(kernel.artifact)].launch(queue, tensors, words, label)
+                if seconds is not None:
+                    self._device.sync()
+                    seconds[position] = time.perf_counter() - started
 
     def _run(self, inputs: Sequence[Array], dims: _Dims, seconds: Array | None) -> dict[str, Array]:
-        backend = self._device.backend()
-        results = [DeviceArray(*one, self._device) for one in _output_types(self.program, dims)]
-        # Without pointers, a kernel sees only whole buffers, so each temporary has its own.
-        arena = evaluate_dim(self.program.arena_bytes, dims) if backend.has_pointers else 0
-        temporaries: dict[Buffer, DeviceArray] = {}
-        regions = {"input": list(map(self._upload, inputs)), "output": results}
-        regions |= {"weight": self._weights, "arena": [self._bytes(arena)]}
-
-        def tensor(param: Param, place: Address | None, operand: Operand | None) -> DeviceArray:
-            if place is None:
-                return _part(regions["arena"][0], 0, 0)
-            whole, offset = regions[place.region][place.at], evaluate_dim(place.offset, dims)
-            if operand is None:  # a packed weight
-                return whole
-            itemsize = dtypes.itemsize(param.dtype)
-            if place.region == "arena" and not backend.has_pointers:
-                if (buffer := operand.buffer) not in temporaries:
-                    temporaries[buffer] = self._bytes(math.prod(_shape(buffer, dims)) * itemsize)
-                whole, offset = temporaries[buffer], evaluate_dim(operand.offset, dims) * itemsize
-            assert operand.strides is None
-            count = math.prod(evaluate_dim(length, sizes) for length in param.shape or ())
-            return _part(whole, offset, count * itemsize)
-
-        for at, step in enumerate(self.program.steps):
-            if (kernel := kernel_at(step, dims)) is None:
-                continue
-            words = [evaluate_dim(size, dims) for size in kernel.sizes]
-            signature = kernel.artifact.signature
-            sizes = dict(zip(signature.sizes, words, strict=True))
-            operands = [*step.call.operands, *[None] * len(kernel.tensors)]
-            tensors = list(map(tensor, signature.params, kernel.tensors, operands))
-            started = time.perf_counter()
-            self._kernels[id(kernel.artifact)].launch(tensors, words, label_of(step.call))
-            if seconds is not None:
-                self._device.sync()
-                seconds[at] = time.perf_counter() - started
+        launches = self.launches_at(*dims.values())
+        results = [DeviceArray(*one, self._device) for one in output_types(self.program, dims)]
+        arenas = [DeviceArray((n,), np.dtype(np.uint8), self._device) for n in launches.arena_bytes]
+        buffers = {
+            "input": list(map(self._upload, inputs)),
+            "output": [one.view.memory for one in results],
+            "arena": [one.view.memory for one in arenas],
+        }
+        self.launch(launches, buffers, None, seconds)
         return self._by_name([one.numpy() for one in results])
 
-    def _bytes(self, count: int) -> DeviceArray:
-        return DeviceArray((count,), np.dtype(np.uint8), self._device)
-
-    def _upload(self, array: Array) -> DeviceArray:
-        return DeviceArray(array.shape, array.dtype, self._device).copyfrom(array)
-
-
-def _part(whole: DeviceArray, offset: int, nbytes: int) -> DeviceArray:
-    memory = whole.view.memory._replace(address=whole.view.memory.address + offset)
-    return DeviceArray((nbytes,), np.dtype(np.uint8), whole.device, memory)
+    def _upload(self, array: Array) -> Memory:
+        return DeviceArray(array.shape, array.dtype, self._device).copyfrom(array).view.memory

@@ -1,6 +1,6 @@
 """A run's inputs are checked against its plan, and give the dimensions their values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -34,11 +34,15 @@ class InputChecker:
         if not isinstance(inputs, Mapping) or inputs.keys() != self._dtypes.keys():
             raise ArgumentError(printable(self._wrong_names(inputs)))
         arrays = [_dense(name, inputs[name], dtype) for name, dtype in self._dtypes.items()]
-        dims = bind_sizes(self._signature, [array.shape for array in arrays])
+        return arrays, self.dimensions([array.shape for array in arrays])
+
+    def dimensions(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+        """Returns the dimensions, given the inputs' shapes. Both are in the plan's order."""
+        dims = bind_sizes(self._signature, shapes)
         for a, b in self._plan.requirements:
             if evaluate_dim(a, dims) != evaluate_dim(b, dims):
                 raise ArgumentError(printable(self._unmet(a, b, dims)))
-        return arrays, dims
+        return dims
 
     def _wrong_names(self, inputs: object) -> str:
         names = ", ".join(self._dtypes) or "none"

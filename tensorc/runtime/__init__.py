@@ -30,7 +30,9 @@ from .cpu.library import check_fits, runtime_object, total_memory
 from .cpu.sequence import CallSequence, Loan, SequencedCall
 from .devices import describe_array, device_for, to_host, zeros
 from .dlpack import from_torch, open_capsule
+from .gpu.backends.base import Memory
 from .gpu.cuda_driver import describe_cuda_driver, required_cuda_version
+from .gpu.device import on_stream
 from .host_calls import find_function
 from .kernel import Kernel, Timings
 from .packer import Packer
@@ -58,7 +60,7 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     # Kernels and their ABI
     "Kernel", "load", "Timings", "InlineCache", "CachedCall", "Artifact", "Signature", "Param",
     "LaunchPlan", "KernelLaunch", "TensorMap", "HostStep", "POINTER", "ALIGNMENT", "scalar_word",
-    "find_function", "CallSequence", "SequencedCall", "Loan", "load_gpu",
+    "find_function", "CallSequence", "SequencedCall", "Loan", "load_gpu", "on_stream", "Memory",
     # Symbolic sizes
     "Dim", "Shape", "bind_sizes", "evaluate_dim", "format_shape", "plan_sizes", "SolveSize",
     "BroadcastSize", "names_in", "format_dim", "substitute_dim", "largest_dim",

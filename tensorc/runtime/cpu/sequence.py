@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from ctypes import CFUNCTYPE, c_int64, c_void_p
+from ctypes import CFUNCTYPE, Array, c_int64
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +17,10 @@ from .kernel import link
 from .library import sequence_address
 
 _OPERATORS = ("+", "*", "min", "max", "//", "%")  # as native/sequence.ll numbers them
-_Run = CFUNCTYPE(c_int64, c_void_p, c_int64, c_int64, c_void_p, c_int64, *[c_void_p] * 3)
-_LOAN = struct.Struct("5q")
+_Run = CFUNCTYPE(c_int64)  # It takes a frame, which ctypes passes sooner if it isn't declared.
+# Where a frame's words that differ between runs start, and where its values do.
+_SECONDS, _VALUES = 5, 11
+_NO_LOAN = (0,) * 5
 
 
 class SequencedCall(NamedTuple):
@@ -47,7 +49,7 @@ class CallSequence:
     """
 
     def __init__(self, variables: Sequence[str], calls: Sequence[SequencedCall]) -> None:
-        self._calls, self._variable_count = calls, len(variables)
+        self._calls = calls
         with COMPILE_LOCK:
             distinct = {call.artifact.symbol: call.artifact for call in calls}
             self._entries = {symbol: link(artifact) for symbol, artifact in distinct.items()}
@@ -69,30 +71,33 @@ class CallSequence:
         self._formulas = np.array(
             [(_OPERATORS.index(op), positions[a], positions[b]) for op, a, b in formulas], np.int64
         )
-        self._values = np.array([0] * len(variables) + numbers + [0] * len(formulas), np.int64)
+        head = address(self._formulas), len(formulas), self._first, address(self._table), len(rows)
+        unset = [0] * (_VALUES - _SECONDS + len(variables))
+        self._blank = np.array([*head, *unset, *numbers, *[0] * len(formulas)], np.int64)
+        self._fill = struct.Struct(f"{len(unset)}q").pack_into
+        self._frames: list[Array[c_int64]] = []  # those that no run is using
 
     def run(
         self,
         variables: Sequence[int],
         seconds: NDArray[np.float64] | None = None,
-        loan: Loan | None = None,
+        loan: tuple[int, int, int, int, int] | None = None,
     ) -> None:
-        """Makes the calls. `seconds` has an element for each, which gets its time if it is made."""
-        values = self._values.copy()
-        values[: self._variable_count] = variables
-        failed = self._run(
-            address(self._formulas),
-            len(self._formulas),
-            self._first,
-            address(self._table),
-            len(self._table),
-            address(values),
-            None if seconds is None else address(seconds),
-            None if loan is None else _LOAN.pack(*loan),
-        )
+        """Makes the calls. `seconds` has an element for each, which gets its time if it is made.
+
+        The `loan` is a `Loan`, or a plain tuple of its fields, which is made sooner.
+        """
+        try:
+            frame = self._frames.pop()
+        except IndexError:
+            frame = (c_int64 * len(self._blank)).from_buffer_copy(self._blank.data)
+        timed = 0 if seconds is None else address(seconds)
+        self._fill(frame, 8 * _SECONDS, timed, *(loan or _NO_LOAN), *variables)
+        failed = self._run(frame)
         if failed >= 0:
             call = self._calls[failed]
-            raise failure(call.artifact, call.name, int(values[0]), {})
+            raise failure(call.artifact, call.name, frame[_VALUES], {})
+        self._frames.append(frame)
 
 
 def _parts(dims: Sequence[Dim]) -> list[Dim]:

@@ -1,6 +1,7 @@
 """A Device names the CPU or a GPU, and finds the back end that drives it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tensorc.errors import ArgumentError, TargetError
@@ -8,7 +9,7 @@ from tensorc.target import Target
 from tensorc.target.gpu_spec import EMULATED, emulating
 
 from . import backends
-from .backends.base import Backend
+from .backends.base import Backend, Queue, stream_handle
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,22 @@ class Device:
         if self.kind == "cpu":
             return "cpu()"
         return f"{self.kind}({self.index})" + (f" in {self.context}" if self.context else "")
+
+
+@contextmanager
+def on_stream(device: Device, stream: object) -> Iterator[Queue]:
+    """Yields a queue whose work follows what the stream has now, and precedes what it gets next."""
+    backend = device.backend()
+    with backend:
+        queue = backend.queue(stream)
+        handle = queue.stream if stream is None else stream_handle(stream)
+        if handle != queue.stream:
+            backend.order(handle, queue.stream)
+        try:
+            yield queue
+        finally:
+            if handle != queue.stream:
+                backend.order(queue.stream, handle)
 
 
 _FINDERS: dict[str, Callable[[Device], Backend]] = {

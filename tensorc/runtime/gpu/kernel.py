@@ -30,6 +30,7 @@ from .tensor_maps import TiledMap, evaluate_map
 
 _Result = TypeVar("_Result")
 _STATUS_BYTES = 4
+_BYTE = np.dtype(np.uint8)
 
 # It returns a call's launches, in which the given arrays stand in for those at their positions.
 _Bind: TypeAlias = Callable[[Mapping[int, AnyArray]], list[Launch]]
@@ -158,21 +159,23 @@ class GpuKernel(Kernel):
             raise kernel._failure(status, geometry.sizes)
         return result
 
-    def launch(self, tensors: Sequence[DeviceArray], sizes: Sequence[int], name: str) -> None:
-        """Queues the kernel, or a twin, on memory of any shape and dtype. It checks neither.
+    def launch(
+        self, queue: Queue, tensors: Sequence[tuple[Memory, int]], sizes: Sequence[int], name: str
+    ) -> None:
+        """Queues the kernel, or a twin, on memory with these counts of bytes. It checks neither.
 
-        `sizes` are the signature's and then any strides. Its errors start with `name`.
+        The queue is from `on_stream`. `sizes` are the signature's and then any strides. Its errors
+        start with `name`.
         """
-        device, backend = self._device, self._device.backend()
+        device, backend = self._device, queue.backend
         functions = self._functions.get(backend) or self._load(backend)
         named = dict(zip(self.artifact.signature.sizes, sizes, strict=False))
         max_grid = tuple(map(min, self._spec.gpu.max_grid, backend.gpu.max_grid))
-        views = {at: tensor.view for at, tensor in enumerate(tensors)}
+        views = {at: View(memory, _BYTE, (n,), n) for at, (memory, n) in enumerate(tensors)}
         slots: list[Slot] = [*[0] * len(tensors), *sizes]
         try:
             geometry = _sized_geometry(self.artifact, max_grid, named, named)
             with backend:
-                queue = backend.queue()
                 staging = Staging(queue)
                 try:
                     staging.place(views, self._reader.inputs, self._reader.outputs, slots, {})

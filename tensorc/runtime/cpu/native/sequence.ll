@@ -7,6 +7,9 @@ declare void @tensorc_scratch_lend(ptr)
 %formula = type { i64, i64, i64 }
 ; A kernel, and the positions of its condition and of its first word.
 %call = type { ptr, i64, i64 }
+; The formulas, their count and the position of the first one's result; the calls and their count;
+; where their times go, or null; a loan, whose first address is null if there is none; the values.
+%frame = type { ptr, i64, i64, ptr, i64, ptr, [5 x i64], [0 x i64] }
 
 ; Computes each formula in turn, into the values from `first` on.
 define internal void @evaluate(ptr %formulas, i64 %count, ptr %values, i64 %first) nounwind {
@@ -75,11 +78,22 @@ exit:
   ret void
 }
 
-; Makes each call whose condition isn't negative. Unless `seconds` is null, it gets each one's time.
+; Makes each call whose condition isn't negative. It has one argument, since ctypes is slow at each.
 ; Returns -1, or the position of the call that failed, whose status is then in the first value.
-define i64 @tensorc_run_sequence(ptr %formulas, i64 %formula_count, i64 %first, ptr %calls,
-                                 i64 %count, ptr %values, ptr %seconds, ptr %loan) nounwind {
+define i64 @tensorc_run_sequence(ptr %frame.at) nounwind {
 entry:
+  %frame = load %frame, ptr %frame.at
+  %formulas = extractvalue %frame %frame, 0
+  %formula_count = extractvalue %frame %frame, 1
+  %first = extractvalue %frame %frame, 2
+  %calls = extractvalue %frame %frame, 3
+  %count = extractvalue %frame %frame, 4
+  %seconds = extractvalue %frame %frame, 5
+  %lent = extractvalue %frame %frame, 6, 0
+  %has_loan = icmp ne i64 %lent, 0
+  %loan.at = getelementptr %frame, ptr %frame.at, i64 0, i32 6
+  %loan = select i1 %has_loan, ptr %loan.at, ptr null
+  %values = getelementptr %frame, ptr %frame.at, i64 0, i32 7
   call void @tensorc_scratch_lend(ptr %loan)
   call void @evaluate(ptr %formulas, i64 %formula_count, ptr %values, i64 %first)
   %is_timed = icmp ne ptr %seconds, null
