@@ -11,7 +11,7 @@ from autotune.graph.fx.importer import Importer, example, examples
 
 from .symbols import Source, symbols_of
 
-DEVICE_TYPES = {"cpu"}
+DEVICE_TYPES = {"cpu"} if torch.version.hip else {"cpu", "cuda"}  # ROCm's is called "cuda" too.
 
 
 def find_fallbacks(calls: Sequence[fx.Node], sources: Mapping[str, Source]) -> dict[fx.Node, str]:

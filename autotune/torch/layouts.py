@@ -1,6 +1,7 @@
 """A plan's tensors are row-major, so PyTorch's are permuted into the order that they are stored."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import sympy
 import torch
@@ -8,6 +9,22 @@ import torch
 from autotune.graph.fx.importer import formula
 
 _ANY_LENGTH = 1024  # stands for a size that depends on data
+
+
+class Layout(NamedTuple):
+    """A Layout says how a tensor of PyTorch's is a row-major one of the plan.
+
+    An input's is what tracing expected, so a call must check it, and copy a tensor that differs.
+    """
+
+    order: tuple[int, ...]  # `tensor.permute(order)` is the plan's tensor
+    unit_strides: Mapping[int, int]  # the strides that were traced for axes of length 1
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> "Layout":
+        pairs = enumerate(zip(tensor.shape, tensor.stride(), strict=True))
+        fixed = [(at, pair) for at, pair in pairs if all(isinstance(one, int) for one in pair)]
+        return cls(memory_order(tensor), {at: step for at, (n, step) in fixed if n == 1})
 
 
 def memory_order(tensor: torch.Tensor) -> tuple[int, ...]:

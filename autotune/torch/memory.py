@@ -1,18 +1,23 @@
 """These read and make tensors at the least cost, which takes private functions of PyTorch's."""
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import TypeAlias
 
 import torch
 from torch._C._dynamo import guards
 
+Tensors: TypeAlias = tuple[torch.Tensor, ...]
+
 # It takes a shape, strides and a dtype.
 empty_on_cpu: Callable[..., torch.Tensor] = guards._empty_strided_cpu
+storage_address: Callable[[torch.Tensor], int] = torch._C._data_address
 
 
 def _address_in_storage(tensor: torch.Tensor) -> int:
     if not tensor.numel():
         return 0
-    return int(torch._C._data_address(tensor) + tensor.storage_offset() * tensor.itemsize)
+    return int(storage_address(tensor) + tensor.storage_offset() * tensor.itemsize)
 
 
 # PyTorch takes `data_ptr` for a write, which would make a watched parameter look changed.
@@ -38,8 +43,20 @@ def has_memory(tensor: torch.Tensor) -> bool:
         return False
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return False
-    if not tensor.numel():
-        return True
+    nbytes, start = span_bytes(tensor), tensor.storage_offset() * tensor.itemsize
+    return bool(not nbytes or start + nbytes <= tensor.untyped_storage().nbytes())
+
+
+def span_bytes(tensor: torch.Tensor) -> int:
+    """Returns the bytes from a tensor's first element to the end of its last."""
+    if tensor.is_contiguous() or not tensor.numel():
+        return int(tensor.nbytes)
     pairs = zip(tensor.shape, tensor.stride(), strict=True)
-    end = tensor.storage_offset() + sum((n - 1) * stride for n, stride in pairs) + 1
-    return bool(end * tensor.itemsize <= tensor.untyped_storage().nbytes())
+    return int((sum((length - 1) * stride for length, stride in pairs) + 1) * tensor.itemsize)
+
+
+def selector(positions: Sequence[int]) -> Callable[[Tensors], Tensors]:
+    """Returns a native function that picks these items of a tuple."""
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))

@@ -5,7 +5,6 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import fx
@@ -16,9 +15,11 @@ from autotune.graph.fx.importer import Importer, Value, example
 from autotune.graph.ir import Graph, Node, constant, placeholder
 from autotune.model.compiled import CompiledGraph, Request
 from tensorc import ArgumentError, Target
-from tensorc.runtime import from_torch
 
-from .layouts import inverse, memory_order
+from .calls import TensorCall
+from .layouts import Layout, inverse
+from .memory import Tensors, has_memory
+from .parameters import Specializer
 from .partition import Part
 from .symbols import SizeWriter, Source, find_sources
 
@@ -26,22 +27,6 @@ from .symbols import SizeWriter, Source, find_sources
 SPREAD = 4
 
 _log = logging.getLogger("autotune.torch")
-
-
-class Layout(NamedTuple):
-    """A Layout says how a tensor of PyTorch's is a row-major one of the plan.
-
-    An input's is what tracing expected, so a call must check it, and copy a tensor that differs.
-    """
-
-    order: tuple[int, ...]  # `tensor.permute(order)` is the plan's tensor
-    unit_strides: Mapping[int, int]  # the strides that were traced for axes of length 1
-
-    @classmethod
-    def of(cls, tensor: torch.Tensor) -> "Layout":
-        pairs = enumerate(zip(tensor.shape, tensor.stride(), strict=True))
-        fixed = [(at, pair) for at, pair in pairs if all(isinstance(one, int) for one in pair)]
-        return cls(memory_order(tensor), {at: step for at, (n, step) in fixed if n == 1})
 
 
 class Region:
@@ -52,67 +37,85 @@ class Region:
         is_weight: Says whether a tensor is a parameter or a buffer that may be made a constant.
 
     Attributes:
-        compiled: What it runs, from its first call on.
         failure: Why it couldn't be compiled, in which case PyTorch runs it.
     """
 
     def __init__(self, part: Part, is_weight: Callable[[torch.Tensor], bool]) -> None:
         self.part, self._is_weight = part, is_weight
-        self.compiled: CompiledGraph | None = None
         self.failure: str | None = None
         self._inputs = [Layout.of(example(node)) for node in part.inputs]
         self._inputs += [Layout((0, 1), {})] * len(part.carried)
         self._outputs = [Layout.of(example(node)) for node in part.outputs]
         self._lock = threading.Lock()
-        self._call: Callable[..., Sequence[torch.Tensor]] = self._first_call
+        self._specializer: Specializer | None = None
+        self._call: Callable[[Tensors], Sequence[torch.Tensor]] = self._first_call
 
     def run(self, *tensors: torch.Tensor) -> Sequence[torch.Tensor]:
         try:
-            return self._call(*tensors)
+            return self._call(tensors)
         except ArgumentError as error:  # such as an index that is out of range
             _log.info("PyTorch repeats a region that refused its inputs: %s", error)
         # It raises the error that its users expect, or else it has the answer.
         return self._in_pytorch(*tensors)
 
+    @property
+    def compiled(self) -> CompiledGraph | None:
+        """The newest compilation, of which there is one for each set of parameters that lives."""
+        call = self._specializer and self._specializer.latest
+        return call.compiled if call and not self.failure else None
+
+    @property
+    def unpacked(self) -> Mapping[int, str]:
+        """Why each parameter or buffer that isn't compiled in is an input, by position."""
+        return self._specializer.reasons if self._specializer else {}
+
     def use(self, compiled: CompiledGraph) -> None:
-        """Runs this from now on, which may be the same plan with better configs."""
-        self.compiled = compiled
-        executor = compiled.executor
-        places = {one.name: int(one.name[1:]) for one in compiled.plan.inputs}
+        """Runs this in place of `compiled`, whose plan it has, but maybe with better configs."""
+        assert self._specializer
+        self._specializer.replace(self._call_of(compiled))
 
-        def call(*tensors: torch.Tensor) -> list[torch.Tensor]:
-            feed = {
-                name: from_torch(tensors[at].detach().permute(self._inputs[at].order))
-                for name, at in places.items()
-            }
-            results = executor.run(feed).values()
-            return [_as_tensor(*pair) for pair in zip(results, self._outputs, strict=True)]
-
-        self._call = call
-
-    def _first_call(self, *tensors: torch.Tensor) -> Sequence[torch.Tensor]:
+    def _first_call(self, tensors: Tensors) -> Sequence[torch.Tensor]:
         with self._lock:
-            if self.compiled is None and self.failure is None:
-                try:
-                    self.use(self._compile(tensors, self._constants(tensors)))
-                except Exception as error:  # Whatever it was, the module must still work.
-                    self._fail(error)
-        return self._call(*tensors)
+            if self._specializer is None:
+                self._specializer = Specializer(self._weights(tensors), self._specialize)
+                self._call = self._specializer.run
+        return self._call(tensors)
 
-    def _fail(self, error: Exception) -> None:
-        self.failure, self._call = f"{type(error).__name__}: {error}", self._in_pytorch
-        _log.debug("a region couldn't be compiled", exc_info=error)
-        what = f"PyTorch runs a region of {len(self.part.calls)} calls"
-        warnings.warn(f"{what}, as compiling it raised {self.failure}", RuntimeWarning, 2)
+    def _weights(self, tensors: Tensors) -> list[int]:
+        """Returns the positions of the inputs that may be compiled in.
 
-    def _constants(self, tensors: Sequence[torch.Tensor]) -> dict[int, Array]:
-        """Returns the values of the inputs that are compiled in, by position."""
-        return {
-            at: from_torch(tensors[at].detach())
+        On a GPU there are none, since the host never sees the writes that a CUDA graph replays.
+        """
+        return [
+            at
             for at, node in enumerate(self.part.inputs)
             if node.op == "get_attr" or self._is_weight(tensors[at])
             if all(isinstance(length, int) for length in example(node).shape)
-        }
+            if tensors[at].is_cpu and has_memory(tensors[at])
+        ]
+
+    def _specialize(self, tensors: Tensors, constants: Mapping[int, Array]) -> TensorCall:
+        for at in constants:  # PyTorch 2.4 has no guards on a module's parameters.
+            traced, given = example(self.part.inputs[at]), tensors[at]
+            if (given.dtype, given.shape) != (traced.dtype, traced.shape):
+                raise ArgumentError("a parameter's dtype or shape isn't the one that was traced")
+        try:
+            return self._call_of(self._compile(tensors, constants))
+        except Exception as error:  # Whatever it was, the module must still work.
+            self._fail(error)
+            raise ArgumentError("it couldn't be compiled") from None
+
+    def _call_of(self, compiled: CompiledGraph) -> TensorCall:
+        places = [int(one.name[1:]) for one in compiled.plan.inputs]
+        inputs = {at: self._inputs[at] for at in places}
+        return TensorCall(compiled, inputs, self._outputs, self.part.device)
+
+    def _fail(self, error: Exception) -> None:
+        self.failure = f"{type(error).__name__}: {error}"
+        self._call = lambda tensors: self._in_pytorch(*tensors)
+        _log.debug("a region couldn't be compiled", exc_info=error)
+        what = f"PyTorch runs a region of {len(self.part.calls)} calls"
+        warnings.warn(f"{what}, as compiling it raised {self.failure}", RuntimeWarning, 2)
 
     def _compile(
         self, tensors: Sequence[torch.Tensor], constants: Mapping[int, Array]
@@ -137,7 +140,7 @@ class Region:
             assert isinstance(value, Node)
             outputs[f"y{at}"] = shapes.transpose(value, layout.order)
         request = Request(self._likely_lengths(tensors))
-        return CompiledGraph(Graph.of(inputs, outputs), Target(), request)
+        return CompiledGraph(Graph.of(inputs, outputs), target_of(part.device), request)
 
     def _likely_lengths(self, tensors: Sequence[torch.Tensor]) -> dict[str, range]:
         """Returns a range for each dimension, around its length in these arguments."""
@@ -169,11 +172,5 @@ class Region:
         return forward
 
 
-def _as_tensor(array: Array, layout: Layout) -> torch.Tensor:
-    if array.dtype.name == "bfloat16":
-        stored = torch.from_numpy(array.view("int16")).view(torch.bfloat16)
-    else:
-        stored = torch.from_numpy(array)
-    moved = stored.permute(inverse(layout.order))
-    strides = [layout.unit_strides.get(at, one) for at, one in enumerate(moved.stride())]
-    return torch.empty_strided(moved.shape, strides, dtype=moved.dtype).copy_(moved)
+def target_of(device: torch.device) -> Target:
+    return Target() if device.type == "cpu" else Target(f"cuda -device={device.index or 0}")

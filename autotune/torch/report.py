@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import starmap
 from pathlib import Path
 
 import torch
@@ -13,6 +14,7 @@ from autotune.support.text import counted
 from autotune.ui.terminal import console, print_table
 
 from .fallbacks import is_view, tensors_of
+from .parameters import describe_unpacked
 from .region import Region
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
@@ -36,6 +38,8 @@ def report(title: str, regions: Sequence[Region], fallbacks: Mapping[fx.Node, st
     native = counted(sum(region.compiled is not None for region in regions), "region")
     summary = f"{title}: {counted(ours, 'call')} in {native} with {counted(kernels, 'kernel')}, "
     summary += f"and {len(reasons) or 'none'} in PyTorch"
+    unpacked = Counter(why for region in regions for why in region.unpacked.values())
+    summary = "\n".join([summary, *starmap(describe_unpacked, unpacked.items())])
     if not reasons:
         return summary
     counts = Counter((overload_name(node), _line(node), why) for node, why in reasons.items())
