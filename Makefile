@@ -88,6 +88,7 @@ bench: $(VENV)/.bench-installed
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/contention.py
+	$(BIN)/python benchmarks/shared_threads.py
 	$(BIN)/python benchmarks/search.py --rate-only
 
 # OpenVINO's one other dependency is its telemetry.

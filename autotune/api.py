@@ -11,6 +11,7 @@ from registry.operator import Operator
 from registry.params import Params
 from registry.store import database_location
 from tensorc import ArgumentError, Target
+from tensorc.runtime import is_torch_tensor, share_with_torch
 
 from .tuner.budget import Budget, template_time_limit
 from .tuner.context import MeasureTarget, open_measure_target
@@ -85,6 +86,8 @@ def tune(
     budget = Budget(trials, time, patience)
     if not isinstance(op, Operator):
         raise ArgumentError(f"tune takes an operator that @defop made, not {op!r}")
+    if any(map(is_torch_tensor, inputs)):
+        share_with_torch()  # as the call would, which changes the default thread count
     with open_measure_target(target, threads, remote, key, certs, insecure) as where:
         with template_time_limit():
             tasks = _tasks_for(op, inputs, out, attrs, where)

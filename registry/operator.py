@@ -57,7 +57,7 @@ class Operator:
         if self._is_user_defined:  # a built-in's call is spared a tenth of a microsecond
             self._refresh()
         named, given = split_attrs(attrs, inputs) if attrs else (None, inputs)
-        context = named, threads.generation, databases.generation
+        context = named, threads.count(), databases.generation
         if out is not None and (run := self._cache.native.get(context)) and run((*given, out)):
             return out
         key = context, out is None or kind_of(out), *map(kind_of, given)
@@ -144,7 +144,7 @@ class Operator:
         self, inputs: Arguments, out: object, attrs: Params, key: CallKey
     ) -> object:
         # If another thread replaces the cache during the call, our old kernel stays out of it.
-        cache, dispatcher = self._cache, self._dispatcher
+        cache, dispatcher, count = self._cache, self._dispatcher, threads.count()
         prepared = dispatcher.prepare_call(inputs, out, attrs)
         call = flatten(self.name, prepared)
         plan = variant, sizes, kernel, output_types, allocate, returns_tuple = self._plan(call)
@@ -161,6 +161,8 @@ class Operator:
         for observe in tuple(_observers):
             observe(self, variant, sizes)
         if _observers or None in key or _reads_a_size_from_an_array(variant, call.inputs):
+            return result
+        if threads.count() != count:  # as at a process's first tensor, so the key is out of date
             return result
 
         values = (*inputs, *attrs.values())

@@ -11,10 +11,10 @@ from autotune.graph.folding import Array
 from autotune.measure.timing import speedup
 from autotune.workloads.dimensions import Dims
 from registry.store import Record
+from tensorc.runtime import thread_count_of
 
 from .compiled import CompiledGraph
 from .executor import kernel_at
-from .profiling import thread_count_of
 
 MAX_ROUNDS = 50
 

@@ -25,12 +25,12 @@ from autotune.tuner.result import Result
 from registry.exporting import ExportError
 from registry.store import database_location
 from tensorc import ArgumentError, Target, dtypes
-from tensorc.runtime import Dim
+from tensorc.runtime import Dim, thread_count_of
 
 from .checking import Checker
 from .compiled import CompiledGraph, Request, can_run
 from .inputs import InputChecker
-from .profiling import thread_count_of, timed_profile, untimed_profile
+from .profiling import timed_profile, untimed_profile
 from .quantization import describe_output_errors, describe_weight_errors
 from .samples import REFUSED
 

@@ -1,7 +1,7 @@
 """A program's steps are timed in turns with the whole of it, and with ONNX Runtime."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from statistics import fmean
 
@@ -12,7 +12,7 @@ from autotune.workloads.dimensions import Dims, sizes_at
 from autotune.workloads.plans import call_key
 from registry.params import describe
 from registry.variant import Sizes, Variant
-from tensorc import get_num_threads, set_num_threads
+from tensorc import get_num_threads
 from tensorc.runtime import evaluate_dim, format_shape
 
 from .executor import Executor, StepTime, kernel_at
@@ -21,19 +21,6 @@ from .program import Program
 ROUNDS, SECONDS_EACH = 5, 1.0  # A slow model has fewer rounds.
 MAX_FORMULA_LENGTH = 160  # in a kernel's name
 BUSY = "The times are unreliable, as a thread often waited for a core."
-
-
-@contextmanager
-def thread_count_of(threads: int) -> Iterator[None]:
-    """Sets the process's thread count for a while, unless it has that already."""
-    if (before := get_num_threads()) == threads:
-        yield
-        return
-    set_num_threads(threads)
-    try:
-        yield
-    finally:
-        set_num_threads(before)
 
 
 def timed_profile(

@@ -28,6 +28,7 @@ from .cpu.inline_cache import CachedCall, InlineCache
 from .cpu.kernel import CpuKernel
 from .cpu.library import check_fits, runtime_object, total_memory
 from .cpu.sequence import CallSequence, Loan, SequencedCall
+from .cpu.threads import share_with_torch, thread_count_of
 from .devices import describe_array, device_for, to_host, zeros
 from .dlpack import from_torch, open_capsule
 from .gpu.backends.base import Memory
@@ -71,9 +72,9 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     "Packer",
     # PyTorch and DLPack
     "is_torch_tensor", "from_torch", "check_shareable", "has_tangent", "mark_written",
-    "open_capsule",
+    "open_capsule", "share_with_torch",
     # This machine
-    "threads", "total_memory", "check_fits",
+    "threads", "thread_count_of", "total_memory", "check_fits",
     # What an exported library needs
     "runtime_object", "required_cuda_version", "describe_cuda_driver",
 ]  # fmt: skip

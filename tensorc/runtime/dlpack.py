@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tensorc import dtypes
 from tensorc.errors import ArgumentError
 
+from .cpu.threads import share_with_torch
 from .torch_tensors import check_shareable, is_torch_tensor
 
 if TYPE_CHECKING:
@@ -116,6 +117,7 @@ def read_layout(tensor: DLTensor) -> tuple[int, np.dtype[np.generic], tuple[int,
 
 def from_torch(tensor: "torch.Tensor") -> NDArray[Any]:
     """Views a CPU tensor, faster than by its capsule. Its `numpy()` would forbid resizing it."""
+    share_with_torch()
     check_shareable(tensor)
     dtype = _numpy_dtype(tensor.dtype)
     strides = None if tensor.is_contiguous() else _in_bytes(tensor.stride(), dtype)

@@ -1,10 +1,8 @@
 """The inline cache repeats a call natively if its arrays are like those of a checked one."""
 
-import ctypes
 import struct
 from collections.abc import Callable, Sequence
-from ctypes import c_char_p, c_int, c_void_p, py_object
-from functools import cache
+from ctypes import c_void_p
 from operator import mul
 from typing import Any, TypeAlias
 
@@ -12,6 +10,7 @@ import numpy as np
 
 from tensorc.runtime.abi import Signature
 
+from .builtin_functions import METH_O, builtin_function
 from .library import python_call_address
 
 MAX_CACHED_CALLS = 32  # They are compared one by one, newest first.
@@ -23,7 +22,6 @@ _ARGUMENT = struct.Struct(f"={5 + _MAX_RANK}Q{_MAX_RANK}q")
 _HAS_USUAL_OBJECTS = object.__basicsize__ == 16  # not in a free-threaded or a tracing build
 
 _C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400  # NumPy's flags
-_METH_O = 0x8
 _FLOATS = (float, np.float64)  # each holds its value where an array holds its data's address
 
 # What the native code reads, the objects whose addresses are in it, and any `with_selectors` adds.
@@ -42,7 +40,7 @@ class InlineCache:
     def add(self, call: CachedCall) -> None:
         # Each function owns a tuple that never changes, so a running call needs no lock.
         self._calls = calls = (call, *self._calls[: MAX_CACHED_CALLS - 1])
-        self.run = _new_function(_method(), calls, None)
+        self.run = builtin_function(b"run", python_call_address(), METH_O, calls)
 
 
 def describe_call(
@@ -77,20 +75,3 @@ def with_selectors(
 ) -> CachedCall:
     """Returns the entry for a call of `count` arguments, which has constants among them."""
     return call[0], call[1], (constant_type, "table", count, tuple(selectors))
-
-
-class _MethodDef(ctypes.Structure):
-    _fields_ = (("name", c_char_p), ("function", c_void_p), ("flags", c_int), ("doc", c_char_p))
-
-
-_new_function = ctypes.PYFUNCTYPE(py_object, ctypes.POINTER(_MethodDef), py_object, c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
-_keep_forever = ctypes.PYFUNCTYPE(None, py_object)(("Py_IncRef", ctypes.pythonapi))
-
-
-@cache
-def _method() -> _MethodDef:
-    method = _MethodDef(b"run", python_call_address(), _METH_O, None)
-    _keep_forever(method)  # Functions read it as they die, maybe after this module at exit.
-    return method

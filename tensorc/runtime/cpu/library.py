@@ -32,11 +32,14 @@ _PROTOTYPES = {
 # Kernels and sequences call the others.
 _SCRATCH = "tensorc_scratch_acquire", "tensorc_scratch_release", "tensorc_scratch_lend"
 SYMBOLS = "tensorc_parallel_for", "tensorc_stack_room", *_SCRATCH, *_PROTOTYPES
+# An exported library lacks these.
+NUM_THREADS_OBJECT = "tensorc_num_threads_object"
+_PYTHON_PROTOTYPES = {"tensorc_set_team": CFUNCTYPE(None, *[c_void_p] * 5)}
 _PYTHON_CALL = "tensorc_run_known"
 _ROTATE = "tensorc_rotate"
 _SEQUENCE = "tensorc_run_sequence"
 
-_PORTABLE_FILES = ("timer", "thread_count", "scratch", "job", "worker", "pool", "stack")
+_PORTABLE_FILES = ("timer", "thread_count", "scratch", "job", "worker", "team", "pool", "stack")
 _SYSTEMS = {"linux": ("linux", "affinity", "cgroups"), "darwin": ("darwin",), "macos": ("darwin",)}
 
 
@@ -84,7 +87,7 @@ def runtime_addresses() -> dict[str, int]:
 @cache
 def native_function(name: str) -> Callable[..., int]:
     """Returns one of the library's functions. Calling it releases the GIL."""
-    return _PROTOTYPES[name](runtime_addresses()[name])
+    return (_PROTOTYPES | _PYTHON_PROTOTYPES)[name](runtime_addresses()[name])
 
 
 def python_call_address() -> int:
@@ -132,7 +135,8 @@ def _load_library() -> LoadedObject:
     cpu, imports = Target().cpu, {}
     if atfork := getattr(ctypes.CDLL(None), "__register_atfork", None):  # See native/libc.ll.
         imports["pthread_atfork"] = ctypes.cast(atfork, c_void_p).value or 0
-    return LoadedObject(_compile(_source(cpu), cpu, level=0), SYMBOLS, imports)
+    code = _compile(_source(cpu, "python"), cpu, level=0)
+    return LoadedObject(code, [*SYMBOLS, NUM_THREADS_OBJECT, *_PYTHON_PROTOTYPES], imports)
 
 
 def _load_python_call() -> LoadedObject:
@@ -148,11 +152,11 @@ def _load_sequence() -> LoadedObject:
     return LoadedObject(code, [_SEQUENCE], runtime_addresses())
 
 
-def _source(cpu: Cpu) -> str:
+def _source(cpu: Cpu, *others: str) -> str:
     system = next((files for word, files in _SYSTEMS.items() if word in cpu.triple), None)
     if system is None:
         raise TargetError(f"the runtime needs Linux or macOS, and {cpu.triple} names neither")
-    return "\n".join(map(_read, ("libc", *system, cpu.arch, *_PORTABLE_FILES)))
+    return "\n".join(map(_read, ("libc", *system, cpu.arch, *_PORTABLE_FILES, *others)))
 
 
 def _read(name: str) -> str:

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import autotune
-from autotune.model.profiling import thread_count_of, untimed_profile
+from autotune.model.profiling import untimed_profile
 from tensorc import ArgumentError
-from tensorc.runtime import evaluate_dim
+from tensorc.runtime import evaluate_dim, thread_count_of
 
 from support.onnx_graphs import assert_outputs_close, check, model, onnx, random_inputs, reference
 from support.requirements import require

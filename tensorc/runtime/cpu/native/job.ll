@@ -50,14 +50,12 @@ exit:
 
 ; Makes a worker round and flush subnormals as the caller does, or a result would depend on which
 ; thread took its chunk. Exceptions never trap there, since a worker blocks every signal.
-define internal void @adopt_float_mode() nounwind {
-  %job = load %job, ptr @job
-  %callers = extractvalue %job %job, 4
+define internal void @adopt_float_mode(i64 %mode) nounwind {
   %own = call i64 @get_float_mode()
-  %same = icmp eq i64 %own, %callers
+  %same = icmp eq i64 %own, %mode
   br i1 %same, label %exit, label %set  ; Writing the register can stall the pipeline.
 set:
-  call void @set_float_mode(i64 %callers)
+  call void @set_float_mode(i64 %mode)
   br label %exit
 exit:
   ret void

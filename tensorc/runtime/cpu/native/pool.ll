@@ -17,17 +17,30 @@ size_up:
   %allowed = zext i32 %setting to i64
   %wanted = call i64 @llvm.umin.i64(i64 %allowed, i64 %count)
   %alone = icmp eq i64 %wanted, 1
-  br i1 %alone, label %inline, label %take
+  br i1 %alone, label %inline, label %look
+look:
+  %holds_team = call i1 @holds_team()
+  br i1 %holds_team, label %team, label %check
+check:
+  %is_nested = call i1 @team_is_busy()
+  br i1 %is_nested, label %inline, label %take
 take:
   %won = call i1 @take_pool()
-  br i1 %won, label %share, label %inline
+  br i1 %won, label %choose, label %inline
+choose:
+  %on_team = call i1 @team_suffices(i64 %allowed)
+  br i1 %on_team, label %open, label %share
+open:
+  call void @open_team(i64 %allowed)
+  br label %team
+team:
+  call void @run_on_team(ptr %task, ptr %closure, i64 %begin, i64 %end, i64 %wanted)
+  br label %exit
 share:
   %running = call i64 @grow_pool(i64 %wanted)
   %threads = call i64 @llvm.umin.i64(i64 %wanted, i64 %running)
   call void @plan_job(ptr %task, ptr %closure, i64 %begin, i64 %end, i64 %threads)
-  call void @for_each_worker(ptr @invite, i64 %threads)
-  call void @run_job(i64 0)
-  call void @for_each_worker(ptr @dismiss, i64 %threads)
+  call void @lead_job(i64 0, i64 %threads)
   store atomic i32 0, ptr @pool_taken release, align 4
   br label %exit
 inline:
@@ -37,12 +50,23 @@ exit:
   ret void
 }
 
+; Runs the planned job, with the help of the @workers after `first`.
+define internal void @lead_job(i64 %first, i64 %threads) nounwind {
+  call void @for_each_worker(ptr @invite, i64 %first, i64 %threads)
+  call void @run_job(i64 0)
+  call void @for_each_worker(ptr @dismiss, i64 %first, i64 %threads)
+  ret void
+}
+
 ; Starts the workers ahead of a loop, unless another thread's loop has the pool.
 define internal void @start_pool(i64 %wanted) nounwind {
 entry:
   %tried = load atomic i64, ptr @threads_tried monotonic, align 8
   %is_new = icmp ugt i64 %wanted, %tried
-  br i1 %is_new, label %take, label %exit
+  br i1 %is_new, label %look, label %exit
+look:
+  %on_team = call i1 @team_suffices(i64 %wanted)
+  br i1 %on_team, label %exit, label %take
 take:
   %won = call i1 @take_pool()
   br i1 %won, label %grow, label %exit
@@ -61,7 +85,7 @@ define internal i1 @take_pool() nounwind alwaysinline {
   ret i1 %won
 }
 
-define internal void @for_each_worker(ptr %action, i64 %threads) nounwind alwaysinline {
+define internal void @for_each_worker(ptr %action, i64 %first, i64 %threads) nounwind alwaysinline {
 entry:
   br label %loop
 loop:
@@ -69,7 +93,8 @@ loop:
   %more = icmp ult i64 %thread, %threads
   br i1 %more, label %act, label %exit
 act:
-  call void %action(i64 %thread)
+  %index = add i64 %first, %thread
+  call void %action(i64 %index)
   %thread.next = add i64 %thread, 1
   br label %loop
 exit:
@@ -109,8 +134,11 @@ define internal void @watch_for_fork() nounwind {
   ret void
 }
 
-; A forked child has none of the workers, nor the thread that may have had the pool.
+; A forked child has none of the workers, nor the thread that may have had the pool. It has no team
+; either, though libgomp would wait for one.
 define internal void @forget_workers() nounwind {
+  store i1 false, ptr @has_team
+  store atomic i64 0, ptr @team_holder monotonic, align 8
   store i64 1, ptr @threads_running
   store i64 1, ptr @threads_tried
   store atomic i32 0, ptr @pool_taken release, align 4

@@ -100,7 +100,13 @@ define void @tensorc_scratch_lend(ptr %loan) nounwind {
 entry:
   call void @set_loan(ptr %loan)
   %ends = icmp eq ptr %loan, null
-  br i1 %ends, label %exit, label %prepare
+  br i1 %ends, label %finish, label %prepare
+finish:
+  %holds_team = call i1 @holds_team()
+  br i1 %holds_team, label %close, label %exit
+close:
+  call void @close_team()
+  br label %exit
 prepare:
   %threads.at = getelementptr %loan, ptr %loan, i64 0, i32 2
   %threads = load i64, ptr %threads.at

@@ -10,11 +10,21 @@
 
 %worker = type { i32, [31 x i32], %opaque, %opaque }  ; state, padding, mutex, condition
 
-; Indexed by thread number. Entry 0 is unused: that thread is the caller.
-@workers = internal global [1024 x %worker] zeroinitializer, align 128
+; The pool's own by thread number, and then the members of team.ll. Thread 0 is the caller.
+@workers = internal global [2048 x %worker] zeroinitializer, align 128
 
 @SPIN_NANOSECONDS = private constant i64 100000
 @STACK_BYTES = private constant i64 8388608
+
+define internal void @reset_worker(i64 %index) nounwind {
+  %state = getelementptr %worker, ptr @workers, i64 %index, i32 0
+  %mutex = getelementptr %worker, ptr @workers, i64 %index, i32 2
+  %condition = getelementptr %worker, ptr @workers, i64 %index, i32 3
+  store i32 0, ptr %state
+  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
+  call i32 @pthread_cond_init(ptr %condition, ptr null)
+  ret void
+}
 
 ; Returns whether the thread started.
 define internal i1 @start_worker(i64 %thread) nounwind {
@@ -23,13 +33,7 @@ define internal i1 @start_worker(i64 %thread) nounwind {
   %all_signals = alloca %opaque
   %old_signals = alloca %opaque
 
-  ; After a fork these hold whatever the parent's worker left in them.
-  %state = getelementptr %worker, ptr @workers, i64 %thread, i32 0
-  %mutex = getelementptr %worker, ptr @workers, i64 %thread, i32 2
-  %condition = getelementptr %worker, ptr @workers, i64 %thread, i32 3
-  store i32 0, ptr %state
-  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
-  call i32 @pthread_cond_init(ptr %condition, ptr null)
+  call void @reset_worker(i64 %thread)  ; After a fork it holds whatever the parent's worker left.
 
   %stack = load i64, ptr @STACK_BYTES
   call i32 @pthread_attr_init(ptr %attributes)
@@ -55,36 +59,50 @@ failed:
 }
 
 define internal ptr @worker_main(ptr %argument) nounwind {
+  %thread = ptrtoint ptr %argument to i64
+  call void @serve(i64 0, i64 %thread)
+  ret ptr null
+}
+
+; Helps with each job that it is invited to, until one has no task.
+define internal void @serve(i64 %first, i64 %thread) nounwind {
 entry:
   %own_loan = alloca %loan
-  %thread = ptrtoint ptr %argument to i64
-  %state = getelementptr %worker, ptr @workers, i64 %thread, i32 0
+  %index = add i64 %first, %thread
+  %state = getelementptr %worker, ptr @workers, i64 %index, i32 0
   br label %wait
 wait:
   %invited = call i1 @spin_while(ptr %state, i32 0, i1 true)  ; IDLE
   br i1 %invited, label %accept, label %sleep
 sleep:
-  call void @sleep_until_invited(i64 %thread)
+  call void @sleep_until_invited(i64 %index)
   br label %wait
 accept:
   %race = cmpxchg ptr %state, i32 2, i32 3 acquire monotonic  ; INVITED -> WORKING
   %accepted = extractvalue { i32, i1 } %race, 1
-  br i1 %accepted, label %work, label %wait
+  br i1 %accepted, label %read, label %wait
+read:
+  %job = load %job, ptr @job
+  %task = extractvalue %job %job, 0
+  %is_over = icmp eq ptr %task, null
+  br i1 %is_over, label %exit, label %work
 work:
-  call void @adopt_float_mode()
-  %loan.at = getelementptr %job, ptr @job, i64 0, i32 5
-  %loan = load ptr, ptr %loan.at
+  %mode = extractvalue %job %job, 4
+  %loan = extractvalue %job %job, 5
+  call void @adopt_float_mode(i64 %mode)
   call void @adopt_loan(ptr %loan, i64 %thread, ptr %own_loan)
   call void @run_job(i64 %thread)
   store atomic i32 0, ptr %state release, align 4  ; IDLE
   br label %wait
+exit:
+  ret void
 }
 
-define internal void @sleep_until_invited(i64 %thread) nounwind {
+define internal void @sleep_until_invited(i64 %index) nounwind {
 entry:
-  %state = getelementptr %worker, ptr @workers, i64 %thread, i32 0
-  %mutex = getelementptr %worker, ptr @workers, i64 %thread, i32 2
-  %condition = getelementptr %worker, ptr @workers, i64 %thread, i32 3
+  %state = getelementptr %worker, ptr @workers, i64 %index, i32 0
+  %mutex = getelementptr %worker, ptr @workers, i64 %index, i32 2
+  %condition = getelementptr %worker, ptr @workers, i64 %index, i32 3
   call i32 @pthread_mutex_lock(ptr %mutex)
   cmpxchg ptr %state, i32 0, i32 1 acq_rel monotonic  ; IDLE -> ASLEEP
   br label %check
@@ -100,15 +118,15 @@ exit:
   ret void
 }
 
-define internal void @invite(i64 %thread) nounwind {
-  %state = getelementptr %worker, ptr @workers, i64 %thread, i32 0
+define internal void @invite(i64 %index) nounwind {
+  %state = getelementptr %worker, ptr @workers, i64 %index, i32 0
   %before = atomicrmw xchg ptr %state, i32 2 acq_rel  ; INVITED
   %asleep = icmp eq i32 %before, 1
   br i1 %asleep, label %wake, label %exit
 wake:
   ; The worker holds the mutex from its check until it blocks, so the signal can't fall in between.
-  %mutex = getelementptr %worker, ptr @workers, i64 %thread, i32 2
-  %condition = getelementptr %worker, ptr @workers, i64 %thread, i32 3
+  %mutex = getelementptr %worker, ptr @workers, i64 %index, i32 2
+  %condition = getelementptr %worker, ptr @workers, i64 %index, i32 3
   call i32 @pthread_mutex_lock(ptr %mutex)
   call i32 @pthread_mutex_unlock(ptr %mutex)
   call i32 @pthread_cond_signal(ptr %condition)
@@ -118,8 +136,8 @@ exit:
 }
 
 ; Takes the invitation back or, if it was accepted, waits for the worker to finish.
-define internal void @dismiss(i64 %thread) nounwind {
-  %state = getelementptr %worker, ptr @workers, i64 %thread, i32 0
+define internal void @dismiss(i64 %index) nounwind {
+  %state = getelementptr %worker, ptr @workers, i64 %index, i32 0
   %race = cmpxchg ptr %state, i32 2, i32 0 acquire acquire  ; INVITED -> IDLE
   %before = extractvalue { i32, i1 } %race, 0
   %working = icmp eq i32 %before, 3

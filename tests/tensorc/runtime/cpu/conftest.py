@@ -1,9 +1,10 @@
 import pytest
 
-from tensorc.runtime.cpu.threads import set_num_threads
+from support.pools import stop_sharing
 
 
 @pytest.fixture(autouse=True)
-def default_thread_count():
+def own_pool_and_default_count():
+    stop_sharing()
     yield
-    set_num_threads(None)
+    stop_sharing()
