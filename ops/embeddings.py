@@ -128,6 +128,7 @@ _ROTARY = OperatorSpec(
     attrs_valid=lambda ndim, angles_ndim, interleaved, **_: (
         angles_ndim <= ndim and type(interleaved) is bool
     ),
+    plain=lambda rotary: rotary.tensors,
 )
 rotary = _ROTARY.add_algorithm("pairs", "cpu", _schedule_pairs)
 _ROTARY.add_algorithm("generated", "gpu", lambda rotary: generated(rotary.tensors))

@@ -64,7 +64,7 @@ def _mask(axis: _Axis, ndim: int) -> list[bool]:
 
 def _schedule(reduction: _Reduction) -> Scheduled:
     """Defines the stages too, since how to sum depends on the target and on the knobs."""
-    name, X, mask, keepdims, accumulate = reduction
+    name, X, mask, keepdims, _ = reduction
     on_gpu, is_inner = Target.current().gpu is not None, mask[-1]
     is_float_sum = name == "sum" and X.dtype in FLOATS
     # A CPU adds floats in float64. On a GPU, that may be absent or many times slower.
@@ -82,6 +82,24 @@ def _schedule(reduction: _Reduction) -> Scheduled:
         cascade = _cascade_sum(X, mask, shared_by)
     acc = cascade.sums[0] if cascade else reduce_axes(X, mask, getattr(te, name), acc_dtype)
 
+    args = _arguments(reduction, acc)
+    Y = args[-1]
+    is_kept = [not is_reduced for is_reduced in mask if keepdims or not is_reduced]
+    s = te.create_schedule(Y.op)
+    unit_loops = compress(Y.op.axis, [not kept for kept in is_kept])
+    s[Y].reorder(*unit_loops, *compress(Y.op.axis, is_kept))
+    length = math.prod(compress(X.shape, mask))
+    at = s[Y], parallelize_rows(s[Y], list(s[Y].leaf_iter_vars), length, width, is_inner)
+    if cascade:
+        cascade.schedule(s, at)
+    else:
+        schedule_reduction(s, acc, at, shared_by)
+    return s, args
+
+
+def _arguments(reduction: _Reduction, acc: te.Tensor) -> list[te.Tensor]:
+    """Returns the kernel's arguments, given the reduced tensor in its accumulator's dtype."""
+    _, X, mask, keepdims, accumulate = reduction
     dims = [dim for dim in range(X.ndim) if keepdims or not mask[dim]]
     is_kept = [not mask[dim] for dim in dims]  # for each dimension of the result
     shape = [1 if mask[dim] else X.shape[dim] for dim in dims]
@@ -92,16 +110,14 @@ def _schedule(reduction: _Reduction) -> Scheduled:
         return (value + old(*index) if accumulate else value).astype(X.dtype)
 
     Y = te.compute(shape, element, "Y")
-    s = te.create_schedule(Y.op)
-    unit_loops = compress(Y.op.axis, [not kept for kept in is_kept])
-    s[Y].reorder(*unit_loops, *compress(Y.op.axis, is_kept))
-    length = math.prod(compress(X.shape, mask))
-    at = s[Y], parallelize_rows(s[Y], list(s[Y].leaf_iter_vars), length, width, is_inner)
-    if cascade:
-        cascade.schedule(s, at)
-    else:
-        schedule_reduction(s, acc, at, shared_by)
-    return s, [X, old, Y] if accumulate else [X, Y]
+    return [X, old, Y] if accumulate else [X, Y]
+
+
+def _plain(reduction: _Reduction) -> list[te.Tensor]:
+    name, X, mask, *_ = reduction
+    return _arguments(
+        reduction, reduce_axes(X, mask, getattr(te, name), accumulator_dtype(X.dtype))
+    )
 
 
 def _cascade_sum(X: te.Tensor, mask: Sequence[bool], lanes: int | None) -> CascadeSum:
@@ -171,6 +187,7 @@ def _define(name: str, summary: str) -> Operator:
         attrs=list(attrs),
         attrs_valid=_attrs_valid,
         prepare=_prepare,
+        plain=_plain,
     )
     spec.add_algorithm("reduction", "cpu", _schedule)
     return spec.add_algorithm("reduction", "gpu", _schedule)

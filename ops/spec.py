@@ -31,7 +31,8 @@ class OperatorSpec(Generic[_Compute]):
     """An OperatorSpec holds what all the algorithms of an operator share.
 
     `compute` takes the axes and describes the work, for any algorithm to schedule. `doc` is the
-    operator's docstring. The other fields are `defop`'s arguments and options.
+    operator's docstring. `plain` gives that work as plain computes, for `grad` to differentiate.
+    The other fields are `defop`'s arguments and options.
 
     What it defines is always a built-in, in the namespace `ops`. Other operators use `defop`.
     """
@@ -48,6 +49,7 @@ class OperatorSpec(Generic[_Compute]):
     leading: Callable[[Attrs], Sequence[int]] | None = None
     optional: Sequence[str] = ()
     prepare: Callable[[Inputs, object, Attrs], tuple[Inputs, Attrs]] | None = None
+    plain: Callable[[_Compute], list[te.Tensor]] | None = None
 
     def add_algorithm(
         self,
@@ -91,6 +93,8 @@ class OperatorSpec(Generic[_Compute]):
         options |= {"optional": self.optional, "constant": constant, "leading": self.leading}
         if self.broadcast:
             options["broadcast"] = self.broadcast
+        if plain := self.plain:
+            options["plain"] = lambda **axes: plain(self.compute(**axes))
         if suits:
             options["suits"] = lambda values: suits(**values)
         return defop(

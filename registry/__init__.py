@@ -8,7 +8,8 @@ A call goes forward through three steps, and `Operator` caches their result for 
 
 Beside that path, `space` holds knobs and configs, `store` the tuning records, `checking` the
 comparison of a kernel with its reference, and `exporting` the ahead-of-time libraries.
-`scheduling` generates the schedule of a template that has none, and `tracing` is `jit`.
+`scheduling` generates the schedule of a template that has none, `tracing` is `jit`, and
+`gradients` is `grad`.
 """
 
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from .constants import constant, with_constants
     from .databases import use_database
     from .exporting import export
+    from .gradients import grad
     from .helpers import AllTypes, RealTypes, assign_by_req, reduce_axes
     from .scheduling import autoschedule
     from .space import get_config
@@ -35,6 +37,7 @@ else:
             "defop": ".catalog",
             "export": ".exporting",
             "get_config": ".space",
+            "grad": ".gradients",
             "jit": ".tracing",
         }
         | dict.fromkeys(["AllTypes", "RealTypes", "assign_by_req", "reduce_axes"], ".helpers"),
@@ -49,6 +52,7 @@ __all__ = [
     "defop",
     "export",
     "get_config",
+    "grad",
     "jit",
     "reduce_axes",
     "use_database",

@@ -53,6 +53,8 @@ def defop(
         one output, have any leading dimensions in place of their rows. The first input sets them.
     - `"optional": ["bias"]` names axes that a variant's params leave out while they have their
         first value. So an operator can gain an axis, and keep its records and exported symbols.
+    - `"plain": function` takes the axes too, and returns the same arguments as plain computes.
+        `grad` differentiates those, where the template is a script or is shaped for its schedule.
 
     Args:
         name: The operator's name.
@@ -85,12 +87,13 @@ def defop(
     fast_math = options.pop("fast_math", False)
     constant = _names(options.pop("constant", ()))
     optional = _names(options.pop("optional", ()))
-    hooks = {role: options.pop(role, None) for role in ("leading", "prepare", "requires", "suits")}
+    roles = "leading", "plain", "prepare", "requires", "suits"
+    hooks = {role: options.pop(role, None) for role in roles}
     hooks |= {"attrs_valid": attrs_valid, "reference": reference}
     target = "cpu" if target == "llvm" else target
     check(target in TARGETS, f"the target {target!r} isn't one of {', '.join(TARGETS)}")
-    known = "'broadcast', 'constant', 'fast_math', 'leading', 'optional', 'prepare', 'requires'"
-    check(not options, f"unknown options {list(options)}; try {known} or 'suits'")
+    known = "'broadcast', 'constant', 'fast_math', 'leading', 'optional', 'plain', 'prepare'"
+    check(not options, f"unknown options {list(options)}; try {known}, 'requires' or 'suits'")
     check(isinstance(fast_math, bool), f"fast_math must be True or False, not {fast_math!r}")
     for axis, listed in values.items():
         check(axis not in ("out", "fallback"), f"an axis can't be called {axis!r}")

@@ -24,6 +24,9 @@ MAX_CACHED_LOOKUPS = 256
 MAX_LISTED_SIGNATURES = 12  # in an error message
 
 
+Result = tuple[int, tuple[int, ...]]  # which output of a kernel a call returns, and in what shape
+
+
 class Call(NamedTuple):
     """A Call is what a caller passed, sorted into inputs, outputs and attrs."""
 
@@ -32,6 +35,7 @@ class Call(NamedTuple):
     attrs: Params
     leading: tuple[int, ...] | None = None  # the dimensions that count as rows
     flattened: Sequence[int] = ()  # the positions of the inputs that have them
+    results: Sequence[Result] | None = None  # unless those are the kernel's outputs as they are
 
 
 class _ArrayType(NamedTuple):
@@ -51,6 +55,15 @@ class Dispatcher:
         self._variants: dict[tuple[str, Target], Variant] = {}
         self._canonicals: dict[Variant, Variant] = {}
         self._look_up = lru_cache(MAX_CACHED_LOOKUPS)(self._find_variants)
+
+    @property
+    def likely_output_count(self) -> int:
+        """This is a guess at how many arrays a call returns, for which no template runs."""
+        return 1
+
+    def unlisted(self) -> "Dispatcher":
+        """Returns a dispatcher for calls that `list_variants` must take no note of."""
+        return self
 
     def read_call(
         self, inputs: Sequence[object], out: object, attrs: Params, target: Target | None = None

@@ -32,12 +32,13 @@ def as_matrix(op: str, leading: tuple[int, ...], arg: Any, is_output: bool = Fal
             f"but {'out' if is_output else 'another input'} has the shape {shape}"
         )
     matrix = arg.reshape((math.prod(leading), shape[-1]))
-    if is_output and 0 not in shape and not _is_view(matrix, arg):
+    if is_output and 0 not in shape and not is_view(matrix, arg):
         raise ArgumentError(f"{op}: the rows of out must be evenly spaced; pass a contiguous array")
     return matrix
 
 
-def _is_view(matrix: Any, array: Any) -> bool:
+def is_view(matrix: Any, array: Any) -> bool:
+    """Returns whether a reshape of an array shares its memory."""
     if isinstance(array, np.ndarray):
         return array.flags.c_contiguous or np.may_share_memory(matrix, array)
     if is_torch_tensor(array):

@@ -6,6 +6,7 @@ import importlib.util
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
 from importlib.metadata import entry_points
@@ -14,6 +15,7 @@ from types import ModuleType
 
 from .catalog import BUILTIN_FOLDER, defined
 from .errors import OperatorError
+from .gradients import SUFFIX, GradientOperator, grad
 from .operator import Operator
 from .template import BUILTIN
 
@@ -37,6 +39,7 @@ def operators_from(sources: Sequence[str]) -> list[Operator]:
         before = set(defined())
         named = [op for module in _load_modules(source) for op in _operators_in(module)]
         found = [op for op in defined() if op not in before or op in named]
+        found += [op for op in named if isinstance(op, GradientOperator)]
         if not found:
             raise OperatorError(f"{source} defines no operator")
         preferred += found
@@ -54,6 +57,9 @@ def find_operator(name: str, operators: Sequence[Operator]) -> Operator:
         for operator in operators:
             if spelling(operator) == name:
                 return operator
+    if name.endswith(SUFFIX):
+        with suppress(OperatorError):
+            return grad(find_operator(name.removesuffix(SUFFIX), operators))
     names = list(dict.fromkeys(operator.name for operator in operators))
     close = get_close_matches(name, names, n=1)
     hint = f"did you mean {close[0]!r}?" if close else f"there are {', '.join(names)}"
@@ -64,7 +70,8 @@ def _operators_in(module: object) -> list[Operator]:
     found = [value for value in vars(module).values() if isinstance(value, Operator)]
     name = getattr(module, "__name__", None)  # one that was defined in a loop has no variable
     found += [op for op in defined() if any(t.function.__module__ == name for t in op.templates)]
-    return [op for op in found if op.namespace != BUILTIN or module is sys.modules.get(BUILTIN)]
+    is_ops = module is sys.modules.get(BUILTIN)
+    return [x for x in found if x.namespace != BUILTIN or is_ops or isinstance(x, GradientOperator)]
 
 
 def builtin_module(name: str) -> ModuleType:

@@ -50,6 +50,8 @@ class Operator:
         namespace: The top-level package or file that defines it. Records are stored under both.
     """
 
+    _gradient: "Operator | None" = None  # once `grad` has made it
+
     def __init__(self, namespace: str, templates: Sequence[Template]) -> None:
         self.__setstate__((namespace, templates))
 
@@ -131,6 +133,10 @@ class Operator:
             return self._dispatcher.name_variants(given, target)
         return self._dispatcher.list_variants(target)
 
+    def is_shape(self, name: str) -> bool:
+        """Returns whether a workload's value by this name is a whole array's shape, not a size."""
+        return False
+
     def add(self, template: Template) -> None:
         self.templates.append(template)
         self._reset()
@@ -154,6 +160,9 @@ class Operator:
             result = tuple(outputs) if returns_tuple else outputs[0]
             if call.leading is not None:
                 result = outputs[0].reshape((*call.leading, outputs[0].shape[-1]))
+            elif call.results is not None:
+                arrays = tuple(outputs[at].reshape(shape) for at, shape in call.results)
+                result = arrays if returns_tuple else arrays[0]
         args = tuple(variant.in_order(call.inputs, outputs))
         if not variant.constants and Constant in map(type, args):
             args = tuple(arg.values() if type(arg) is Constant else arg for arg in args)

@@ -49,11 +49,13 @@ class Template:
     leading: Callable[[Params], Sequence[int]] | None = None
     optional: tuple[str, ...] = ()  # the axes that params leave out while they have their default
     constant: tuple[str, ...] = ()  # the inputs that it is written to have as constants
+    plain: Callable[..., object] | None = None  # what `grad` differentiates, if not `function`
 
     @property
     def functions(self) -> list[Callable[..., object]]:
         """Lists the user's functions whose results a variant keeps."""
-        return [f for f in (self.function, self.attrs_valid, self.requires, self.suits) if f]
+        kept = self.function, self.attrs_valid, self.requires, self.suits, self.plain
+        return [function for function in kept if function]
 
     def is_for(self, kind: str) -> bool:
         return self.target in (kind, "any") or (self.target == "gpu" and kind != "cpu")

@@ -106,7 +106,7 @@ def warm_call(plan: Plan, call: Call, given: Arguments, out: object) -> WarmCall
     `call` is what dispatch read from `given` and `out`, before flattening any leading dimensions.
     """
     variant, last = plan.variant, len(given)
-    if out is None and plan.returns_tuple:
+    if (out is None and plan.returns_tuple) or call.results is not None:
         return None
     # A user's `prepare` may read an array's values, or supply one that was given too by chance.
     if variant.default.template.prepare and not variant.is_built_in:

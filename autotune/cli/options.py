@@ -11,6 +11,7 @@ from autotune.tuner.task import Task
 from autotune.workloads.columns import listed_axes
 from autotune.workloads.literals import parse_cell, parse_value
 from autotune.workloads.ranges import tasks_of
+from registry import grad
 from registry.loading import find_operator, load_operators
 from registry.nearest import sources_from
 from registry.operator import Operator
@@ -58,7 +59,13 @@ def target_of(args: Namespace) -> Target:
 
 
 def recorded_operators(args: Namespace) -> list[Operator]:
-    """Returns the operators that may have records, which include that of a model's own kernels."""
+    """Returns the operators that may have records, which include the others' gradients."""
+    operators = _known_operators(args)
+    return list(dict.fromkeys([*operators, *map(grad, operators)]))
+
+
+def _known_operators(args: Namespace) -> list[Operator]:
+    """Returns the operators that are defined, which include that of a model's own kernels."""
     from autotune.graph.lowering import MODEL_OPERATORS  # It loads the graph layer and `ops`.
 
     return [*load_operators(args.sources), *MODEL_OPERATORS]
@@ -70,7 +77,7 @@ def named_tasks(
     """Returns the tasks that the arguments name. `target` and `threads` override the options."""
     if "=" in args.op:
         raise ArgumentError(f"name the operator before {args.op}, as in `gemm {args.op}`")
-    operator = find_operator(args.op, recorded_operators(args))
+    operator = find_operator(args.op, _known_operators(args))
     axes = listed_axes(operator)
     values = parse_words(args.words, axes)
     if args.constant:

@@ -57,7 +57,7 @@ def sent_by_value(templates: Iterable[Template]) -> Iterator[None]:
     Importing them there could fail, run a script again, or miss a change to a file or a variable.
     """
     templates = list(templates)
-    functions = [f for t in templates for f in (t.function, t.reference, t.attrs_valid, t.requires)]
+    functions = [f for t in templates for f in (*t.functions, t.reference)]
     names = {getattr(function, "__module__", "") for function in functions}
     names |= edited_modules()
     used = CapturedVariables(filter(None, functions)).modules

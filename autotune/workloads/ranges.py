@@ -16,7 +16,6 @@ from registry.operator import Operator
 from registry.params import CONSTANT, Params
 from registry.ranges import suited_throughout
 from registry.store.records import LARGEST_SIZE
-from registry.tracing import JitOperator
 from registry.variant import Sizes, Variant
 from tensorc import ArgumentError, Target
 
@@ -82,7 +81,7 @@ def _substituted(op: Operator, values: Params, length: Callable[[Hashable, _Ends
     axes = {CONSTANT, *(name for template in op.templates for name in template.axes)}
 
     def substitute(name: str, value: object) -> object:
-        is_shape = isinstance(op, JitOperator) and op.traced.is_argument(name)
+        is_shape = op.is_shape(name)
 
         def pick(low: int, high: int) -> int:
             ends = _checked_ends(f"{op.name}: {name}", low, high)

@@ -120,6 +120,15 @@ class Attention:
     def normalized(self, weighted_sum: te.Expr, total: te.Expr) -> te.Expr:
         return te.if_then_else(total == 0, 0, weighted_sum / total)
 
+    def plain(self) -> list[te.Tensor]:
+        """Returns the kernel's arguments, with the output as a compute that stores the scores."""
+        B, H, Hkv, M, N = self.B, self.H, self.Hkv, self.M, self.N
+        shapes = {"Q": (B, H, M, self.D), "K": (B, Hkv, N, self.D), "V": (B, Hkv, N, self.Dv)}
+        Q, K, V = (te.placeholder(shape, self.dtype, name) for name, shape in shapes.items())
+        mask = te.placeholder(self.mask_shape(), self.mask, "Mask") if self.has_mask else None
+        Y = nn.attention(Q, K, V, mask, self.causal, self.scale)
+        return [Q, K, V, Y] if mask is None else [Q, K, V, mask, Y]
+
     def script(self, body: Callable[..., object], *args: object) -> PrimFunc:
         """Returns the script whose statements are the macro `body(self, arrays, *args)`."""
         B, H, Hkv, M, N, dtype = self.B, self.H, self.Hkv, self.M, self.N, self.dtype
@@ -311,4 +320,5 @@ ATTENTION = OperatorSpec(
     attrs=["mask", "causal", "scale", "D", "Dv", "mask_dims"],
     attrs_valid=_attrs_valid,
     prepare=_prepare,
+    plain=Attention.plain,
 )

@@ -166,4 +166,5 @@ CONV2D = OperatorSpec(
     optional=_OPTIONAL,
     attrs_valid=_attrs_valid,
     prepare=_prepare,
+    plain=lambda conv: [*conv.inputs, conv.output(conv.sums())],
 )

@@ -111,6 +111,10 @@ def batched_compute(
     return te.compute(shape, by_rank[len(shape)], name)
 
 
+def plain_arguments(matmul: Matmul) -> list[te.Tensor]:
+    return matmul.plain()[1]
+
+
 def _gemm(dtype: str, trans_a: bool, trans_b: bool, out_dtype: str | None) -> Matmul:
     M, K, N = (te.size_var(name) for name in "MKN")
     A = te.placeholder((K, M) if trans_a else (M, K), dtype, "A")
@@ -175,6 +179,7 @@ DOT = OperatorSpec(
     _dot,
     _reference,
     axes={"dtype": AllTypes},
+    plain=plain_arguments,
 )
 GEMM = OperatorSpec(
     "gemm",
@@ -201,6 +206,7 @@ GEMM = OperatorSpec(
     },
     attrs=["trans_a", "trans_b", "out_dtype"],
     attrs_valid=_attrs_valid,
+    plain=plain_arguments,
 )
 BATCH_MATMUL = OperatorSpec(
     "batch_matmul",
@@ -226,4 +232,5 @@ BATCH_MATMUL = OperatorSpec(
     optional=["trans_a", "trans_b"],
     attrs_valid=_attrs_valid,
     broadcast=["B"],
+    plain=plain_arguments,
 )

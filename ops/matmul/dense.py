@@ -13,7 +13,7 @@ from ..arguments import FLOATS
 from ..schedules import Scheduled, knob
 from ..spec import Array, Attrs, Inputs, OperatorSpec, activated
 from . import cpu
-from .compute import Matmul
+from .compute import Matmul, plain_arguments
 from .constant import add_constant_algorithms, unless_constant
 from .gpu import (
     has_mma,
@@ -137,6 +137,7 @@ _SPEC = OperatorSpec(
     attrs_valid=_attrs_valid,
     prepare=_prepare,
     leading=lambda attrs: [0, -1] if attrs.get("residual") else [0],
+    plain=plain_arguments,
 )
 dense = _SPEC.add_algorithm("packed", "cpu", cpu.schedule_packed)
 _SPEC.add_algorithm(

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from registry import get_config
-from tensorc import Target, te
+from tensorc import Target, nn, te
 
 from ..arguments import FLOATS, RANKS, accumulator_dtype, is_valid_eps
 from ..schedules import Scheduled
@@ -123,6 +123,7 @@ _SPEC = OperatorSpec(
     axes={"eps": [1e-5], "dtype": FLOATS, "ndim": RANKS},
     attrs=["eps"],
     attrs_valid=is_valid_eps,
+    plain=lambda norm: [norm.X, norm.gamma, norm.beta, nn.layer_norm(*norm)],
 )
 layer_norm = _SPEC.add_algorithm("layer_norm", "cpu", _schedule)
 _SPEC.add_algorithm("layer_norm", "gpu", _schedule)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from registry import get_config
+from tensorc import nn, te
 from tensorc import script as T
-from tensorc import te
 from tensorc.frontend import BufferView, PrimFunc, remember_sources
 from tensorc.schedules import vector_lanes
 
@@ -178,6 +178,7 @@ _SPEC = OperatorSpec(
     attrs=["axis"],
     attrs_valid=lambda ndim, axis, **_: is_axis(axis, ndim),
     prepare=_prepare,
+    plain=lambda softmax: [softmax.X, nn.softmax(*softmax)],
 )
 softmax = _SPEC.add_algorithm("softmax", "cpu", _schedule_three_pass)
 _SPEC.add_algorithm("softmax", "gpu", _schedule_three_pass)

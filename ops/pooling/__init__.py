@@ -81,6 +81,10 @@ def _suits_bands(C: int, layout: str, stride: Ints | None, **_: object) -> bool:
     return is_wide and (layout != "NHWC" or stride == 1)
 
 
+def _plain(pool: Pool2d) -> list[te.Tensor]:
+    return [pool.X, pool.output()]
+
+
 def _define(kind: str, doc: str, **more: list[bool]) -> Operator:
     """Defines the operator of the pool "max" or "avg", which may have `more` attrs."""
 
@@ -103,9 +107,10 @@ def _define(kind: str, doc: str, **more: list[bool]) -> Operator:
         attrs=[*attrs],
         attrs_valid=lambda dtype, **values: not nn.invalid_pool_attr(**values),
         prepare=_prepare,
+        plain=_plain,
     )
     spec.add_algorithm("bands", "cpu", schedule_bands, suits=_suits_bands, takes=_fits_a_tile)
-    return spec.add_algorithm("generated", "any", lambda pool: [pool.X, pool.output()])
+    return spec.add_algorithm("generated", "any", _plain)
 
 
 max_pool2d = _define(

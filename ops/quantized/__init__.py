@@ -1,6 +1,7 @@
 """`quantize` turns weights into 4- or 8-bit levels, and `dense_quantized` multiplies by those."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from registry import autoschedule
@@ -118,6 +119,8 @@ _DENSE = OperatorSpec(
     attrs_valid=_is_valid,
     prepare=_prepare,
     leading=lambda attrs: [0],
+    # Rounding `x` has no useful derivative, so gradients pass straight through it.
+    plain=lambda dense: replace(dense, activations="float").plain(),
 )
 dense_quantized = _DENSE.add_algorithm("tiles", "cpu", cpu.schedule_tiles)
 _DENSE.add_algorithm("few_rows", "cpu", cpu.schedule_few_rows, suits=_suits_unpacked)

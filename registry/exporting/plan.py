@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from registry.errors import OperatorError
+from registry.gradients import GradientOperator
 from registry.operator import Operator
 from registry.params import CONSTANT, Params, describe, params_key
 from registry.store import Store
@@ -65,7 +66,7 @@ def plan_library(
             planned.append(_entries(name, operator, variants))
         elif not only_tuned:
             why = "attrs_valid rejects it all"
-            if isinstance(operator, JitOperator):
+            if isinstance(operator, JitOperator | GradientOperator):
                 why = "call it or tune it first, or give its arrays' shapes, as in x=512x1024"
             raise OperatorError(f"{operator.name} has nothing to export: {why}")
     if not planned:

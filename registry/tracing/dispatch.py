@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 
@@ -42,6 +43,13 @@ class TracingDispatcher(Dispatcher):
         self._constants: dict[Hashable, dict[str, int]] = {}
         # The `_call_key` of each call that has been read. Its other numbers' values don't matter.
         self._known_calls: set[Hashable] = set()
+
+    @cached_property
+    def likely_output_count(self) -> int:
+        return self._function.guess_result_count()
+
+    def unlisted(self) -> Dispatcher:
+        return TracingDispatcher(self._namespace, self._templates[0], self._function, {})
 
     def prepare_call(
         self, inputs: Sequence[object], out: object, attrs: Params, target: Target | None = None

@@ -72,6 +72,9 @@ class TracedTemplate(Template):
 
     traced: TracedFunction = field(kw_only=True)
 
+    def accepts(self, params: Params) -> bool:
+        return True  # It is the only one.
+
     def reference_for(self, params: Params, sizes: Sizes) -> _Function | None:
         """Returns the function, unless NumPy may differ from a right kernel, or exhaust memory."""
         trace = self.traced.for_params(params)
@@ -121,6 +124,9 @@ class JitOperator(Operator):
     ) -> list[tuple[str, list[int]]]:
         self._refresh()
         return self._dispatcher.output_types(Call(inputs, None, attrs), target)
+
+    def is_shape(self, name: str) -> bool:
+        return self.traced.is_argument(name)
 
     def _new_dispatcher(self) -> TracingDispatcher:
         self.traced.forget(after_tracing=self._check_side_effects)

@@ -6,7 +6,16 @@ NumPy hands each call on a stand-in to `arrays`, which answers it with `tensorc.
 from tensorc.numpy.operands import check_plain
 
 from .arrays import is_traced
-from .stages import kernel_outputs
+from .stages import copied, kernel_outputs
 from .tracer import ArrayType, Trace, inlined, trace
 
-__all__ = ["ArrayType", "Trace", "check_plain", "inlined", "is_traced", "kernel_outputs", "trace"]
+__all__ = [
+    "ArrayType",
+    "Trace",
+    "check_plain",
+    "copied",
+    "inlined",
+    "is_traced",
+    "kernel_outputs",
+    "trace",
+]

@@ -78,7 +78,8 @@ def objects():
         "Timings": (Timings, ""),
         "Operator": (
             ops.dot,
-            "add arguments output_types reload resolve_call resolve_sizes templates variants",
+            "add arguments is_shape output_types reload resolve_call resolve_sizes templates "
+            "variants",
         ),
         "Config": (
             registry.get_config(),
