@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 import warnings
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +17,6 @@ from common import Call, format_threads, print_header, print_row, time_calls
 from torch.utils._pytree import tree_leaves
 from torch_modules import CASES, Case, with_inputs
 
-import tensorc
 from autotune.measure.timing import speedup
 
 TOLERANCE = 1e-4  # of an output's RMS error, over its RMS
@@ -30,7 +30,8 @@ def label(budget: float) -> str:
 
 def compiled(case: Case, backend: str, **options: float) -> tuple[Call, float]:
     """Returns a call of the compiled module, and the seconds that its first one took."""
-    module = torch.compile(case.module, backend=backend, options=options or None)
+    # Each has weights of its own, so that none finds another's in the cache, or watches its reads.
+    module = torch.compile(deepcopy(case.module), backend=backend, options=options or None)
     started = time.perf_counter()
     with torch._inductor.config.patch(freezing=backend == "inductor"):
         case.call(module)
@@ -53,8 +54,7 @@ def compare(
 ) -> tuple[dict[str, float], dict[str, float]]:
     """Checks and times a case, and prints its row. Returns our ratios, and the compile times."""
     torch.compiler.reset()
-    torch.set_num_threads(threads)
-    tensorc.set_num_threads(threads)
+    torch.set_num_threads(threads)  # Our kernels follow it.
     built = {INDUCTOR: compiled(case, "inductor")} if INDUCTOR in args.peers else {}
     for budget in sorted(args.time):  # Untuned is first, so that it finds no records.
         built[label(budget)] = compiled(case, "autotune", **{"time": budget} if budget else {})

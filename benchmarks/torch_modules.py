@@ -57,7 +57,7 @@ def smollm2() -> Case:
     def decode(run: Any) -> tuple[Tensor, ...]:
         for layer, (keys, values) in zip(cache.layers, past, strict=True):
             layer.keys, layer.values = keys, values
-        logits = run(input_ids=token, past_key_values=cache).logits
+        logits = run(input_ids=token, cache=cache).logits
         return logits, cache.layers[-1].keys, cache.layers[-1].values
 
     return Case(f"SmolLM2-135M, a token after {PAST}", model, decode)

@@ -10,6 +10,7 @@ from tensorc.runtime import address
 from .ir import Graph, Node, walk, with_inputs
 
 MAX_COMPARED_ELEMENTS = 64  # Larger constants are the same only if they share their memory.
+MAX_COMPARED_INDICES = 4096
 
 # How many times each node is read, by nodes and as an output. A node that a rule made counts 0.
 Uses: TypeAlias = Mapping[Node, int]
@@ -72,7 +73,8 @@ def _with_nodes(graph: Graph, new: Mapping[Node, Node]) -> Graph:
 def _key(node: Node) -> Hashable:
     if node.is_constant:
         assert node.value is not None
-        if node.value.size <= MAX_COMPARED_ELEMENTS:
+        limit = MAX_COMPARED_INDICES if node.dtype == "int64" else MAX_COMPARED_ELEMENTS
+        if node.value.size <= limit:
             return node.dtype, node.shape, node.value.tobytes()
         return node.dtype, node.shape, address(node.value), node.value.strides
     attrs = tuple((name, _exactly(attr)) for name, attr in sorted(node.attrs.items()))

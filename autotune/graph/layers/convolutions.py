@@ -1,6 +1,7 @@
 """Convolutions of any rank, and transposed ones, are spelled with `conv2d`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,20 +35,25 @@ def convolved_transposed(
     The weights are `[inputs, outputs of a group, *kernel]`. A window's padding is cropped from the
     result, and a negative `after` lengthens that.
     """
-    filters, plain = _phase_filters(w, windows, group), []
-    for length, window in zip(x.shape[2:], windows, strict=True):
-        reach = (window.span - 1) // window.stride
-        # As many of the convolution's results are kept as the crop needs.
-        after = sizes.quotient(window.span - window.after - 1, window.stride)
-        plain.append(Window(reach + 1, 1, 1).placed(length, reach, sizes.maximum(after, 0)))
+    # With a stride of 1 there is one phase, whose filter can keep its dilation.
+    gaps = [one.dilation if one.stride == 1 else 1 for one in windows]
+    spread = [replace(one, dilation=1) if one.stride == 1 else one for one in windows]
+    filters, plain, starts = _phase_filters(w, spread, group), [], []
+    for length, taps, gap, one in zip(x.shape[2:], filters.shape[2:], gaps, windows, strict=True):
+        window = Window(fixed(taps, "the weights' shape"), 1, gap)
+        # As many of the convolution's results are computed as the crop needs.
+        skipped = sizes.minimum(sizes.quotient(one.before, one.stride), window.span - 1)
+        after = sizes.maximum(sizes.quotient(one.span - one.after - 1, one.stride), 0)
+        plain.append(window.placed(length, window.span - 1 - skipped, after))
+        starts.append(one.before - skipped * one.stride)
     x = assume_shape(x, [x.shape[0], w.shape[0], *x.shape[2:]])
     y, strides = convolved(x, filters, None, plain, group), [one.stride for one in windows]
     y = interleaved(shapes.reshape(y, [y.shape[0], w.shape[1] * group, *strides, *y.shape[2:]]))
-    for axis, one in enumerate(windows, 2):
+    for axis, (one, start) in enumerate(zip(windows, starts, strict=True), 2):
         length = as_size((x.shape[axis] - 1) * one.stride + one.span - one.before - one.after)
         if isinstance(length, int) and length < 0:
             raise ModelError(f"the pads {[one.before, one.after]} are longer than the output")
-        y = shapes.narrow(y, axis, one.before, length)
+        y = shapes.narrow(y, axis, start, length)
     return y + per_channel(bias, y) if bias else y
 
 

@@ -11,6 +11,7 @@ from .activations import find_activation
 from .attention import find_attention
 from .channels_last import sink_transposes
 from .convolutions import fuse_convolutions
+from .gathers import gather_late
 from .integers import (
     convolve_in_float32,
     expand_integer_matmul,
@@ -47,6 +48,7 @@ PASSES: dict[str, Pass] = {
     "find_dense_integer": _everywhere(find_dense_integer),
     "expand_integer_matmul": _everywhere(expand_integer_matmul),
     "simplify": _everywhere(simplify),
+    "gather_late": _everywhere(gather_late),
     "find_activations": _everywhere(find_activation),
     "find_norms": _everywhere(find_norm),
     "find_log_softmax": _everywhere(find_log_softmax),

@@ -37,6 +37,8 @@ def convolution(
     rank, groups = len(kernel), fixed(groups, "the number of groups")
     windows, pads = _windows(rank, kernel, stride, dilation), _per_axis(padding, rank)
     if transposed:
+        if any(one.stride > 1 and one.dilation > 1 for one in windows):
+            raise ModelError("with both a stride and a dilation, PyTorch's kernel is faster")
         crops = zip(windows, pads, _per_axis(output_padding, rank), strict=True)
         windows = [replace(one, before=pad, after=pad - extra) for one, pad, extra in crops]
         return convolved_transposed(x, w, bias, windows, groups)

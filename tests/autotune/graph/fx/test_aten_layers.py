@@ -1,5 +1,6 @@
 """The converters of ATen's layers agree with PyTorch, and refuse what they can't match."""
 
+import itertools
 import math
 
 import pytest
@@ -99,6 +100,17 @@ def test_the_norms_give_their_statistics():
     agrees(lambda x: aten._native_batch_norm_legit.no_stats(x, None, None, True, 0.1, 1e-3), x)
     norm = aten._native_batch_norm_legit_functional
     agrees(lambda *x: norm(*x, True, 0.3, 1e-3), x, gamma, beta, mean, variance)
+
+
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (1, 3), (2, 1), (3, 1), (5, 1)])
+def test_a_transposed_convolution_takes_any_crop(stride, dilation):
+    for padding, extra in itertools.product(range(5), {0, max(stride, dilation) - 1}):
+        how = None, stride, padding, extra, 1, dilation
+        agrees(
+            lambda *x, how=how: functional.conv_transpose1d(*x, *how),
+            randn(1, 2, 9),
+            randn(2, 3, 3),
+        )
 
 
 def test_a_layer_norm_is_one_node_in_inference():
