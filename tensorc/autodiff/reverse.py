@@ -1,15 +1,25 @@
-"""Reverse mode visits the stages from the outputs back, and sums what each read contributes."""
+"""Reverse mode visits the stages from the outputs back, and gives each tensor its adjoint."""
 
-import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Sequence
+from dataclasses import replace
 
 from tensorc import dtypes, ir, te
+from tensorc.arith.facts import Facts
 from tensorc.errors import DefinitionError
 from tensorc.numpy.operands import widened
-from tensorc.numpy.stages import Indices, reduction, stage
-from tensorc.te.tensor import ComputeOp
+from tensorc.te.definition import Definition
+from tensorc.te.tensor import ComputeOp, Operation
+
+from .derivatives import Derivatives
+from .forward import NotDifferentiable, Stage, operands, operands_first, producers_first
+from .invariance import stabilizers
+from .reducers import Reduction
+from .scope import Axes, Scope
+from .sums import contributions
+from .terms import Term, added, is_reached
+
+MAX_ADJOINT_NODES = 96  # a larger adjoint gets a stage, which a schedule may still inline
 
 
 def gradients(
@@ -17,103 +27,191 @@ def gradients(
     inputs: Sequence[te.Tensor],
     output_gradients: Sequence[te.Tensor | None],
 ) -> list[te.Tensor]:
-    """Returns the gradient of each input, given that of each output."""
-    parts: dict[te.Tensor, list[te.Tensor]] = defaultdict(list)
-    for output, gradient in zip(outputs, output_gradients, strict=True):
-        parts[output] += [] if gradient is None else [gradient]
+    """Returns the gradient of each input: the product of the outputs' gradients and the Jacobian.
 
-    def total(tensor: te.Tensor, at: Indices) -> te.Expr:
-        wide = widened(tensor.dtype)
-        values = [te.Expr(ir.Load(x.buffer, tuple(at))).astype(wide) for x in parts[tensor]]
-        return reduce(te.Expr.__add__, values) if values else te.const(0, wide)
+    Each is a compute of its own, with its input's shape and dtype, which may read forward stages.
 
-    for one in reversed(te.create_schedule([output.op for output in outputs]).stages):
-        op, result = one.op, one.op.outputs[0]
-        if not result.is_computed or not any(parts[tensor] for tensor in op.outputs):
+    Args:
+        outputs: The tensors to differentiate.
+        inputs: Tensors of floats. One that no output depends on gets zeros.
+        output_gradients: A tensor of floats in the shape of each output, or None to leave it out.
+
+    Raises:
+        DefinitionError: A stage between the inputs and the outputs can't be differentiated.
+    """
+    _check(outputs, inputs, output_gradients)
+    pairs = zip(outputs, output_gradients, strict=True)
+    seeds = [(y, g) for y, g in pairs if g is not None and y.dtype in dtypes.FLOATS]
+    with ir.recursion_limit(outputs[0].name if outputs else "gradients"):
+        return _Backward([y for y, _ in seeds], inputs).run(seeds)
+
+
+def _check(
+    outputs: Sequence[te.Tensor], inputs: Sequence[te.Tensor], given: Sequence[te.Tensor | None]
+) -> None:
+    if len(outputs) != len(given):
+        raise DefinitionError(f"there are {len(outputs)} outputs, but {len(given)} gradients")
+    for x in inputs:
+        if x.dtype not in dtypes.FLOATS:
+            raise DefinitionError(f"the input {x.name!r} is {x.dtype}, which has no gradient")
+    for y, g in zip(outputs, given, strict=True):
+        if g is None:
             continue
-        if not isinstance(op, ComputeOp) or op.num_outputs > 1:
-            raise DefinitionError(f"can't differentiate {op.name!r}: it isn't a plain compute")
-        at, definition = tuple(axis.index for axis in op.axis), op.definition
-        seed, value = total(result, at), definition.values[0]
-        if reducer := definition.reducer:
-            is_extreme = getattr(reducer.result[0], "op", "") in ("min", "max")
-            is_plain = definition.where is ir.TRUE and set(definition.starts) == {ir.ZERO}
-            if not is_plain or not (reducer.is_sum or is_extreme):
-                raise DefinitionError(f"can't differentiate the reduction {op.name!r}")
-            if is_extreme:
-                hit = te.Expr(ir.Compare("==", value, ir.Load(result.buffer, at)))
-                count = te.sum(hit.astype(seed.dtype), op.reduce_axis).definition
-                ties = ComputeOp("ties", op.axis, op.reduce_axis, count).outputs[0]
-                seed = te.if_then_else(hit, seed / ties(*op.axis), 0)
-        for load, term in _reads(value, seed, ir.TRUE, op.name):
-            parts[load.buffer.owner].append(_gathered(op, load, term))
+        wanted, found = (list(map(ir.Named.spelled_out, one.buffer.shape)) for one in (y, g))
+        if wanted != found or (y.dtype in dtypes.FLOATS and g.dtype not in dtypes.FLOATS):
+            raise DefinitionError(f"the gradient of {y} must be floats of its shape, not {g}")
 
-    def result_for(x: te.Tensor) -> te.Tensor:
-        return te.compute(
-            x.shape, lambda *i: total(x, [a.index for a in i]).astype(x.dtype), f"{x.name}.grad"
+
+class _Backward:
+    def __init__(self, outputs: Sequence[te.Tensor], inputs: Sequence[te.Tensor]) -> None:
+        ops = producers_first([*outputs, *inputs])
+        lengths = [length for op in ops for length in op.outputs[0].buffer.shape]
+        sizes = sorted({var for n in lengths for var in n.vars}, key=lambda var: var.serial)
+        facts = Facts.of_sizes(dict.fromkeys([*sizes, *lengths]))
+        self._stages = {op: Stage.of(op, facts) for op in ops}
+        self._inputs, self._derivatives = inputs, Derivatives(ops)
+        self._terms: dict[te.Tensor, list[Term]] = defaultdict(list)
+
+        self._active = set(inputs)  # the tensors that vary with the inputs
+        constant = stabilizers(self._stages, outputs)
+        for op in ops:
+            if op not in constant:
+                self._active.update(x for at, x in enumerate(op.outputs) if self._varies(op, at))
+
+    def _varies(self, op: Operation, position: int) -> bool:
+        if op.outputs[position].dtype not in dtypes.FLOATS:
+            return False
+        if not isinstance(op, ComputeOp) or self._hides_a_read(op.definition):
+            return not self._active.isdisjoint(op.input_tensors)
+        definition = op.definition
+        roots = [*definition.values, *definition.initial] if definition.reducer else None
+        return bool(self._active_nodes(roots or [definition.values[position]]))
+
+    def _active_nodes(self, roots: Sequence[ir.Expr]) -> dict[ir.Expr, None]:
+        """Returns the values in some formulas that vary with the inputs, operands first."""
+        found: dict[ir.Expr, None] = {}
+        for node in operands_first(roots):
+            is_read = isinstance(node, ir.Load) and node.buffer.owner in self._active
+            if is_read or any(operand in found for operand in operands(node)):
+                found[node] = None
+        return found
+
+    def _hides_a_read(self, definition: Definition) -> bool:
+        """Returns whether an input reaches a value by a way that has no derivative, but isn't 0."""
+        hidden = [*ir.find(definition, ir.Reinterpret), *filter(None, [definition.reducer])]
+        loads = [load for node in hidden for load in ir.find(node, ir.Load)]
+        return any(load.buffer.owner in self._active for load in loads)
+
+    def run(self, seeds: Sequence[tuple[te.Tensor, te.Tensor]]) -> list[te.Tensor]:
+        for output, gradient in seeds:
+            if output in self._active:
+                element = ir.Load(gradient.buffer, self._stages[output.op].indices)
+                self._terms[output].append(Term.of(element))
+        adjoints: dict[te.Tensor, Term] = {}
+        for op, stage in reversed(self._stages.items()):
+            found = {
+                position: self._adjoint(tensor)
+                for position, tensor in enumerate(op.outputs)
+                if self._terms[tensor]
+            }
+            adjoints |= {op.outputs[position]: term for position, term in found.items()}
+            if found and not self._active.isdisjoint(op.input_tensors):
+                try:
+                    self._differentiate(stage, found)
+                except NotDifferentiable as error:
+                    raise error.in_stage(op) from None
+        return [self._result(tensor, adjoints.get(tensor)) for tensor in self._inputs]
+
+    def _adjoint(self, tensor: te.Tensor) -> Term:
+        """Returns the sum of what a tensor's readers have contributed."""
+        scope, dtype = self._stages[tensor.op].scope, widened(tensor.dtype)
+        term = added(self._terms[tensor], scope)
+        is_plain = (
+            len(term.factors) < 2
+            and not term.guard
+            and not any(
+                is_divisor or not isinstance(value, ir.Load) for value, is_divisor in term.factors
+            )
         )
+        # A reduction reads each element of its adjoint many times.
+        is_reread = bool(tensor.op.reduce_axis) and not is_plain
+        if tensor.is_computed and (is_reread or _is_large(term) or term.dtype != dtype):
+            stored = scope.stored("adjoint", ir.cast(term.value(scope), dtype))
+            return Term.of(stored).where(*([is_reached(stored)] if term.guard else []))
+        return term
 
-    return list(map(result_for, inputs))
-
-
-def _reads(
-    node: ir.Expr, g: te.Expr, guard: ir.Expr, name: str
-) -> Iterator[tuple[ir.Load, ir.Expr]]:
-    if node.dtype not in dtypes.FLOATS or not ir.contains(node, ir.Load):
-        return
-    y = te.Expr(node).astype(g.dtype)
-    x = [te.Expr(one).astype(g.dtype) for one in node.children if isinstance(one, ir.Expr)]
-    match node:
-        case ir.Load():
-            value = ir.cast(g.as_node(), widened(node.dtype))
-            yield node, ir.select(guard, value, ir.const(0, value.dtype))
+    def _differentiate(self, stage: Stage, adjoints: dict[int, Term]) -> None:
+        if not isinstance(stage.op, ComputeOp):
+            raise NotDifferentiable("it is an extern or a script, and not a compute")
+        definition, steps = stage.formula()
+        if self._hides_a_read(definition):
+            raise NotDifferentiable("it reads a float's bits, or its reducer reads a tensor")
+        results = [stage.element(at) for at in range(stage.op.num_outputs)]
+        if not definition.reducer:
+            seeds = [(definition.values[at], term) for at, term in adjoints.items()]
+            self._propagate(
+                seeds, stage.scope, {}, dict(zip(definition.values, results, strict=True))
+            )
             return
-        case ir.Select(test, then, otherwise):
-            yield from _reads(then, g, ir.short_circuit_and(guard, test), name)
-            yield from _reads(otherwise, g, ir.short_circuit_and(guard, ir.negate(test)), name)
-            return
-        case ir.Cast():
-            slopes = [g]
-        case ir.Binary("+" | "-" as op):
-            slopes = [g, g if op == "+" else -g]
-        case ir.Binary("*"):
-            slopes = [g * x[1], g * x[0]]
-        case ir.Binary("/"):
-            slopes = [g / x[1], -g * y / x[1]]
-        case ir.Binary("max" | "min"):
-            slopes = [te.if_then_else(y == x[1], 0, g), te.if_then_else(y == x[1], g, 0)]
-        case ir.Call("exp"):
-            slopes = [g * y]
-        case ir.Call("log"):
-            slopes = [g / x[0]]
-        case ir.Call("sqrt"):
-            slopes = [g * 0.5 / y]
-        case ir.Call("tanh"):
-            slopes = [g * (1 - y * y)]
-        case ir.Call("erf"):
-            slopes = [g * (2 / math.sqrt(math.pi)) * te.exp(-x[0] * x[0])]
-        case ir.Call("fabs"):
-            slopes = [te.if_then_else(x[0] > 0, g, te.if_then_else(x[0] < 0, -g, 0))]
-        case _:
-            raise DefinitionError(f"can't differentiate `{node}` in {name!r}")
-    operands = node.args if isinstance(node, ir.Call) else node.children[-len(slopes) :]
-    for operand, slope in zip(operands, slopes, strict=True):
-        assert isinstance(operand, ir.Expr)
-        yield from _reads(operand, slope, guard, name)
+        reduction = Reduction(definition, stage.scope, steps, results)
+        shares = {at: reduction.shares(at, term) for at, term in adjoints.items()}
+        terms = [(definition.values[at], share) for at, (share, _) in shares.items()]
+        self._propagate(terms, stage.scope, steps, {})
+        firsts = [(definition.initial[at], share) for at, (_, share) in shares.items()]
+        self._propagate(firsts, stage.scope, {}, {})
+
+    def _propagate(
+        self,
+        seeds: Sequence[tuple[ir.Expr, Term]],
+        scope: Scope,
+        steps: Axes,
+        results: dict[ir.Expr, ir.Load],
+    ) -> None:
+        """Passes the adjoints of some values down their formulas, and on to what those read."""
+        active, points = self._active_nodes([value for value, _ in seeds]), scope.extended(steps)
+        terms: dict[ir.Expr, list[Term]] = defaultdict(list)
+        for value, term in seeds:
+            terms[value].append(term)
+        for node in reversed(active):
+            if not (reached := [term for term in terms[node] if ir.FALSE not in term.guard]):
+                continue
+            term = added(reached, points, is_inside=True)
+            if isinstance(node, ir.Load):
+                read = self._stages[node.buffer.owner.op]
+                self._terms[node.buffer.owner] += contributions(term, node, scope, steps, read)
+                continue
+            is_shared = len({x for x in operands(node) if x in active}) > 1 and _is_dear(term)
+            if not steps and (is_shared or _is_large(term)):
+                term = replace(
+                    Term.of(points.stored("adjoint", term.value(points))), guard=term.guard
+                )
+            for operand, share in self._derivatives.of(node, results.get(node, node), term):
+                terms[operand].append(share)
+
+    def _result(self, tensor: te.Tensor, term: Term | None) -> te.Tensor:
+        stage, name = self._stages[tensor.op], f"{tensor.name}.grad"
+        value = (
+            ir.cast(term.value(stage.scope), tensor.dtype) if term else ir.const(0, tensor.dtype)
+        )
+        axes = [te.IterVar(f"i{at}", length) for at, length in enumerate(tensor.buffer.shape)]
+        new = {old: axis.index for old, axis in zip(stage.indices, axes, strict=True)}
+        if isinstance(value, ir.Load) and value.indices == tuple(stage.scope.axes):
+            op = value.buffer.owner.op
+            is_whole = value.buffer.shape == tuple(stage.scope.axes.values())
+            if is_whole and op.reduce_axis and op.num_outputs == 1:  # and so it needs no copy
+                own = {a.index: new[i] for a, i in zip(op.axis, value.indices, strict=True)}
+                definition = ir.substitute(op.definition, own)
+                if not any(ir.contains(n, ir.Load) for n in definition.lengths):
+                    return ComputeOp(name, axes, op.reduce_axis, definition).outputs[0]
+        value = ir.substitute(value, {var: new[var] for var in stage.scope.axes})
+        return ComputeOp(name, axes, (), Definition.elementwise([value])).outputs[0]
 
 
-def _gathered(op: ComputeOp, load: ir.Load, term: ir.Expr) -> te.Tensor:
-    lengths = {axis.index: axis.length for axis in (*op.axis, *op.reduce_axis)}
-    shape = load.buffer.shape
-    solved = {x: at for at, x in enumerate(load.indices) if lengths.get(x) is shape[at]}  # type: ignore[call-overload]
-    free = [var for var in lengths if var not in solved]
+def _is_large(term: Term) -> bool:
+    nodes = {node for root in term.nodes for node in ir.find(root, ir.Expr)}
+    return len(nodes) + len(term.factors) > MAX_ADJOINT_NODES
 
-    def element(i: Indices, k: Indices = ()) -> te.Expr:
-        values = {var: i[solved[var]] if var in solved else k[free.index(var)] for var in lengths}
-        same = ir.all_of(*map(ir.equal, i, ir.substitute(load, values).indices))
-        return te.Expr(ir.select(same, ir.substitute(term, values), ir.const(0, term.dtype)))
 
-    name, steps = f"{load.buffer.name}.part", [lengths[var] for var in free]
-    if not free:
-        return stage(name, shape, element)
-    return reduction(name, te.sum, shape, steps, lambda i, k: [element(i, k)])[0]
+def _is_dear(term: Term) -> bool:
+    calls = [call for factor in term.factors for call in ir.find(factor.value, ir.Call)]
+    return not all(call.is_instruction for call in calls)

@@ -1,0 +1,1 @@
+"""This part checks the gradients of random NumPy formulas against finite differences."""
