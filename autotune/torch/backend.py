@@ -18,6 +18,7 @@ from torch._dynamo.backends.common import aot_autograd
 from autotune.graph.fx.decompositions import decompositions
 from tensorc import ArgumentError
 
+from .mutations import final_copies, update_in_place
 from .partition import Partition
 from .region import Region
 from .report import report
@@ -58,6 +59,7 @@ def backend(
         bw_compiler=partial(_Graph, origin, "backward"),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
+        keep_inference_input_mutations=True,
     )
     compiled: Callable[..., object] = compiler(module, example_inputs)
     return compiled
@@ -125,8 +127,11 @@ class _Graph:
         self, origin: _Origin, kind: str, module: fx.GraphModule, example_inputs: Sequence[object]
     ) -> None:
         self._origin, self._kind = origin, kind
+        inputs = [node for node in module.graph.nodes if node.op == "placeholder"]
+        self._updated = [inputs.index(copy.args[0]) for copy in final_copies(module.graph)]
+        self._weights = weights = set(origin.weights if kind == "inference" else ())
+        update_in_place(module.graph)
         partition = Partition(module)
-        weights = origin.weights if kind == "inference" else frozenset()
         self._fallbacks = partition.fallbacks
         self._regions = [Region(part, lambda x: id(x) in weights) for part in partition.parts]
         self._forward = partition.module(region.run for region in self._regions).forward
@@ -134,8 +139,11 @@ class _Graph:
         self._is_new, self._claimed = True, threading.Lock()
 
     def __call__(self, args: list[object]) -> object:
+        if not self._is_new:
+            return self._forward(*args)
+        self._weights -= {id(args[at]) for at in self._updated}
         outputs = self._forward(*args)
-        if self._is_new and self._claimed.acquire(blocking=False):
+        if self._claimed.acquire(blocking=False):
             self._is_new = False
             self._after_first_run()
         return outputs

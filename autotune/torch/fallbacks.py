@@ -34,6 +34,11 @@ def tensors_of(node: fx.Node) -> list[torch.Tensor]:
     return [one for one in examples(node) if isinstance(one, torch.Tensor)]
 
 
+def whole(node: fx.Node) -> fx.Node:
+    """Returns the call whose result a node picks, or else the node."""
+    return whole(node.args[0]) if node.target is operator.getitem else node
+
+
 def is_view(node: fx.Node) -> bool:
     return bool(getattr(node.target, "is_view", False))
 

@@ -16,7 +16,7 @@ from torch import fx
 from autotune.graph.errors import ModelError
 from autotune.graph.fx.importer import Importer, example, overload_name
 
-from .fallbacks import find_fallbacks, is_view, mutates, tensors_of
+from .fallbacks import find_fallbacks, is_view, mutates, tensors_of, whole
 from .layouts import is_dense
 from .symbols import SizeWriter, find_sources, symbols_of
 
@@ -84,9 +84,9 @@ class Partition:
 
     def _assign(self, calls: list[fx.Node]) -> None:
         """Decides which nodes PyTorch runs, and which of ours it reads."""
-        supported = {node for node in calls if _whole(node) not in self.fallbacks}
-        supported -= {node for node in supported if _whole(node).op != "call_function"}
-        self._views = {node for node in supported if is_view(_whole(node))}
+        supported = {node for node in calls if whole(node) not in self.fallbacks}
+        supported -= {node for node in supported if whole(node).op != "call_function"}
+        self._views = {node for node in supported if is_view(whole(node))}
         self._ours = supported - self._views
         # Reading these from a tensor of ours would have it stored only to be measured.
         self._formulas = {node for node in self._nodes if _is_formula(node, self._sources)}
@@ -140,7 +140,7 @@ class Partition:
             if node in self._ours and node not in self._read_by_them:
                 first = min(map(stages.__getitem__, readers[node]), default=stages[node])
                 stages[node] = first if first <= limits[node] else stages[node]
-        return {node: stages[_whole(node) if node in self._ours else node] for node in stages}
+        return {node: stages[whole(node) if node in self._ours else node] for node in stages}
 
     def _find_parts(self) -> dict[int, list[Part]]:
         """Returns the parts of each stage. Calls whose results no one reads are left out."""
@@ -180,7 +180,7 @@ class Partition:
                 yield work[0], "it is a lone copy, with nothing to fuse it with"
             for node in filter(self._read_by_them.__contains__, part.outputs):
                 if not is_dense(example(node)):
-                    yield _whole(node), "its result has gaps in memory"
+                    yield whole(node), "its result has gaps in memory"
 
 
 def _is_size(node: fx.Node) -> bool:
@@ -207,8 +207,3 @@ def _is_formula(node: fx.Node, sources: Iterable[str]) -> bool:
 def _is_assertion(node: fx.Node) -> bool:
     """Says whether a call checks sizes, which later calls may then rely on."""
     return example(node) is None and not any(map(tensors_of, node.all_input_nodes))
-
-
-def _whole(node: fx.Node) -> fx.Node:
-    """Returns the call whose result a node picks, or else the node."""
-    return _whole(node.args[0]) if node.target is operator.getitem else node

@@ -42,11 +42,11 @@ def report(title: str, regions: Sequence[Region], fallbacks: Mapping[fx.Node, st
     summary = "\n".join([summary, *starmap(describe_unpacked, unpacked.items())])
     if not reasons:
         return summary
-    counts = Counter((overload_name(node), _line(node), why) for node, why in reasons.items())
+    counts = Counter((overload_name(node), _place(node), why) for node, why in reasons.items())
     out = console()
     with out.capture() as table:
         rows = [(str(count), *row) for row, count in counts.most_common()]
-        print_table(out, ("count", "operator", "line", "reason"), rows)
+        print_table(out, ("count", "operator", "where", "why"), rows)
     return f"{summary}\n{table.get().rstrip()}"
 
 
@@ -54,8 +54,10 @@ def _is_work(node: fx.Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and not is_view(node)
 
 
-def _line(node: fx.Node) -> str:
-    """Returns the innermost line that made a call, outside PyTorch if there is one."""
-    frames = [(Path(file), line) for file, line in _FRAME.findall(node.stack_trace or "")]
-    own = [frame for frame in frames if not frame[0].is_relative_to(_PYTORCH)]
-    return next((f"{path.name}:{line}" for path, line in reversed(own or frames)), "-")
+def _place(node: fx.Node) -> str:
+    """Returns the innermost line outside PyTorch that made a call, or else its module's class."""
+    for file, line in reversed(_FRAME.findall(node.stack_trace or "")):
+        if not Path(file).is_relative_to(_PYTORCH):
+            return f"{Path(file).name}:{line}"
+    modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    return next((getattr(kind, "__name__", kind) for _, kind in reversed(modules.values())), "-")
