@@ -4,6 +4,7 @@ import inspect
 import logging
 import sys
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,9 @@ from torch._dynamo.backends.common import aot_autograd
 
 from autotune.graph.fx.decompositions import decompositions
 from tensorc import ArgumentError
+from tensorc.runtime import share_with_torch
 
+from .fallbacks import is_work
 from .mutations import final_copies, update_in_place
 from .partition import Partition
 from .region import Region
@@ -47,11 +50,15 @@ def backend(
     """Compiles a graph that Dynamo has captured. The keywords are those of `torch.compile`."""
     if mode not in MODES:
         raise ArgumentError(f"there is no mode {mode!r}; there are {', '.join(MODES)}")
+    share_with_torch()
     whole = _module_of_caller({**MODES[mode], **(options or {})})
     reason = getattr(module, "compile_subgraph_reason", None)
-    title = f"{name or 'autotune'}: graph {next(whole.numbers)}"
+    _assume_not_negative(example_inputs)
     origin = _Origin(
-        whole, title, bool(reason and reason.graph_break), _weights(module, example_inputs)
+        whole,
+        name or "autotune",
+        bool(reason and reason.graph_break),
+        _weights(module, example_inputs),
     )
     compiler = aot_autograd(
         inference_compiler=partial(_Graph, origin, "inference"),
@@ -97,6 +104,13 @@ def _module_of_caller(options: Mapping[str, object]) -> _Module:
     return _modules[id(wrapper)]
 
 
+def _assume_not_negative(example_inputs: Sequence[object]) -> None:
+    """Has Dynamo guard the sign of each integer that changes, so that most can be dimensions."""
+    for one in example_inputs:
+        if isinstance(one, torch.SymInt) and one.node.hint is not None:
+            bool(one >= 0)
+
+
 def _weights(module: fx.GraphModule, example_inputs: Sequence[object]) -> frozenset[int]:
     """Returns the ids of the parameters and the buffers that a graph reads.
 
@@ -115,7 +129,7 @@ class _Origin:
     """An _Origin is what Dynamo knew of a graph, before AOTAutograd traced it again."""
 
     module: _Module
-    title: str
+    name: str
     has_break: bool
     weights: frozenset[int]
 
@@ -130,11 +144,17 @@ class _Graph:
         inputs = [node for node in module.graph.nodes if node.op == "placeholder"]
         self._updated = [inputs.index(copy.args[0]) for copy in final_copies(module.graph)]
         self._weights = weights = set(origin.weights if kind == "inference" else ())
-        update_in_place(module.graph)
-        partition = Partition(module)
-        self._fallbacks = partition.fallbacks
-        self._regions = [Region(part, lambda x: id(x) in weights) for part in partition.parts]
-        self._forward = partition.module(region.run for region in self._regions).forward
+        try:
+            update_in_place(module.graph)
+            partition = Partition(module)
+            self._regions = [Region(part, lambda x: id(x) in weights) for part in partition.parts]
+            self._forward = partition.module(region.run for region in self._regions).forward
+            self._fallbacks = partition.fallbacks
+        except Exception as error:  # Whatever it was, the module must still work.
+            why = f"partitioning it raised {type(error).__name__}: {error}"
+            warnings.warn(f"PyTorch runs a whole graph, as {why}", RuntimeWarning, stacklevel=2)
+            self._regions, self._forward = [], fx.GraphModule(module, module.graph).forward
+            self._fallbacks = {node: why for node in module.graph.nodes if is_work(node)}
         self._boxed_call = True  # AOTAutograd then passes one list. Its wrappers copy this.
         self._is_new, self._claimed = True, threading.Lock()
 
@@ -152,7 +172,8 @@ class _Graph:
         """Reports and tunes, now that each region has been compiled."""
         origin, module = self._origin, self._origin.module
         if module.explains or _log.isEnabledFor(logging.INFO):
-            self._say(report(f"{origin.title} ({self._kind})", self._regions, self._fallbacks))
+            title = f"{origin.name}: graph {next(module.numbers)} ({self._kind})"
+            self._say(report(title, self._regions, self._fallbacks))
         if module.budget:
             for note in module.budget.tune(
                 self._regions, origin.has_break, self._kind == "forward"

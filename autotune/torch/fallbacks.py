@@ -39,8 +39,18 @@ def whole(node: fx.Node) -> fx.Node:
     return whole(node.args[0]) if node.target is operator.getitem else node
 
 
+def wrapped(node: fx.Node) -> object:
+    """Returns a call's operator, even if PyTorch has wrapped it to keep track of its effects."""
+    return next((one for one in node.args if isinstance(one, torch._ops.OpOverload)), node.target)
+
+
 def is_view(node: fx.Node) -> bool:
     return bool(getattr(node.target, "is_view", False))
+
+
+def is_work(node: fx.Node) -> bool:
+    """Says whether a node calls an operator that is more than a view."""
+    return isinstance(node.target, torch._ops.OpOverload) and not is_view(node)
 
 
 def mutates(node: fx.Node) -> bool:
@@ -50,14 +60,14 @@ def mutates(node: fx.Node) -> bool:
 
 def _check(node: fx.Node, importer: Importer, sources: Mapping[str, Source]) -> None:
     """Raises ModelError unless a call converts, with inputs of which only the types are known."""
+    if getattr(wrapped(node), "namespace", "aten") not in ("aten", "prims", "higher_order"):
+        raise ModelError("it is a custom operator")
     if isinstance(node.target, torch._ops.HigherOrderOperator):
         raise ModelError("it is a higher-order operator")
     if mutates(node):
         raise ModelError("it updates a tensor in place")
     if not tensors_of(node):
-        raise ModelError("it gives no tensor")
-    if getattr(node.target, "namespace", "aten") not in ("aten", "prims"):
-        raise ModelError("it is a custom operator")
+        raise ModelError("it gives Python a value, or checks one")
     involved = [node, *node.all_input_nodes]
     _check_storage([tensor for one in involved for tensor in tensors_of(one)])
     tensors = [one for one in node.all_input_nodes if tensors_of(one)]

@@ -46,6 +46,7 @@ class Region:
         self._inputs = [Layout.of(example(node)) for node in part.inputs]
         self._inputs += [Layout((0, 1), {})] * len(part.carried)
         self._outputs = [Layout.of(example(node)) for node in part.outputs]
+        self._has_refused = False
         self._lock = threading.Lock()
         self._specializer: Specializer | None = None
         self._call: Callable[[Tensors], Sequence[torch.Tensor]] = self._first_call
@@ -54,9 +55,13 @@ class Region:
         try:
             return self._call(tensors)
         except ArgumentError as error:  # such as an index that is out of range
-            _log.info("PyTorch repeats a region that refused its inputs: %s", error)
-        # It raises the error that its users expect, or else it has the answer.
-        return self._in_pytorch(*tensors)
+            why = str(error)
+        # PyTorch raises the error that its users expect, or else it has the answer.
+        results = self._in_pytorch(*tensors)
+        if not (self.failure or self._has_refused):
+            self._has_refused = True
+            warnings.warn(f"PyTorch runs a region for some inputs: {why}", RuntimeWarning, 2)
+        return results
 
     @property
     def compiled(self) -> CompiledGraph | None:

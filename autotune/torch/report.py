@@ -9,11 +9,10 @@ from pathlib import Path
 import torch
 from torch import fx
 
-from autotune.graph.fx.importer import overload_name
 from autotune.support.text import counted
 from autotune.ui.terminal import console, print_table
 
-from .fallbacks import is_view, tensors_of
+from .fallbacks import is_work, tensors_of, wrapped
 from .parameters import describe_unpacked
 from .region import Region
 
@@ -30,7 +29,7 @@ def report(title: str, regions: Sequence[Region], fallbacks: Mapping[fx.Node, st
     }
     ours = kernels = 0
     for region in regions:
-        calls = [node for node in region.part.calls if _is_work(node)]
+        calls = [node for node in region.part.calls if is_work(node)]
         if region.compiled:
             ours, kernels = ours + len(calls), kernels + len(region.compiled.plan.calls)
         else:
@@ -42,7 +41,7 @@ def report(title: str, regions: Sequence[Region], fallbacks: Mapping[fx.Node, st
     summary = "\n".join([summary, *starmap(describe_unpacked, unpacked.items())])
     if not reasons:
         return summary
-    counts = Counter((overload_name(node), _place(node), why) for node, why in reasons.items())
+    counts = Counter((_name(node), _place(node), why) for node, why in reasons.items())
     out = console()
     with out.capture() as table:
         rows = [(str(count), *row) for row, count in counts.most_common()]
@@ -50,8 +49,9 @@ def report(title: str, regions: Sequence[Region], fallbacks: Mapping[fx.Node, st
     return f"{summary}\n{table.get().rstrip()}"
 
 
-def _is_work(node: fx.Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and not is_view(node)
+def _name(node: fx.Node) -> str:
+    target = wrapped(node)
+    return str(getattr(target, "overloadpacket", target))
 
 
 def _place(node: fx.Node) -> str:
