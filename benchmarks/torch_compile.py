@@ -55,12 +55,12 @@ def compare(
     """Checks and times a case, and prints its row. Returns our ratios, and the compile times."""
     torch.compiler.reset()
     torch.set_num_threads(threads)  # Our kernels follow it.
+    expected = case.call(case.module)
     built = {INDUCTOR: compiled(case, "inductor")} if INDUCTOR in args.peers else {}
     for budget in sorted(args.time):  # Untuned is first, so that it finds no records.
         built[label(budget)] = compiled(case, "autotune", **{"time": budget} if budget else {})
     calls = {EAGER: partial(case.call, case.module)} | {who: one[0] for who, one in built.items()}
     with torch.compiler.set_stance("fail_on_recompile"):
-        expected = calls[EAGER]()
         errors = {who: checked_error(case, who, calls[who](), expected) for who in built}
         samples = time_calls(calls, args.rounds, threads, TURN_SECONDS)
     ratios = {

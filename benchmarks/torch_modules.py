@@ -48,7 +48,7 @@ def smollm2() -> Case:
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     prompt, token = torch.randint(1000, 40000, (1, PAST)), torch.tensor([[1000]])
-    cache = model(prompt, logits_to_keep=1).past_key_values
+    cache = model(prompt, logits_to_keep=1).cache
     past = [(layer.keys, layer.values) for layer in cache.layers]
     # A compiler would find that at the second token, and compile again.
     for tensor in (one for pair in past for one in pair):
