@@ -84,6 +84,38 @@ def time_layers(rounds: int) -> None:
         print(f"  {name:24}{each * 1e6:7.2f} µs")
 
 
+def compare_torch_ops(rounds: int) -> None:
+    """Times a custom op's call beside PyTorch's, on tensors so small that the kernel is free."""
+    import torch
+
+    torch.set_num_threads(1)
+    linear, dense = torch.nn.functional.linear, autotune.torch_op(ops.dense)
+    layer = autotune.torch_op(registry.jit(lambda x, w, bias: x @ w.T + bias, name="layer"))
+    x, w, bias = torch.rand(2, SIDE), torch.rand(SIDE, SIDE), torch.rand(SIDE)
+    batch, trained, seed = x[None], torch.nn.Parameter(w), torch.rand(2, SIDE)
+    dispatched = torch.ops.autotune.ops_dense.default
+    forward: dict[str, Call] = {
+        "F.linear(x, w, bias)": lambda: linear(x, w, bias),
+        "dense(x, w, bias)": lambda: dense(x, w, bias),
+        'with 3-d x and "relu"': lambda: dense(batch, w, bias, activation="relu"),
+        "jit: f(x, w, bias)": lambda: layer(x, w, bias),
+        "by torch.ops.autotune": lambda: dispatched(x, w, bias),
+        "with requires_grad": lambda: dense(x, trained, bias),
+    }
+    backward: dict[str, Call] = {
+        f"{name} and backward": lambda f=f: torch.autograd.grad(f(x, trained, bias), trained, seed)
+        for name, f in (("F.linear", linear), ("dense", dense))
+    }
+    for calls, expected in ((forward, x @ w.T + bias), (backward, seed.T @ x)):
+        for call in [*calls.values()] * 2:  # cold, and then warm
+            result = call()
+            actual = result[0] if isinstance(result, tuple) else result
+            torch.testing.assert_close(actual.view_as(expected), expected)
+    print("A torch_op's call")
+    for name, one in time_calls(forward | backward, rounds).items():
+        print(f"  {name:24}{one.seconds * 1e6:7.2f} µs")
+
+
 def compare_starts(empty: Path, tuned: Path, rounds: int) -> None:
     programs = {
         TORCH: (TORCH, empty),
@@ -125,9 +157,10 @@ def main() -> None:
         autotune.tune(ops.gemm, a, a, trials=options.trials, progress=False)
         compare_calls("tuned", options.rounds)
         if importlib.util.find_spec("torch"):
+            compare_torch_ops(options.rounds)
             compare_starts(empty, tuned, options.rounds)
         else:
-            print("Install torch to compare the start-up times.")
+            print("Install torch to time custom ops, and to compare the start-up times.")
 
 
 if __name__ == "__main__":

@@ -32,8 +32,10 @@ from .warm_calls import (
     CallCache,
     CallKey,
     Plan,
+    RepeatableCall,
     distinct,
     kind_of,
+    repeatable_call,
     split_attrs,
     warm_call,
 )
@@ -136,6 +138,29 @@ class Operator:
     def is_shape(self, name: str) -> bool:
         """Returns whether a workload's value by this name is a whole array's shape, not a size."""
         return False
+
+    def current_cache(self) -> CallCache:
+        """Returns the cache of calls, which is a new one if a captured variable has changed."""
+        if self._is_user_defined:
+            self._refresh()
+        return self._cache
+
+    def call_repeatably(
+        self, inputs: Sequence[object], out: Sequence[object], attrs: Params
+    ) -> RepeatableCall | None:
+        """Makes a call with no constants, and returns it if a framework may repeat it natively.
+
+        That holds while `current_cache`, the thread count and the records' generation are the same.
+        """
+        call = self._read_call(inputs, out, attrs)
+        variant, sizes, kernel, *_ = self._plan(call)
+        args = tuple(variant.in_order(call.inputs, call.outputs or ()))
+        packed = kernel.call_and_pack(args)
+        for observe in tuple(_observers):
+            observe(self, variant, sizes)
+        if _observers or not packed or _reads_a_size_from_an_array(variant, call.inputs):
+            return None
+        return repeatable_call(variant, args, packed)
 
     def add(self, template: Template) -> None:
         self.templates.append(template)

@@ -22,6 +22,8 @@ from tensorc.runtime import (
     Constant,
     InlineCache,
     Kernel,
+    PackedCall,
+    TensorCall,
     from_torch,
     is_array,
     is_torch_tensor,
@@ -36,6 +38,7 @@ from .variant import Sizes, Variant, lru_slots
 MAX_CACHED_PLANS = 4096
 MAX_WARM_CALLS = 4096
 MAX_INLINE_CACHES = 64
+MAX_TENSOR_CALLS = 16  # under one key, which are tried one by one
 
 _SCALARS = frozenset([type(None), bool, int, float, str])
 _ATTR_TYPES = _SCALARS | {tuple, list}
@@ -56,6 +59,15 @@ class Plan(NamedTuple):
     output_types: list[tuple[list[int], np.dtype[np.generic]]]
     allocate: Callable[..., Any]  # an output, on the inputs' device
     returns_tuple: bool
+
+
+class RepeatableCall(NamedTuple):
+    """A RepeatableCall is a kernel's call that would suit any other arrays of the same types."""
+
+    packed: PackedCall
+    args: Arguments  # the kernel's
+    free_floats: list[int]  # the positions of those that may have any other value
+    needs_zeros: bool
 
 
 @dataclass(slots=True)
@@ -108,8 +120,7 @@ def warm_call(plan: Plan, call: Call, given: Arguments, out: object) -> WarmCall
     variant, last = plan.variant, len(given)
     if (out is None and plan.returns_tuple) or call.results is not None:
         return None
-    # A user's `prepare` may read an array's values, or supply one that was given too by chance.
-    if variant.default.template.prepare and not variant.is_built_in:
+    if _has_unknown_prepare(variant):
         return None
     values: tuple[Any, ...] = (*given, out)
     ids = list(map(id, values))
@@ -147,6 +158,20 @@ def warm_call(plan: Plan, call: Call, given: Arguments, out: object) -> WarmCall
         conversions,
         floats,
     )
+
+
+def repeatable_call(variant: Variant, args: Arguments, packed: PackedCall) -> RepeatableCall | None:
+    """Returns a call that a variant's kernel has made, unless the next must be dispatched too."""
+    if _has_unknown_prepare(variant):
+        return None
+    params = () if variant.default.template.prepare else variant.signature.params
+    free = [at for at, p in enumerate(params) if p.dtype == "float64" and type(args[at]) is float]
+    return RepeatableCall(packed, args, free, variant.needs_zeros)
+
+
+def _has_unknown_prepare(variant: Variant) -> bool:
+    # A user's `prepare` may read an array's values, or supply one that was given too by chance.
+    return bool(variant.default.template.prepare) and not variant.is_built_in
 
 
 def _output_from_torch(tensor: Any) -> object:
@@ -211,6 +236,7 @@ class CallCache:
         self.plan_slot: Callable[..., list[Plan]] = lru_slots(MAX_CACHED_PLANS)
         # Calls read only these dicts, which are quicker than an LRU cache.
         self.warm: OrderedDict[CallKey, WarmCall] = OrderedDict()
+        self.tensor_calls: OrderedDict[CallKey, tuple[TensorCall, ...]] = OrderedDict()
         # An entry goes when `_inline_cache` evicts the InlineCache that it came from.
         self.native: dict[Hashable, Callable[[Arguments], object]] = {}
         self._inline_cache = lru_cache(MAX_INLINE_CACHES)(
@@ -221,6 +247,11 @@ class CallCache:
         self.warm.update(dict.fromkeys(keys, call))
         while len(self.warm) > MAX_WARM_CALLS:
             self.warm.popitem(last=False)
+
+    def add_tensor_call(self, key: CallKey, call: TensorCall) -> None:
+        self.tensor_calls[key] = (call, *self.tensor_calls.get(key, ())[: MAX_TENSOR_CALLS - 1])
+        while len(self.tensor_calls) > MAX_WARM_CALLS:
+            self.tensor_calls.popitem(last=False)
 
     def add_native(self, context: Hashable, call: CachedCall) -> None:
         inline_cache = self._inline_cache(context)

@@ -184,5 +184,5 @@ def argument_kind(arg: object) -> object:
 def _example_type(tensor: object) -> ArrayType:
     """Returns a tensor's type, where PyTorch's symbolic lengths have their present values."""
     dtype, shape, _ = tensor_type(tensor)
-    hints = [getattr(getattr(length, "node", None), "hint", None) or length for length in shape]
+    hints = [getattr(getattr(length, "node", length), "hint", None) or length for length in shape]
     return ArrayType(dtype, tuple(map(int, hints)))

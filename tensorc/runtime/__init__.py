@@ -28,6 +28,7 @@ from .cpu.inline_cache import CachedCall, InlineCache
 from .cpu.kernel import CpuKernel
 from .cpu.library import check_fits, runtime_object, total_memory
 from .cpu.sequence import CallSequence, Loan, SequencedCall
+from .cpu.tensor_call import Operand, PackedCall, TensorCall, tensor_call
 from .cpu.threads import share_with_torch, thread_count_of
 from .devices import describe_array, device_for, to_host, zeros
 from .dlpack import from_torch, open_capsule
@@ -72,7 +73,7 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     "Packer",
     # PyTorch and DLPack
     "is_torch_tensor", "from_torch", "check_shareable", "has_tangent", "mark_written",
-    "open_capsule", "share_with_torch",
+    "open_capsule", "share_with_torch", "tensor_call", "TensorCall", "Operand", "PackedCall",
     # This machine
     "threads", "thread_count_of", "total_memory", "check_fits",
     # What an exported library needs

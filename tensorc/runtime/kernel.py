@@ -13,6 +13,7 @@ from tensorc.errors import ArgumentError
 
 from .abi import FIRST_ERROR, HOST_CALL_FAILED, OUT_OF_MEMORY, Artifact
 from .cpu.inline_cache import CachedCall
+from .cpu.tensor_call import PackedCall
 from .host_calls import take_failure
 
 
@@ -108,6 +109,11 @@ class Kernel(ABC):
 
     def call_and_describe(self, args: tuple[object, ...]) -> CachedCall | None:
         """Makes the call, and returns what an `InlineCache` needs to repeat it, or None."""
+        self(*args)
+        return None
+
+    def call_and_pack(self, args: tuple[object, ...]) -> PackedCall | None:
+        """Makes the call, and returns its code and words if it used the arguments in place."""
         self(*args)
         return None
 

@@ -31,6 +31,7 @@ from tensorc.target import Target
 
 from .inline_cache import CachedCall, InlineCache, describe_call
 from .library import LoadedObject, native_function, runtime_addresses
+from .tensor_call import PackedCall
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p)  # Calling one releases the GIL.
 
@@ -65,7 +66,7 @@ class CpuKernel(Kernel):
     def call_and_describe(self, args: tuple[object, ...]) -> CachedCall | None:
         return self._inline_cache.run(args) or self._check_and_call(args)
 
-    def _check_and_call(self, args: tuple[object, ...]) -> CachedCall | None:
+    def call_and_pack(self, args: tuple[object, ...]) -> PackedCall | None:
         words, passed, copy_back, twin = self._pack(args)
         kernel = twin or self
         entry = kernel._entry or kernel._load()
@@ -78,7 +79,12 @@ class CpuKernel(Kernel):
         # A cached call that fails is made again, which a host function would notice.
         if self._calls_host or not all(map(operator.is_, passed, args)):
             return None
-        if call := describe_call(entry, self.artifact.signature, args, words):
+        return entry, words
+
+    def _check_and_call(self, args: tuple[object, ...]) -> CachedCall | None:
+        if (packed := self.call_and_pack(args)) is None:
+            return None
+        if call := describe_call(packed[0], self.artifact.signature, args, packed[1]):
             self._inline_cache.add(call)
         return call
 

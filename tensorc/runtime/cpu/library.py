@@ -36,6 +36,7 @@ SYMBOLS = "tensorc_parallel_for", "tensorc_stack_room", *_SCRATCH, *_PROTOTYPES
 NUM_THREADS_OBJECT = "tensorc_num_threads_object"
 _PYTHON_PROTOTYPES = {"tensorc_set_team": CFUNCTYPE(None, *[c_void_p] * 5)}
 _PYTHON_CALL = "tensorc_run_known"
+_TENSOR_CALL = "tensorc_run_on_tensors"
 _ROTATE = "tensorc_rotate"
 _SEQUENCE = "tensorc_run_sequence"
 
@@ -95,6 +96,11 @@ def python_call_address() -> int:
     return _load_once(_load_python_call).addresses[_PYTHON_CALL]
 
 
+def tensor_call_address() -> int:
+    """Returns the address of the function in native/tensor_call.ll."""
+    return _load_once(_load_tensor_call).addresses[_TENSOR_CALL]
+
+
 def rotate_address() -> int:
     """Returns the address of the function in native/rotation.ll."""
     return _load_once(_load_rotation).addresses[_ROTATE]
@@ -141,6 +147,10 @@ def _load_library() -> LoadedObject:
 
 def _load_python_call() -> LoadedObject:
     return LoadedObject(_compile(_read("python_call"), Target().cpu, level=1), [_PYTHON_CALL], {})
+
+
+def _load_tensor_call() -> LoadedObject:
+    return LoadedObject(_compile(_read("tensor_call"), Target().cpu, level=1), [_TENSOR_CALL], {})
 
 
 def _load_rotation() -> LoadedObject:

@@ -1,6 +1,6 @@
 """`torch_op` where PyTorch is missing. The other tests here are skipped then."""
 
-import runpy
+import importlib
 import sys
 
 import pytest
@@ -10,4 +10,4 @@ def test_without_pytorch_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.delitem(sys.modules, "autotune.torch.custom_op", raising=False)
     with pytest.raises(ImportError, match=r"pip install '\.\[torch\]' in a clone"):
-        runpy.run_module("autotune.torch.custom_op")
+        importlib.import_module("autotune.torch.custom_op")

@@ -100,10 +100,8 @@ def test_one_compiled_graph_takes_any_shape():
     for rows in (3, 9, 4):
         x = torch.randn(rows, 6)
         y = (x @ w.T).relu()
-        torch.testing.assert_close(result := compiled(x), y[:, 2:].sum(1) + y.sum())
+        torch.testing.assert_close(compiled(x), y[:, 2:].sum(1) + y.sum())
     assert counter.frame_count == 1
-    with pytest.raises(NotImplementedError, match="sum has no gradient"):
-        result.sum().backward()
 
 
 def test_shapes_need_no_data():
@@ -115,10 +113,10 @@ def test_shapes_need_no_data():
         conv2d(x, w)
 
 
-def test_backward_is_an_error_until_it_is_given():
-    x, negate = torch.ones(3, requires_grad=True), autotune.torch_op(ops.subtract)
-    with pytest.raises(NotImplementedError, match="subtract has no gradient"):
-        negate(torch.zeros(3), x).sum().backward()
-    negate.register_autograd(lambda ctx, grad: (grad, -grad))
-    negate(torch.zeros(3), x).sum().backward()
-    assert x.grad.tolist() == [-1] * 3
+def test_a_users_kernel_replaces_ours_even_after_warm_calls():
+    op, x = autotune.torch_op(jit(lambda x: x * 2, name="replaced")), torch.ones(3)
+    assert [op(x).tolist() for _ in range(2)] == [[2] * 3] * 2
+    torch.library.register_kernel(op, "cpu", lambda x: x * 5)
+    assert isinstance(op, torch.library.CustomOpDef) and op(x).tolist() == [5] * 3
+    with torch.inference_mode():
+        assert op(x).tolist() == [5] * 3

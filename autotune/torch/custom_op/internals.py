@@ -1,0 +1,120 @@
+"""These are the private parts of PyTorch's dispatcher that a custom op needs."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import reduce
+from operator import or_
+from typing import TypeAlias
+
+import torch
+from torch import _C
+from torch._functorch.autograd_function import unwrap_batched, wrap_batched
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch._library.autograd import make_autograd_impl
+from torch.autograd import forward_ad
+
+__all__ = ["make_autograd_impl", "unwrap_batched", "wrap_batched"]
+
+Arguments: TypeAlias = tuple[object, ...]
+Attrs: TypeAlias = Mapping[str, object]
+Outputs: TypeAlias = Sequence[torch.Tensor]
+_Run: TypeAlias = Callable[[Arguments, Attrs], Outputs]
+
+PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter])
+_PLAIN_KEYS = reduce(
+    or_,
+    (
+        _C.DispatchKeySet(getattr(_C.DispatchKey, name))
+        for name in ("CPU", "BackendSelect", "ADInplaceOrView", "AutogradCPU")
+    ),
+)
+_AUTOGRAD = _C.DispatchKey.AutogradFunctionality
+
+has_function_mode = _C._is_torch_function_mode_enabled
+count_dispatch_modes = _C._len_torch_dispatch_stack
+is_profiling = torch.autograd._profiler_enabled
+
+
+def is_in_forward_mode() -> bool:
+    return bool(forward_ad._current_level >= 0)
+
+
+def is_below_autograd() -> bool:
+    return bool(_C._dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD))
+
+
+def dispatches_plainly(args: Arguments) -> bool:
+    """Returns whether only autograd stands between a call on this thread and its CPU kernel."""
+    tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+    if not (tensors and all(type(one) in PLAIN_TYPES and one.is_cpu for one in tensors)):
+        return False
+    keys = reduce(or_, map(_C._dispatch_keys, tensors), _C._dispatch_tls_local_include_set())
+    others = keys - _C._dispatch_tls_local_exclude_set() - _PLAIN_KEYS
+    return bool(others.highestPriorityTypeId() == _C.DispatchKey.Undefined)
+
+
+def untraced(run: _Run) -> _Run:
+    """Returns the function, hidden from Dynamo if that is loaded. Loading it takes seconds."""
+    hidden: _Run = torch._disable_dynamo(lambda args, attrs: run(args, attrs))
+    return lambda args, attrs: (hidden if "torch._dynamo" in sys.modules else run)(args, attrs)
+
+
+def without_key(name: str) -> AbstractContextManager[None]:
+    """Makes calls on this thread skip a dispatch key for a while."""
+    keys = _C.DispatchKeySet(getattr(_C.DispatchKey, name))
+    guard: AbstractContextManager[None] = _C._ExcludeDispatchKeyGuard(keys)
+    return guard
+
+
+def call_below_autograd(
+    op: torch._ops.OpOverload, keys: object, args: Arguments, attrs: Attrs
+) -> object:
+    """Continues a call that has reached its autograd kernel with these dispatch keys."""
+    with _C._AutoDispatchBelowAutograd():
+        return op.redispatch(keys & _C._after_autograd_keyset, *args, **attrs)
+
+
+def one_level_apply(function: type[torch.autograd.Function]) -> Callable[..., Outputs]:
+    """Returns an `apply` that records a node at the present level of `torch.func` alone.
+
+    That is what an autograd kernel needs, since the dispatcher calls it once for each level.
+    """
+    apply: Callable[..., Outputs] = super(torch.autograd.Function, function).apply
+
+    def apply_at_level(*args: object) -> Outputs:
+        if not _C._are_functorch_transforms_active():
+            return apply(*args)
+        with enable_single_level_autograd_function():
+            return apply(*args)
+
+    return apply_at_level
+
+
+def current_vmap() -> tuple[int, int, str]:
+    """Returns the level, the batch size and the randomness of the `vmap` that is dispatching."""
+    interpreter = retrieve_current_functorch_interpreter()
+    return interpreter.level(), interpreter.batch_size(), interpreter.randomness()
+
+
+def unregister(library: torch.library.Library) -> None:
+    library._destroy()
+
+
+def example_value(length: int | torch.SymInt) -> int | None:
+    """Returns the value that a length has while it is traced, or None if it depends on data."""
+    value: int | None = length if isinstance(length, int) else length.node.hint
+    return value
+
+
+def assume(condition: object) -> None:
+    """Makes a condition on traced lengths a fact, which the graph asserts when it runs."""
+    torch._check(condition)
+
+
+def is_certain(condition: object) -> bool:
+    """Returns whether a condition on traced lengths is known to hold, and adds no guard."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # it loads SymPy
+
+    return bool(statically_known_true(condition))
