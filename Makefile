@@ -81,6 +81,7 @@ bench: $(VENV)/.bench-installed
 	$(BIN)/python benchmarks/deployed.py
 	$(BIN)/python benchmarks/models.py
 	$(BIN)/python benchmarks/torch_compile.py
+	$(BIN)/python benchmarks/gradients.py
 	$(BIN)/python benchmarks/onnx_nodes.py
 	$(BIN)/python benchmarks/exported.py
 	$(BIN)/python benchmarks/overhead.py
