@@ -69,6 +69,8 @@ def _run_rules(
             if not plan.may_reorder(one) and one not in plan.decisions:
                 device.reduce_in_order(plan, one)
                 plan.decide(one, f"{plan.decisions[one]}; its reducer needs the terms in order")
+        if device is cpu:
+            cpu.share_passes(plan)
         while stage := _last_undecided(plan):
             if not any(rule(plan, stage) for rule in device.RULES):
                 plan.decide(stage, "left as plain loops")

@@ -148,7 +148,7 @@ class Listing:
     def _placement(self, stage: te.Stage) -> Iterator[str]:
         if stage.is_inlined:
             yield "compute_inline()"
-        if stage.attached_at:
+        if stage.attached_at and not stage.own_region:  # no primitive places an output
             parent, loop = stage.attached_at
             yield f"compute_at(s[{self._name(parent)}], {self._loop(loop)})"
         if stage.scope != self._scopes.get(stage.op.outputs[0], "global"):

@@ -121,7 +121,7 @@ def read_program(
 
 def _check_at_root(schedule: Schedule, tensors: list[Tensor], why: str) -> None:
     for stage in [schedule[tensor] for tensor in tensors if tensor.is_computed]:
-        if stage.is_inlined or stage.attached_at:
+        if stage.is_inlined or (stage.attached_at and not stage.own_region):
             action = "inline" if stage.is_inlined else "compute_at"
             raise stage.error(action, None, f"{why}, so all of it must be stored")
 

@@ -132,7 +132,9 @@ def _constant_tensors(
     """Maps each tensor that reads no other input than constants to those constants."""
     sources = {tensor: {tensor} for tensor in constants}
     given = {arg for arg in arguments if isinstance(arg, Tensor)}
-    for op in (stage.op for stage in schedule.stages):
+    # A stage whose loops compute an output has to run in every call.
+    hosts = [one.attached_at[0] for one in schedule.stages if one.attached_at and one.own_region]
+    for op in (stage.op for stage in schedule.stages if stage not in hosts):
         inputs = op.input_tensors
         is_temporary = isinstance(op, ComputeOp) and given.isdisjoint(op.outputs)
         if is_temporary and all(tensor in sources for tensor in inputs):

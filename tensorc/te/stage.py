@@ -407,7 +407,7 @@ class Stage(StageState):
                                                    C[i] = B[i] + 1.0
         ```
         """
-        self.attached_at, self.is_inlined = None, False
+        self.attached_at, self.is_inlined, self.own_region = None, False, ()
 
     def set_scope(self, scope: str) -> None:
         """Chooses the kind of GPU memory that holds the tensor.

@@ -34,6 +34,9 @@ class StageState:
         self.scope = "global"
         self.is_inlined = False
         self.attached_at: tuple[Self, IterVar] | None = None
+        # For an output that a generated schedule computes in another stage's loop: the start and
+        # length of its first dimensions, in that stage's axes. The iterations must cover them.
+        self.own_region: tuple[tuple[ir.Index, int], ...] = ()
         self.buffer_stages = 1  # the depth of a software pipeline
         self.is_swizzled = False
         self.redefine(op)

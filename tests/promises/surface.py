@@ -63,7 +63,7 @@ def objects():
             schedule[tensor],
             "alignments attached_at bindings buffer_stages compute_op error is_inlined is_output "
             "is_swizzled kinds known_scope position prefetches redefine relations scope "
-            "has_cluster store_predicate tensorized tma unroll_steps",
+            "has_cluster own_region store_predicate tensorized tma unroll_steps",
         ),
         "Contraction": (schedules.Contraction, "a b definition dtype reading reduce"),
         "Blocking": (schedules.Blocking, ""),

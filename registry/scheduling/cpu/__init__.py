@@ -8,6 +8,7 @@ from tensorc.frontend import ComputeOp
 
 from . import contractions, rules
 from .fusion import reused_axes
+from .shared_passes import share_passes as share_passes
 from .vectors import pack_strided_reads
 
 RULES: list[Rule] = [

@@ -17,9 +17,12 @@ def infer_bounds(program: Program) -> LoopNests:
     for stage in reversed(list(program.definitions)):
         buffers = [tensor.buffer for tensor in stage.op.outputs]
         point = _attach_point(stage, nests)
-        if point is None:
-            region = [Range(ir.ZERO, length) for length in program.shape(buffers[0])]
-        else:
+        region = [Range(ir.ZERO, length) for length in program.shape(buffers[0])]
+        if point and stage.own_region:
+            for at, (start, length) in enumerate(stage.own_region):
+                base = ir.substitute(ir.substitute(start, program.fixed), point.nest.axis_values)
+                region[at] = Range(base, ir.as_index(length))
+        elif point:
             readers = [nest for nest in nests.values() if _reads(nest.definition, buffers)]
             for reader in readers:
                 _check_reader(stage, point, reader, buffers)
