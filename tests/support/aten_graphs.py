@@ -32,12 +32,13 @@ def imported(function, *tensors, constants=()):
     return optimize(Graph.of(inputs, outputs), Target())
 
 
-def agrees(function, *tensors, constants=()):
+def agrees(function, *tensors, constants=(), reference=None):
     """Returns the optimized graph of a function, which must give what PyTorch gives."""
     graph = imported(function, *tensors, constants=constants)
     variable = [from_torch(one) for at, one in enumerate(tensors) if at not in constants]
     results = evaluate(graph, dict(zip(graph.inputs, variable, strict=True)), {})
-    for got, wanted in zip(results, _listed(function(*tensors)), strict=True):
+    expected = _listed((reference or function)(*tensors))
+    for got, wanted in zip(results, expected, strict=True):
         assert got.dtype == from_torch(wanted).dtype
         tolerance = 5e-2 if got.itemsize == 2 else 1e-4
         np.testing.assert_allclose(got.astype(float), wanted.double(), tolerance, tolerance)

@@ -29,6 +29,8 @@ def convolution(
     output_padding: Sequence[Size],
     groups: Size,
 ) -> Node:
+    if not out.is_on_cpu:
+        raise ModelError("on a GPU, convolutions are left to cuDNN")
     if x.dtype not in dtypes.FLOATS or any(one and one.dtype != x.dtype for one in (w, bias)):
         raise ModelError("only floats of one dtype are convolved")
     if 0 in (*x.shape, *w.shape):

@@ -11,6 +11,7 @@ from .converters import Result, converts
 @converts("mm", "bmm", "mv")
 def matmul(out: Result, a: Node, b: Node) -> Node:
     _check_floats(a, b)
+    _check_pays(out)
     return shapes.matmul(a, b)
 
 
@@ -26,6 +27,7 @@ def add_product(
     out: Result, term: Node, a: Node, b: Node, *, beta: float = 1, alpha: float = 1
 ) -> Node:
     _check_floats(term, a, b)
+    _check_pays(out)
     if not all(isinstance(one, int | float) for one in (alpha, beta)):
         raise ModelError("a factor is dynamic")
     if alpha == 0:
@@ -42,3 +44,8 @@ def add_product(
 def _check_floats(a: Node, *others: Node) -> None:
     if a.dtype not in dtypes.FLOATS or any(one.dtype != a.dtype for one in others):
         raise ModelError("only floats of one dtype are multiplied")
+
+
+def _check_pays(out: Result) -> None:
+    if out.dtype in dtypes.HALVES and not out.is_on_cpu:
+        raise ModelError("cuBLAS is faster in half precision")

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 
 import pytest
 
@@ -129,6 +130,62 @@ def test_a_causal_mask_starts_at_the_first_key(M, N):
 
     graph = agrees(attend, randn(2, 2, M, 8), randn(2, 2, N, 8), randn(2, 2, N, 8))
     assert the(graph, "attention").attrs["causal"] == (M == N)
+
+
+def test_cudas_spellings_of_attention_agree():
+    """Only CUDA runs these, but any device can trace them."""
+    flash, efficient = (
+        aten._scaled_dot_product_flash_attention,
+        aten._scaled_dot_product_efficient_attention,
+    )
+    plain = functional.scaled_dot_product_attention
+    q, k, mask = randn(2, 2, 3, 8), randn(2, 2, 5, 8), randn(2, 2, 3, 5)
+    agrees(
+        lambda x: flash(x, x, x, 0.0, True)[0],
+        k,
+        reference=lambda x: plain(x, x, x, is_causal=True),
+    )
+    agrees(lambda *x: efficient(*x, False)[0], q, k, -k, mask, reference=plain)
+    causal = partial(plain, is_causal=True)
+    agrees(lambda *x: efficient(*x, None, False, 0.0, True)[0], q, k, -k, reference=causal)
+    with pytest.raises(ModelError, match="alignment"):
+        imported(lambda *x: flash(*x, 0.0, True)[0], q, k, -k)
+    with pytest.raises(ModelError, match="dropout"):
+        imported(lambda *x: efficient(*x, None, False, 0.5)[0], q, k, -k)
+
+
+@pytest.mark.skipif(not hasattr(aten, "_safe_softmax"), reason="needs a later PyTorch")
+def test_spelled_attention_gives_zeros_for_a_query_that_sees_no_key():
+    mask = torch.ones(3, 5, dtype=torch.bool).tril(-1)
+    tensors = randn(2, 3, 8), randn(2, 5, 8), randn(2, 5, 4), mask
+    found = work(agrees(functional.scaled_dot_product_attention, *tensors))
+    assert (found["attention"], found["softmax"]) == (1, 0)
+
+
+def test_a_gpu_keeps_the_vendors_kernels_that_are_faster():
+    x = randn(2, 2, 2, dtype=torch.bfloat16).to("meta")  # which is no CPU either
+    assert work(imported(lambda x: torch.bmm(x, x), x.float())) == {"matmul": 1}
+    for function, vendor in (torch.bmm, "cuBLAS"), (torch.conv1d, "cuDNN"):
+        with pytest.raises(ModelError, match=vendor):
+            imported(lambda *x, function=function: function(*x), x, x.clone())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: functional.layer_norm(x, [4], w, w),
+        lambda x, w: functional.group_norm(x, 2, w, w),
+        lambda x, w: aten._native_batch_norm_legit.no_stats(x, w, w, True, 0.1, 1e-3)[0],
+        lambda x, w: (x * w).softmax(1) + x.log_softmax(0),
+        lambda x, w: functional.mse_loss(x, w.expand_as(x)),
+    ],
+)
+def test_a_backward_pass_is_ours_too(function):
+    def gradients(*tensors):
+        tensors = [one.detach().requires_grad_() for one in tensors]
+        return torch.autograd.grad(function(*tensors).sin().sum(), tensors)
+
+    agrees(gradients, randn(2, 4, 4), randn(4))
 
 
 @pytest.mark.parametrize("mask_type", [None, 0, 1, 2])
