@@ -30,7 +30,11 @@ CLOSING_SHARE, MAX_CLOSING_SECONDS = 0.1, 8.0
 
 def configure_compile(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="an ONNX file")
+    add(
+        "model",
+        metavar="MODEL",
+        help="an ONNX file, or a trusted .pt2 file (it is unpickled)",
+    )
     add("-o", "--output", metavar="DIR", help="write a library here; without it, only explain")
     add("--name", default="model", help="the library's name (default: model)")
     what = "fix a free dimension, or give a range to tune for, such as 1..256; can be repeated"

@@ -17,7 +17,7 @@ COMMANDS = {
     "show": ("operators", "print the code that a call would run"),
     "bench": ("tuning", "time a call's kernel beside the default and NumPy"),
     "export": ("operators", "write a shared library with its header, manifest and loader"),
-    "compile": ("models", "compile a whole ONNX model into a library"),
+    "compile": ("models", "compile a whole model into a library"),
     "report": ("records", "write an HTML page of what tuning gained, and how"),
     "run": ("run", "run a TVM or tvmop program: a script, or -m MODULE"),
     "db": ("records", "export, import or merge stored trials"),

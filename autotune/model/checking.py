@@ -1,13 +1,11 @@
 """A library's outputs are compared with a reference's, allowing for rounding alone."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,9 +20,7 @@ from tensorc import Target, dtypes
 
 from .compiled import CompiledGraph, can_run
 from .inputs import InputChecker
-
-if TYPE_CHECKING:
-    from autotune.graph.onnx.reference import Reference
+from .sources import Reference
 
 _Arrays: TypeAlias = Mapping[str, Array]
 

@@ -71,6 +71,8 @@ def describe_requirement(plan: Plan, a: Dim, b: Dim) -> str:
             return f"the inputs are too small: {format_dim(length)} can't be negative"
         case (("min", *sides), length) | (length, ("min", *sides)) if length in sides:
             limit = sides[sides[0] == length]
+            if isinstance(length, int):
+                return f"{needs} {format_dim(limit)} to be at least {length}"
             return f"{needs} {format_dim(length)} to be at most {format_dim(limit)}"
     if _is_clamped(a) or _is_clamped(b):  # Such a formula encodes cases, and no one could read it.
         return f"{needs} lengths that fit together"

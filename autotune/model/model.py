@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -33,16 +32,14 @@ from .inputs import InputChecker
 from .profiling import timed_profile, untimed_profile
 from .quantization import describe_output_errors, describe_weight_errors
 from .samples import REFUSED
+from .sources import Reference, Source, importer_of
 
 if TYPE_CHECKING:
     from distributed import Client
-    from onnx import ModelProto
-
-    from autotune.graph.onnx.reference import Reference
 
 
 def compile(
-    model: str | os.PathLike[str] | ModelProto,
+    model: Source,
     dims: Mapping[str, int | range] | None = None,
     *,
     time: float | None = None,
@@ -56,10 +53,11 @@ def compile(
     insecure: bool = False,
     progress: bool = True,
 ) -> Model:
-    """Compiles a whole ONNX model, and tunes its kernels if it is given time.
+    """Compiles a whole model, and tunes its kernels if it is given time.
 
     Args:
-        model: The path of an ONNX file, or an `onnx.ModelProto`.
+        model: The path of an ONNX file, an `onnx.ModelProto`, a `torch.export.ExportedProgram`, or
+            the path of a `.pt2` file. Loading that can unpickle, so it must be one that you trust.
         dims: For some free dimensions, by name, a length to compile in or a `range` to tune for.
             One that has a range or is left out stays dynamic, and takes any length. It may also
             fix the value of an input that has one element.
@@ -89,19 +87,11 @@ def compile(
         raise ArgumentError(f"dims maps names to lengths or ranges, and can't be {dims!r}")
     if quantize is not None:
         check_kind(quantize)
-    if not find_spec("onnx"):
-        raise ArgumentError("to read a model, pip install '.[onnx]' in a clone of op-autotune")
-    from autotune.graph.onnx import import_model
-    from autotune.graph.onnx.files import ModelFile
-    from autotune.graph.onnx.reference import Reference
-
+    imported = importer_of(model)
     dims, location = dict(dims or {}), None if db is None else database_location(db)
     with open_measure_target(target, threads, remote, key, certs, insecure) as where:
-        file = ModelFile(model)
-        graph, check_files = import_model(file, dims), file.stamps.check
-        del file  # It holds a second copy of the weights.
+        graph, reference, check_files = imported(model, dims)
         request = Request(dims, where.threads, location, quantize)
-        reference = Reference(model, dims)
         compiled = Model(graph, where.target or Target(), request, reference, check_files)
         _warn_of_limits(dims, compiled._main.dimensions.limits)
         if budget:
@@ -182,8 +172,8 @@ class Model:
     def explain(self, inputs: Mapping[str, object] | None = None) -> str:
         """Times the model, and returns a table of its kernels with their nodes and their shares.
 
-        It also gives the time from end to end, beside ONNX Runtime's if that is installed, and
-        says what isn't tuned.
+        It also gives the time from end to end, beside PyTorch's for a program or else ONNX
+        Runtime's if that is installed, and says what isn't tuned.
 
         Args:
             inputs: What to time it on. By default they are made up, at usual dimensions.
@@ -201,8 +191,9 @@ class Model:
     ) -> list[Path]:
         """Writes the model as a C library, with its weights, a header and a loader for NumPy.
 
-        The library is first run, and its outputs are checked against ONNX Runtime's if that is
-        installed, and else against those of ONNX's reference evaluator.
+        The library is first run, and its outputs are checked against PyTorch's for a program. An
+        ONNX model's are checked against ONNX Runtime's if that is installed, and else against
+        those of ONNX's reference evaluator.
 
         Args:
             directory: The folder to write into. It is made if it doesn't exist.
@@ -283,6 +274,6 @@ class Model:
             if inputs is None and not main.samples.are_taken(dims):
                 return untimed_profile(main.program, dims, [f"At these lengths {REFUSED}.", *notes])
             feed, _ = self._checked(main.samples.at(dims) if inputs is None else inputs)
-            peer = self._reference.peer(threads) if self._reference and not target.gpu else None
+            reference = None if target.gpu else self._reference
             emulated = ["The times are the emulator's."] if target.emulated else []
-            return timed_profile(main.executor, feed, dims, peer, [*emulated, *notes])
+            return timed_profile(main.executor, feed, dims, reference, [*emulated, *notes])

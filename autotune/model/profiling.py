@@ -1,6 +1,6 @@
-"""A program's steps are timed in turns with the whole of it, and with ONNX Runtime."""
+"""A program's steps are timed in turns with the whole of it, and with a peer."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from statistics import fmean
@@ -17,6 +17,7 @@ from tensorc.runtime import evaluate_dim, format_shape
 
 from .executor import Executor, StepTime, kernel_at
 from .program import Program
+from .sources import Reference
 
 ROUNDS, SECONDS_EACH = 5, 1.0  # A slow model has fewer rounds.
 MAX_FORMULA_LENGTH = 160  # in a kernel's name
@@ -27,7 +28,7 @@ def timed_profile(
     executor: Executor,
     inputs: Mapping[str, Array],
     dims: Dims,
-    peer: Callable[[Mapping[str, Array]], object] | None,
+    reference: Reference | None,
     notes: Sequence[str],
 ) -> ModelProfile:
     """Returns a program's profile on these inputs, whose dimensions are `dims`."""
@@ -36,7 +37,7 @@ def timed_profile(
         "own": function_timer(partial(executor.run, inputs)),
         "steps": function_timer(lambda: runs.append(executor.time_steps(inputs))),
     }
-    if peer:
+    if peer := reference and reference.peer(get_num_threads()):
         with suppress(Exception):  # It may refuse inputs in any way, and then has no time.
             peer(inputs)
             timers["peer"] = function_timer(partial(peer, inputs))
@@ -51,13 +52,13 @@ def timed_profile(
     ]
     if any(one.is_contended for one in times.values()):
         notes = [BUSY, *notes]
-    other = times["peer"].seconds if "peer" in times else None
-    return _profile(executor.program, dims, steps, times["own"].seconds, other, notes)
+    others = {reference.peer_name: times["peer"].seconds} if reference and "peer" in times else {}
+    return _profile(executor.program, dims, steps, times["own"].seconds, others, notes)
 
 
 def untimed_profile(program: Program, dims: Dims, notes: Sequence[str]) -> ModelProfile:
     steps = [StepTime(step, kernel_at(step, dims), 0.0) for step in program.steps]
-    return _profile(program, dims, steps, None, None, notes)
+    return _profile(program, dims, steps, None, {}, notes)
 
 
 def _total(steps: Sequence[StepTime]) -> float:
@@ -69,7 +70,7 @@ def _profile(
     dims: Dims,
     steps: Sequence[StepTime],
     seconds: float | None,
-    peer_seconds: float | None,
+    peer_seconds: Mapping[str, float],
     notes: Sequence[str],
 ) -> ModelProfile:
     groups: dict[Hashable, list[StepTime]] = {}
@@ -83,7 +84,8 @@ def _profile(
     body, task = (evaluate_dim(one, dims) for one in program.scratch_bytes)
     arena = evaluate_dim(program.arena_bytes, dims) + body + task * get_num_threads()
     nbytes = sum(one.nbytes for one in program.weights), arena
-    return ModelProfile(*where, kernels, seconds, peer_seconds, *nbytes, list(notes))
+    peers = peer_seconds.get("ONNX Runtime"), peer_seconds.get("PyTorch")
+    return ModelProfile(*where, kernels, seconds, *peers, *nbytes, list(notes))
 
 
 def _kernel(steps: Sequence[StepTime], dims: Dims, is_timed: bool) -> KernelProfile:

@@ -40,6 +40,7 @@ class ModelProfile:
     kernels: Sequence[KernelProfile]  # the slowest first
     seconds: float | None  # from end to end
     onnxruntime_seconds: float | None
+    pytorch_seconds: float | None
     weight_bytes: int
     arena_bytes: int
     notes: Sequence[str]
@@ -56,12 +57,11 @@ class ModelProfile:
     def headline(self) -> str:
         if self.seconds is None:
             return "It isn't timed."
-        own, other = f"{format_seconds(self.seconds)} from end to end", self.onnxruntime_seconds
-        if other is None:
+        own = f"{format_seconds(self.seconds)} from end to end"
+        peer = "ONNX Runtime" if self.pytorch_seconds is None else "eager PyTorch"
+        if (other := self.onnxruntime_seconds or self.pytorch_seconds) is None:
             return f"{own}."
-        return (
-            f"{own}, {other / self.seconds:.2f}× as fast as ONNX Runtime's {format_seconds(other)}."
-        )
+        return f"{own}, {other / self.seconds:.2f}× as fast as {peer}'s {format_seconds(other)}."
 
     @property
     def facts(self) -> list[str]:

@@ -27,6 +27,8 @@ _SIZE_FUNCTIONS = {
     "Add": operator.add,
     "Mul": operator.mul,
     "FloorDiv": sizes.quotient,
+    "Mod": operator.mod,
+    "PythonMod": operator.mod,
     "Max": sizes.maximum,
     "Min": sizes.minimum,
 }
@@ -76,7 +78,7 @@ class Importer:
         for symbol in formula(value).free_symbols:
             if not symbol.is_nonnegative and value.node.shape_env.bound_sympy(symbol).lower < 0:
                 raise ModelError("it takes an integer that changes, and may be negative")
-        return self._size_of(formula(value))
+        return self.size_of(formula(value))
 
     def shape(self, tensor: torch.Tensor) -> Shape:
         return tuple(map(self.size, tensor.shape))
@@ -147,13 +149,13 @@ class Importer:
                 unnamed += one.operands
         return result
 
-    def _size_of(self, expr: sympy.Expr) -> Size:
+    def size_of(self, expr: sympy.Expr) -> Size:
         if expr.is_Integer:
             return int(expr)
         if expr.is_Symbol and expr.is_integer:
             return self.dimension(expr.name)
         if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
-            return sizes.product([self._size_of(expr.base)] * int(expr.exp))
+            return sizes.product([self.size_of(expr.base)] * int(expr.exp))
         if (function := _SIZE_FUNCTIONS.get(type(expr).__name__)) is None:
             raise ModelError(f"the size {expr} isn't supported")
-        return as_size(reduce(function, map(self._size_of, expr.args)))
+        return as_size(reduce(function, map(self.size_of, expr.args)))

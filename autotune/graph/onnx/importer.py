@@ -4,8 +4,8 @@ It goes on past a node that it can't convert, so that it can list them all.
 """
 
 import inspect
-from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
-from autotune.graph.errors import ModelError, UnknownValueError
+from autotune.graph.errors import ModelError, UnknownValueError, listed_failures
 from autotune.graph.ir import Graph, Node, placeholder
 from autotune.graph.sizes import Shape, Size
 from tensorc import TensorcError, dtypes
@@ -77,7 +77,8 @@ def import_model(model: Source | ModelFile, dims: Mapping[str, object] | None = 
         return graph
     causes = [one for one in skipped if one.reason != UNKNOWN_SHAPE] or skipped
     count = f"{len(causes)} nodes" if len(causes) > 1 else "a node"
-    message = f"{file.name} has {count} that can't be compiled:\n{_listed(causes)}"
+    listed = listed_failures(one[:3] for one in causes)
+    message = f"{file.name} has {count} that can't be compiled:\n{listed}"
     if all(one.needs is not None for one in causes):
         needed = dict.fromkeys(name for one in causes for name in one.needs or ())
         for name in (name for name in needed if set(graph.inputs[name].shape) <= {1}):
@@ -100,16 +101,6 @@ def _how_to_fix(name: str, dtype: str) -> str:
     if dtype == "bool":
         return f"To use both branches, compile it twice: with --dim {name}=0 and --dim {name}=1"
     return f"To fix the value in {name}, give --dim {name}=N"
-
-
-def _listed(skipped: Iterable[Skipped]) -> str:
-    groups = defaultdict(list)
-    for one in skipped:
-        groups[one.op_type, one.reason].append(one.name)
-    return "\n".join(
-        f"  {len(names)} {op_type} ({names[0]!r}{', ...' * (len(names) > 1)}): {reason}"
-        for (op_type, reason), names in sorted(groups.items(), key=lambda item: -len(item[1]))
-    )
 
 
 class _Importer:

@@ -1,22 +1,19 @@
 """A model's inputs get their shapes from its file, and from the `dims` that the user gives."""
 
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
-from numbers import Integral
 
 import numpy as np
 from onnx import ValueInfoProto
 
+from autotune.graph.dims import check_names, given_size
 from autotune.graph.errors import ModelError
 from autotune.graph.ir import Node, constant, placeholder
-from autotune.graph.sizes import Size
-from tensorc import ArgumentError, ir
+from tensorc import ArgumentError
 
 from .operators.converters import dtype_of
 
 # Tools write these for any unknown length, so two with the same one needn't be equal.
 _NOT_NAMES = ("", "?", "*", "-1", "None")
-_NONE_FREE = "none, as it was exported with fixed shapes"
 
 
 def read_inputs(
@@ -27,15 +24,8 @@ def read_inputs(
     lengths = [length for _, shape in types.values() for length in shape]
     free = list(dict.fromkeys(length for length in lengths if isinstance(length, str)))
     single = [name for name, (_, shape) in types.items() if set(shape) <= {1} and name not in free]
-    for name in dims:
-        if name not in free + single:
-            close = get_close_matches(str(name), free + single, 1)
-            raise ArgumentError(
-                f"{model} has no free dimension {name!r}; it has {', '.join(free) or _NONE_FREE}"
-                + (f"; its inputs of one element are {', '.join(single)}" if single else "")
-                + (f". Did you mean {close[0]!r}?" if close else "")
-            )
-    sizes = {name: _size(name, dims[name]) if name in dims else ir.Var.new(name) for name in free}
+    check_names(dims, free, model, single)
+    sizes = {name: given_size(name, dims) for name in free}
     nodes = {}
     for name, (dtype, shape) in types.items():
         if name in dims and name in single:
@@ -62,14 +52,6 @@ def _type_of(value: ValueInfoProto, dims: Mapping[str, object]) -> tuple[str, li
         return dtype_of(tensor.elem_type), shape
     except ModelError as error:
         raise ModelError(f"the input {value.name!r}: {error}") from None
-
-
-def _size(name: str, given: object) -> Size:
-    if isinstance(given, range):
-        return ir.Var.new(name)
-    if isinstance(given, bool) or not isinstance(given, Integral) or not 0 <= int(given) < 2**63:
-        raise ArgumentError(f"{name} must be a whole number from 0 up, or a range, not {given!r}")
-    return int(given)
 
 
 def _fixed_input(name: str, given: object, dtype: str, rank: int) -> Node:

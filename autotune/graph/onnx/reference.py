@@ -23,6 +23,8 @@ _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 class Reference:
     """A Reference is a model as others run it. `fixed` has the values that it was compiled for."""
 
+    peer_name = "ONNX Runtime"
+
     def __init__(self, model: Source, fixed: Mapping[str, object]) -> None:
         self._model = model if isinstance(model, onnx.ModelProto) else os.path.abspath(model)
         self._folder = os.path.dirname(self._model) if isinstance(self._model, str) else ""
