@@ -177,25 +177,36 @@ class GradientBinding(Binding):
     """A GradientBinding runs the gradient of another binding's operator.
 
     It takes a gradient or None for each output that the other can have, and then the other's
-    arguments. Its attr `wanted` lists the positions of those whose gradients it returns.
+    arguments. Two more attrs say which of those to differentiate, and how many outputs there were.
     """
 
     _returns = "Tensor[]"
 
     def __init__(self, forward: Binding) -> None:
         super().__init__()
-        self._forward, self.gradient_count, self.order = (
-            forward,
-            forward.max_outputs,
-            forward.order + 1,
-        )
         self.op = backward = grad(forward.op)
         assert isinstance(backward, GradientOperator)
-        self._selector, self.wanted = backward.selector, f"_wanted{self.order}"
-        gradients = [f"Tensor? _gradient{self.order}_{at}" for at in range(self.gradient_count)]
+        self._forward, self._selector = forward, backward.selector
+        self.order = order = forward.order + 1
+        self.gradient_count = forward.max_outputs
+        self._wanted, self._outputs = f"_wanted{order}", f"_outputs{order}"
+        gradients = [f"Tensor? _gradient{order}_{at}" for at in range(self.gradient_count)]
         self.inputs = [*gradients, *forward.inputs]
-        self.attrs = [*forward.attrs, f"int[] {self.wanted}"]
+        self.attrs = [*forward.attrs, f"int[] {self._wanted}", f"int {self._outputs}"]
         self.max_outputs = sum(one.startswith("Tensor") for one in forward.inputs)
+
+    def own_attrs(self, wanted: Sequence[int], output_count: int) -> Attrs:
+        """Returns the attrs that ask for some arguments' gradients, given in `result_order`."""
+        return {self._wanted: tuple(wanted), self._outputs: output_count}
+
+    def result_order(self, places: list[int]) -> list[int]:
+        """Sorts rising positions among the other's arguments as their gradients are returned."""
+        return self._forward.in_order(places)
+
+    def in_order(self, places: list[int]) -> list[int]:
+        count = self.gradient_count
+        own = self._forward.in_order([at - count for at in places if at >= count])
+        return [at + count for at in own] + [at for at in places if at < count]
 
     def run(self, args: Arguments, given: Attrs) -> Outputs:
         try:
@@ -206,37 +217,28 @@ class GradientBinding(Binding):
             ) from None
 
     def arguments(self, args: Arguments, given: Attrs) -> tuple[list[object], dict[str, object]]:
-        gradients, own = args[: self.gradient_count], args[self.gradient_count :]
-        inputs, attrs = self._forward.arguments(own, self._forward_attrs(given))
+        (wanted, count, others), own = self._split(given), args[self.gradient_count :]
+        inputs, attrs = self._forward.arguments(own, others)
         floats = self.result_order([at for at, arg in enumerate(own) if is_float_array(arg)])
-        attrs[self._selector] = tuple(map(floats.index, self._wanted(given)))
-        return [*inputs, *(one for one in gradients if one is not None)], attrs
-
-    def result_order(self, wanted: list[int]) -> list[int]:
-        """Sorts positions among the other's arguments as the operator gives their gradients."""
-        return self._forward.in_order(wanted)
-
-    def in_order(self, places: list[int]) -> list[int]:
-        count = self.gradient_count
-        own = self._forward.in_order([at - count for at in places if at >= count])
-        return [at + count for at in own] + [at for at in places if at < count]
+        return [*inputs, *args[:count]], {**attrs, self._selector: tuple(map(floats.index, wanted))}
 
     def output_types(self, args: Arguments, given: Attrs) -> OutputTypes:
         """Asks nothing of the operator, so a model compiles even if its backward pass can't run."""
-        tensors: list[torch.Tensor] = [args[self.gradient_count + at] for at in self._wanted(given)]
+        own: Sequence[torch.Tensor] = args[self.gradient_count :]
+        tensors = [own[at] for at in self._split(given)[0]]
         return [(str(one.dtype).removeprefix("torch."), one.shape) for one in tensors]
 
     def _normalized(self, given: Attrs) -> Attrs | None:
-        attrs = self._forward._normalized(self._forward_attrs(given))
-        return None if attrs is None else {**attrs, self.wanted: self._wanted(given)}
+        wanted, count, others = self._split(given)
+        attrs = self._forward._normalized(others)
+        return None if attrs is None else {**attrs, **self.own_attrs(wanted, count)}
 
-    def _wanted(self, given: Attrs) -> list[int]:
-        wanted = given[self.wanted]
-        assert isinstance(wanted, list | tuple)
-        return list(wanted)
-
-    def _forward_attrs(self, given: Attrs) -> Attrs:
-        return {name: value for name, value in given.items() if name != self.wanted}
+    def _split(self, given: Attrs) -> tuple[Sequence[int], int, Attrs]:
+        """Returns the values of its own two attrs, and the other's attrs."""
+        others = dict(given)
+        wanted, count = others.pop(self._wanted), others.pop(self._outputs)
+        assert isinstance(wanted, list | tuple) and isinstance(count, int)
+        return wanted, count, others
 
 
 def _type_of(arg: object) -> object:

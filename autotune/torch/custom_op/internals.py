@@ -14,6 +14,7 @@ from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch._library.autograd import make_autograd_impl
 from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
 
 __all__ = ["make_autograd_impl", "unwrap_batched", "wrap_batched"]
 
@@ -76,20 +77,26 @@ def call_below_autograd(
         return op.redispatch(keys & _C._after_autograd_keyset, *args, **attrs)
 
 
-def one_level_apply(function: type[torch.autograd.Function]) -> Callable[..., Outputs]:
-    """Returns an `apply` that records a node at the present level of `torch.func` alone.
+def one_level_apply(
+    name: str, forward: Callable[..., Outputs], backward: Callable[..., object]
+) -> Callable[..., Outputs]:
+    """Returns an autograd function's `apply`, which sees one level of `torch.func` alone.
 
     That is what an autograd kernel needs, since the dispatcher calls it once for each level.
     """
-    apply: Callable[..., Outputs] = super(torch.autograd.Function, function).apply
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    usual: torch.autograd.Function = type(name, (torch.autograd.Function,), methods)
+    apply: Callable[..., Outputs] = super(torch.autograd.Function, usual).apply  # the native one
+    at_one_level: _SingleLevelFunction = type(name, (_SingleLevelFunction,), methods)
 
-    def apply_at_level(*args: object) -> Outputs:
+    def apply_anywhere(*args: object) -> Outputs:
         if not _C._are_functorch_transforms_active():
             return apply(*args)
         with enable_single_level_autograd_function():
-            return apply(*args)
+            outputs: Outputs = at_one_level.apply(*args)
+        return outputs
 
-    return apply_at_level
+    return apply_anywhere
 
 
 def current_vmap() -> tuple[int, int, str]:

@@ -60,6 +60,12 @@ def test_several_outputs_of_which_some_are_unused():
         agree(op, gated_in_pytorch, loss, [x, w])
 
 
+def test_an_unused_outputs_derivative_may_be_infinite():
+    op = autotune.torch_op(jit(lambda x: (np.sqrt(x), x * 3), name="root_and_triple"))
+    x = torch.zeros(2, requires_grad=True)
+    assert torch.autograd.grad(op(x)[1].sum(), x)[0].tolist() == [3, 3]
+
+
 def test_a_layer_gives_only_the_gradients_that_are_needed():
     dense, (x, w, residual) = autotune.torch_op(ops.dense), leaves((2, 3, 4), (5, 4), (2, 3, 5))
 

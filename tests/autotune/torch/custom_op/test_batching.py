@@ -5,6 +5,7 @@ import pytest
 import autotune
 import ops
 from registry import jit
+from registry.operator import observing
 
 from support.requirements import framework
 
@@ -43,8 +44,6 @@ def looped(function, in_dims, args):
 
 @pytest.mark.parametrize(("name", "shapes", "in_dims", "attrs", "count"), CASES)
 def test_a_batch_agrees_with_a_loop(name, shapes, in_dims, attrs, count):
-    from registry.operator import observing
-
     op, calls = autotune.torch_op(getattr(ops, name)), []
     args = [
         shape and torch.randn(shape) if dim is None else torch.randn(5, *shape).movedim(0, dim)

@@ -120,3 +120,33 @@ def test_a_users_kernel_replaces_ours_even_after_warm_calls():
     assert isinstance(op, torch.library.CustomOpDef) and op(x).tolist() == [5] * 3
     with torch.inference_mode():
         assert op(x).tolist() == [5] * 3
+
+
+HEADS, IMAGES = (1, 2, 3, 8), (1, 2, 4, 4)
+# The shapes of each built-in's inputs. Any other takes two matrices.
+SHAPES = {
+    "attention": [HEADS] * 3,
+    "batch_matmul": [(2, 3, 4), (1, 4, 3)],
+    "conv2d": [IMAGES, (3, 2, 3, 3)],
+    "dense": [(2, 3, 4), (5, 4), (5,)],
+    "layer_norm": [(3, 4), (4,), (4,)],
+    "rms_norm": [(3, 4), (4,)],
+    "rotary": [HEADS, (3, 4), (3, 4)],
+    **{name: [IMAGES] for name in ("avg_pool2d", "max_pool2d")},
+    **{name: [(3, 32)] for name in ("max", "quantize", "softmax", "sum", "take")},
+    "dense_quantized": [(3, 32)],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ops.__all__)
+def test_opcheck_on_each_built_in(name):
+    op = autotune.torch_op(getattr(ops, name))
+    args = [torch.randn(shape) for shape in SHAPES.get(name, [(4, 4)] * 2)]
+    for one in args:
+        one.requires_grad_(name != "quantize")
+    if name == "take":
+        args.append(torch.tensor([2, 0, 2]))
+    if name == "dense_quantized":
+        args += autotune.torch_op(ops.quantize)(torch.randn(5, 32))
+    torch.library.opcheck(op, tuple(args))

@@ -10,7 +10,7 @@ import ops
 import registry
 import tensorc
 from registry import defop, jit
-from registry.operator import Operator
+from registry.operator import Operator, observing
 from tensorc import ArgumentError, te
 
 from support.requirements import framework
@@ -166,17 +166,12 @@ def test_whatever_watches_calls_sees_a_warm_one(add):
     with torch.profiler.profile() as profile:
         add(x, x)
     assert "autotune::ops_add" in [event.name for event in profile.events()]
-    for trace in (
-        torch.jit.trace,
-        lambda f, x: make_fx(f)(x),
-        lambda f, _: torch.fx.symbolic_trace(f),
-    ):
+    tracers = [lambda f, x: make_fx(f)(x), lambda f, _: torch.fx.symbolic_trace(f)]
+    for trace in tracers + ([torch.jit.trace] if hasattr(torch.jit, "trace") else []):
         assert trace(lambda v: add(v, v), x)(x * 2).tolist() == [4] * 3
 
 
 def test_a_recording_counts_every_call(add):
-    from registry.operator import observing
-
     calls = []
     with observing(lambda op, *_: calls.append(op.name)):
         for _ in range(3):
