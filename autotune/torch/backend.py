@@ -54,16 +54,13 @@ def backend(
     whole = _module_of_caller({**MODES[mode], **(options or {})})
     reason = getattr(module, "compile_subgraph_reason", None)
     _assume_not_negative(example_inputs)
-    origin = _Origin(
-        whole,
-        name or "autotune",
-        bool(reason and reason.graph_break),
-        _weights(module, example_inputs),
-    )
+    origin = _Origin(whole, name or "autotune", bool(reason and reason.graph_break))
+    weights = _weights(module, example_inputs)
+    frozen = [one for one in weights if not one.requires_grad]
     compiler = aot_autograd(
-        inference_compiler=partial(_Graph, origin, "inference"),
-        fw_compiler=partial(_Graph, origin, "forward"),
-        bw_compiler=partial(_Graph, origin, "backward"),
+        inference_compiler=partial(_Graph, origin, "inference", set(map(id, weights))),
+        fw_compiler=partial(_Graph, origin, "forward", set(map(id, frozen))),
+        bw_compiler=partial(_Graph, origin, "backward", set()),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
@@ -111,8 +108,8 @@ def _assume_not_negative(example_inputs: Sequence[object]) -> None:
             bool(one >= 0)
 
 
-def _weights(module: fx.GraphModule, example_inputs: Sequence[object]) -> frozenset[int]:
-    """Returns the ids of the parameters and the buffers that a graph reads.
+def _weights(module: fx.GraphModule, example_inputs: Sequence[object]) -> list[torch.Tensor]:
+    """Returns the parameters and the buffers that a graph reads.
 
     PyTorch 2.4 leaves them in the module. Later ones make them inputs, and mark them as static.
     """
@@ -121,7 +118,7 @@ def _weights(module: fx.GraphModule, example_inputs: Sequence[object]) -> frozen
         for one in example_inputs
         if isinstance(one, torch.nn.Parameter) or getattr(one, "_dynamo_static_input_type", None)
     ]
-    return frozenset(map(id, [*module.parameters(), *module.buffers(), *static]))
+    return [*module.parameters(), *module.buffers(), *static]
 
 
 @dataclass(frozen=True)
@@ -131,19 +128,25 @@ class _Origin:
     module: _Module
     name: str
     has_break: bool
-    weights: frozenset[int]
 
 
 class _Graph:
-    """A _Graph runs a functional graph of ATen calls, with regions for those that we support."""
+    """A _Graph runs a functional graph of ATen calls, with regions for those that we support.
+
+    `weights` has the ids of the tensors that may be compiled in, unless the graph updates them.
+    """
 
     def __init__(
-        self, origin: _Origin, kind: str, module: fx.GraphModule, example_inputs: Sequence[object]
+        self,
+        origin: _Origin,
+        kind: str,
+        weights: set[int],
+        module: fx.GraphModule,
+        example_inputs: Sequence[object],
     ) -> None:
-        self._origin, self._kind = origin, kind
+        self._origin, self._kind, self._weights = origin, kind, weights
         inputs = [node for node in module.graph.nodes if node.op == "placeholder"]
         self._updated = [inputs.index(copy.args[0]) for copy in final_copies(module.graph)]
-        self._weights = weights = set(origin.weights if kind == "inference" else ())
         try:
             update_in_place(module.graph)
             partition = Partition(module)
@@ -174,11 +177,15 @@ class _Graph:
         if module.explains or _log.isEnabledFor(logging.INFO):
             title = f"{origin.name}: graph {next(module.numbers)} ({self._kind})"
             self._say(report(title, self._regions, self._fallbacks))
-        if module.budget:
-            for note in module.budget.tune(
-                self._regions, origin.has_break, self._kind == "forward"
-            ):
-                self._say(note)
+        if not module.budget:
+            return
+        try:
+            notes = module.budget.tune(self._regions, origin.has_break, self._kind == "forward")
+        except Exception as error:  # The graph runs as well as it did before.
+            notes = [f"A graph wasn't tuned, as that raised {type(error).__name__}: {error}"]
+            warnings.warn(notes[0], RuntimeWarning, stacklevel=2)
+        for note in notes:
+            self._say(note)
 
     def _say(self, text: str) -> None:
         _log.info("%s", text)

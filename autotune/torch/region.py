@@ -11,7 +11,7 @@ from torch import fx
 
 from autotune.graph import shapes
 from autotune.graph.folding import Array
-from autotune.graph.fx.importer import Importer, Value, example
+from autotune.graph.fx.importer import Importer, Value, bounds, example
 from autotune.graph.ir import Graph, Node, constant, placeholder
 from autotune.model.compiled import CompiledGraph, Request
 from tensorc import ArgumentError, Target
@@ -25,6 +25,7 @@ from .symbols import SizeWriter, Source, find_sources
 
 # Kernels are chosen and tuned for inputs up to this many times smaller or larger than the first.
 SPREAD = 4
+MAX_STATED_SPREAD = 64  # A bound beyond this is an operator's limit, and no likely length.
 
 _log = logging.getLogger("autotune.torch")
 
@@ -155,10 +156,15 @@ class Region:
         carriers = zip(self.part.carried, tensors[len(given) :], strict=True)
         lengths |= {name: carrier.shape[1] for name, carrier in carriers}
         spread = SPREAD ** (1 / max(len(lengths), 1))
-        return {
+        ranges = {
             name: range(max(round(n / spread), min(n, 2)), round(max(n, 1) * spread) + 1)
             for name, n in lengths.items()
         }
+        for name, (node, axis) in sources:  # `mark_dynamic` may have said more.
+            low, high = bounds(example(node).shape[axis])
+            if 0 < high <= MAX_STATED_SPREAD * lengths[name]:
+                ranges[name] = range(int(low), int(high) + 1)
+        return ranges
 
     @cached_property
     def _in_pytorch(self) -> Callable[..., Sequence[torch.Tensor]]:

@@ -6,9 +6,8 @@ is smaller if more graphs are sure to follow, or if the graph is light beside an
 
 import threading
 import time
-import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from autotune.model.compiled import CompiledGraph
 from autotune.model.shares import estimated_costs
@@ -22,6 +21,8 @@ LIKELY_COST = 5e7  # of a graph that follows a break, which is about a milliseco
 MAX_SECONDS_PER_WORKLOAD = 30.0
 MIN_SECONDS = 1.0  # In less, the tuner can't even start.
 
+_Workloads = frozenset[Workload]  # those of one region
+
 
 class SharedBudget:
     """A SharedBudget holds the seconds that a module's tuning may still take."""
@@ -29,39 +30,48 @@ class SharedBudget:
     def __init__(self, seconds: float) -> None:
         self.seconds_left = Budget(None, seconds).seconds
         self._heaviest = 0.0
-        self._tuned: set[frozenset[Workload]] = set()
+        self._tuned: set[_Workloads] = set()
         self._lock = threading.Lock()
 
     def tune(self, regions: Sequence[Region], has_break: bool, has_backward: bool) -> list[str]:
         """Tunes the regions of a graph that has just run. Returns what the user should know."""
+        graphs = {region: compiled for region in regions if (compiled := region.compiled)}
         with self._lock:
-            # Layers repeat, so one region is tuned for all that have the same workloads.
-            costs: dict[frozenset[Workload], float] = defaultdict(float)
-            examples: dict[frozenset[Workload], CompiledGraph] = {}
-            for compiled in filter(None, (region.compiled for region in regions)):
-                request = compiled.request
-                own = estimated_costs(compiled.plan, request.dims, request.threads)
-                workloads = frozenset(task.workload for task in own)
-                if sum(own.values()) and workloads not in self._tuned:
-                    costs[workloads] += sum(own.values())
-                    examples[workloads] = compiled
+            costs, examples = self._untuned(graphs.values())
             if not costs:
                 return []
             share = self._share(sum(costs.values()), has_break, has_backward)
-            most = MAX_SECONDS_PER_WORKLOAD * len(frozenset[Workload]().union(*costs))
+            most = MAX_SECONDS_PER_WORKLOAD * len(_Workloads().union(*costs))
             seconds = max(min(self.seconds_left * share, most), min(self.seconds_left, MIN_SECONDS))
             if seconds < MIN_SECONDS and self._tuned:
                 return ["Nothing was tuned, since earlier graphs took all the time."]
-            started, notes = time.monotonic(), []
-            for workloads, own_seconds in _divided(seconds, costs).items():
-                self._tuned.add(workloads)
-                notes += _tuned(examples[workloads], own_seconds)
-            for region in regions:
-                if compiled := region.compiled:
+            started, notes = time.monotonic(), list[str]()
+            try:
+                for workloads, own in _divided(seconds, costs).items():
+                    self._tuned.add(workloads)
+                    notes += tune(examples[workloads], Budget(None, own), None, False).notes
+                for region, compiled in graphs.items():
                     region.use(compiled.with_options(compiled.stored_options()))
-            self.seconds_left -= (taken := time.monotonic() - started)
+            finally:
+                self.seconds_left -= (taken := time.monotonic() - started)
             left = f"{max(self.seconds_left, 0):.0f} s are left for other graphs"
             return [*notes, f"Tuning took {taken:.0f} s, and {left}."]
+
+    def _untuned(
+        self, graphs: Iterable[CompiledGraph]
+    ) -> tuple[dict[_Workloads, float], dict[_Workloads, CompiledGraph]]:
+        """Returns the cost of all the regions with each set of workloads, and one such region.
+
+        Layers repeat, so tuning that one serves the others.
+        """
+        costs, examples = defaultdict[_Workloads, float](float), {}
+        for compiled in graphs:
+            own = estimated_costs(compiled.plan, compiled.request.dims, compiled.request.threads)
+            workloads = frozenset(task.workload for task in own)
+            if sum(own.values()) and workloads not in self._tuned:
+                costs[workloads] += sum(own.values())
+                examples[workloads] = compiled
+        return costs, examples
 
     def _share(self, cost: float, has_break: bool, has_backward: bool) -> float:
         """Returns the part of the time that a graph may take, from the cost of those to come."""
@@ -71,22 +81,10 @@ class SharedBudget:
         return cost / (cost + to_come)
 
 
-def _divided(
-    seconds: float, costs: dict[frozenset[Workload], float]
-) -> dict[frozenset[Workload], float]:
+def _divided(seconds: float, costs: dict[_Workloads, float]) -> dict[_Workloads, float]:
     """Returns the seconds of each region, by its cost. Those that would get too few get none."""
     taken = sorted(costs, key=costs.__getitem__, reverse=True)
     total = sum(costs.values())
     while taken[1:] and seconds * costs[taken[-1]] / total < SECONDS_PER_TASK:
         total -= costs[taken.pop()]
     return {one: seconds * costs[one] / total for one in taken}
-
-
-def _tuned(compiled: CompiledGraph, seconds: float) -> Sequence[str]:
-    """Stores records for a region, and returns the tuner's notes."""
-    try:
-        return tune(compiled, Budget(None, seconds), None, False).notes
-    except Exception as error:  # The region runs as well as it did before.
-        note = f"A region wasn't tuned, as that raised {type(error).__name__}: {error}"
-        warnings.warn(note, RuntimeWarning, stacklevel=2)
-        return [note]

@@ -50,6 +50,12 @@ def formula(size: int | torch.SymInt) -> sympy.Expr:
     return sympy.Integer(size) if isinstance(size, int) else size.node.expr
 
 
+def bounds(size: torch.SymInt, symbol: sympy.Symbol | None = None) -> tuple[float, float]:
+    """Returns the least and the greatest that tracing allows a size, or one of its symbols."""
+    found = size.node.shape_env.bound_sympy(symbol or formula(size))
+    return float(found.lower), float(found.upper)
+
+
 def overload_name(node: fx.Node) -> str:
     """Returns a call's target as `CONVERTERS` spells it."""
     return str(node.target).removeprefix("aten.").removesuffix(".default")
@@ -76,7 +82,7 @@ class Importer:
         if isinstance(value, int):
             return value
         for symbol in formula(value).free_symbols:
-            if not symbol.is_nonnegative and value.node.shape_env.bound_sympy(symbol).lower < 0:
+            if not symbol.is_nonnegative and bounds(value, symbol)[0] < 0:
                 raise ModelError("it takes an integer that changes, and may be negative")
         return self.size_of(formula(value))
 

@@ -30,6 +30,21 @@ def test_dynamic_lengths_and_integers_share_one_region(regions):
 
 
 @slow
+def test_a_stated_range_is_the_one_that_kernels_suit(regions):
+    torch._dynamo.mark_dynamic(x := randn(16), 0, min=8, max=200)
+    torch.testing.assert_close(compiled(lambda x: x.sin())(x), x.sin())
+    assert list(regions[0].compiled.dimensions.ranges.values()) == [(8, 200)]
+
+
+@slow
+def test_only_frozen_parameters_are_compiled_in_for_training(regions):
+    layer, x = nn.Linear(8, 16), randn(3, 8)
+    layer.weight.requires_grad_(False)
+    assert_as_eager(layer, (x,))
+    assert {one.shape for one in regions[0].compiled.plan.inputs} == {(3, 8), (16,)}
+
+
+@slow
 def test_an_integer_may_turn_negative():
     assert_as_eager(lambda x, n: x[:n].sin() + n, *[(randn(8), n) for n in (4, 5, -3, 20, 0)])
 
@@ -46,7 +61,7 @@ def test_sizes_may_depend_on_data(regions):
         n = count.item()
         torch._check(n >= 0)
         torch._check(n <= 6)
-        return (x.sin()[mask] * 2).sum(0), x[:n].cos()
+        return (x.sin()[mask] * 2).sum(0), torch.ones(n).cos()
 
     calls = [(randn(6, 3), torch.arange(6) < n, torch.tensor(n)) for n in (3, 0, 1, 6)]
     captures = {"capture_dynamic_output_shape_ops": True, "capture_scalar_outputs": True}

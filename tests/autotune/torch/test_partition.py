@@ -126,6 +126,23 @@ def test_other_kinds_of_tensor_stay(x, why):
     assert reason == f"{why} isn't supported"
 
 
+def test_a_region_has_one_device():
+    def function(x, y):
+        return x.sin().cos(), torch.ops.aten.mul.Tensor(y.exp(), x.sum()).tanh()
+
+    module = make_fx(function, tracing_mode="fake")(X, W)
+    for node in module.graph.nodes:
+        if node.name in ("y_1", "exp", "mul", "tanh"):
+            example(node).fake_device = torch.device("cuda", 0)
+    partition = Partition(module)
+    assert list(partition.fallbacks.values()) == ["its tensors are on different devices"]
+    assert sorted((part.device.type, names(part.calls)) for part in partition.parts) == [
+        ("cpu", ["sin", "cos", "sum"]),
+        ("cuda", ["exp"]),
+        ("cuda", ["tanh"]),
+    ]
+
+
 def test_a_converters_fault_is_a_fallback(monkeypatch):
     monkeypatch.setitem(CONVERTERS, "sin", lambda out, x: 1 / 0)
     (reason,) = partitioned(torch.sin, X).fallbacks.values()

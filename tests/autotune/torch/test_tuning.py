@@ -21,7 +21,12 @@ pytestmark = pytest.mark.usefixtures("regions")
 def budgets(monkeypatch):
     """Holds the seconds that each region is given, which it then takes by a mock clock."""
     given = []
-    monkeypatch.setattr(tuning, "_tuned", lambda _, seconds: given.append(seconds) or [])
+
+    def tune(compiled, budget, *_):
+        given.append(budget.seconds)
+        return model_tuning.Tuned(compiled)
+
+    monkeypatch.setattr(tuning, "tune", tune)
     monkeypatch.setattr(tuning, "time", SimpleNamespace(monotonic=lambda: sum(given)))
     return given
 
@@ -41,6 +46,12 @@ def test_modules_with_one_dict_of_options_each_have_the_budget(budgets):
     compiled(lambda x: x * 2, options=options)(torch.ones(3))
     compiled(lambda x: 2 * x, options=options)(torch.ones(3))
     assert budgets == pytest.approx([20, 20])
+
+
+def test_a_module_works_though_tuning_fails(monkeypatch):
+    monkeypatch.setattr(tuning, "tune", lambda *_: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="wasn't tuned, as that raised ZeroDivisionError"):
+        assert_as_eager(lambda x: x * 2, (torch.ones(3),), mode="max-autotune")
 
 
 def test_regions_that_would_get_too_little_time_get_none():
