@@ -65,6 +65,7 @@ nav:
       - guides/quantization.md
       - guides/report.md
       - guides/gpu.md
+      - guides/torch_compile.md
       - guides/pytorch.md
       - guides/decoder.md
       - guides/export.md

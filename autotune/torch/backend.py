@@ -6,7 +6,7 @@ import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -21,6 +21,7 @@ from tensorc import ArgumentError
 from tensorc.runtime import share_with_torch
 
 from .fallbacks import is_work
+from .memory import has_memory
 from .mutations import final_copies, update_in_place
 from .partition import Partition
 from .region import Region
@@ -58,8 +59,8 @@ def backend(
     weights = _weights(module, example_inputs)
     frozen = [one for one in weights if not one.requires_grad]
     compiler = aot_autograd(
-        inference_compiler=partial(_Graph, origin, "inference", set(map(id, weights))),
-        fw_compiler=partial(_Graph, origin, "forward", set(map(id, frozen))),
+        inference_compiler=partial(_Graph, origin, "inference", _identities(weights)),
+        fw_compiler=partial(_Graph, origin, "forward", _identities(frozen)),
         bw_compiler=partial(_Graph, origin, "backward", set()),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
@@ -121,6 +122,11 @@ def _weights(module: fx.GraphModule, example_inputs: Sequence[object]) -> list[t
     return [*module.parameters(), *module.buffers(), *static]
 
 
+def _identities(tensors: Iterable[torch.Tensor]) -> set[int]:
+    """Returns the ids of some tensors' storages, which a detached tensor shares."""
+    return {id(one.untyped_storage()) for one in tensors if has_memory(one)}
+
+
 @dataclass(frozen=True)
 class _Origin:
     """An _Origin is what Dynamo knew of a graph, before AOTAutograd traced it again."""
@@ -133,7 +139,7 @@ class _Origin:
 class _Graph:
     """A _Graph runs a functional graph of ATen calls, with regions for those that we support.
 
-    `weights` has the ids of the tensors that may be compiled in, unless the graph updates them.
+    `weights` has the identities of the tensors that may be compiled in, unless the graph updates them.
     """
 
     def __init__(
@@ -150,7 +156,7 @@ class _Graph:
         try:
             update_in_place(module.graph)
             partition = Partition(module)
-            self._regions = [Region(part, lambda x: id(x) in weights) for part in partition.parts]
+            self._regions = [Region(part, self._is_weight) for part in partition.parts]
             self._forward = partition.module(region.run for region in self._regions).forward
             self._fallbacks = partition.fallbacks
         except Exception as error:  # Whatever it was, the module must still work.
@@ -164,12 +170,15 @@ class _Graph:
     def __call__(self, args: list[object]) -> object:
         if not self._is_new:
             return self._forward(*args)
-        self._weights -= {id(args[at]) for at in self._updated}
+        self._weights -= _identities(args[at] for at in self._updated)
         outputs = self._forward(*args)
         if self._claimed.acquire(blocking=False):
             self._is_new = False
             self._after_first_run()
         return outputs
+
+    def _is_weight(self, tensor: torch.Tensor) -> bool:
+        return not self._weights.isdisjoint(_identities([tensor]))
 
     def _after_first_run(self) -> None:
         """Reports and tunes, now that each region has been compiled."""

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import torch
 from torch import fx
 
-from autotune.graph.fx.importer import example
+from autotune.graph.fx.importer import example, formula
 
 from .fallbacks import is_view, whole
 
@@ -51,6 +51,8 @@ def update_in_place(graph: fx.Graph) -> None:
     for copy in final_copies(graph):
         old, new = copy.args[:2]
         if not _is_large(example(old)) or not (update := _update_of(old, new)):
+            continue
+        if _placement(example(old)) != _placement(example(new)):  # Later views may rely on it.
             continue
         order = {node: at for at, node in enumerate(graph.nodes)}
         aliases = _aliases(old)
@@ -97,6 +99,11 @@ def _aliases(node: fx.Node) -> set[fx.Node]:
     """Returns a node and all the views of it."""
     views = [user for user in node.users if is_view(whole(user))]
     return {node}.union(*map(_aliases, views))
+
+
+def _placement(tensor: torch.Tensor) -> list[object]:
+    steps = [step for step, n in zip(tensor.stride(), tensor.shape, strict=True) if formula(n) != 1]
+    return [formula(one) for one in (tensor.storage_offset(), *steps)]
 
 
 def _is_large(tensor: torch.Tensor) -> bool:

@@ -66,3 +66,15 @@ def test_update_in_place(update, min_bytes, is_rewritten, monkeypatch):
     module.recompile()
     assert bool(mutations.final_copies(module.graph)) != is_rewritten
     torch.testing.assert_close((module(x, y), x), (function(copy, y), copy))
+
+
+def test_an_input_does_not_replace_a_value_with_other_strides(monkeypatch):
+    def function(x, y):
+        new, total = by_index(x, y)
+        x.copy_(new)
+        return total
+
+    monkeypatch.setattr(mutations, "MIN_BYTES", 0)
+    graph = make_fx(function, tracing_mode="fake")(torch.ones(4, 3).t(), torch.ones(1, 4)).graph
+    mutations.update_in_place(graph)
+    assert mutations.final_copies(graph)
