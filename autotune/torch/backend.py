@@ -139,7 +139,7 @@ class _Origin:
 class _Graph:
     """A _Graph runs a functional graph of ATen calls, with regions for those that we support.
 
-    `weights` has the identities of the tensors that may be compiled in, unless the graph updates them.
+    `weights` identifies the tensors that may be compiled in, unless the graph updates them.
     """
 
     def __init__(

@@ -76,7 +76,7 @@ def update_in_place(graph: fx.Graph) -> None:
 def _update_of(old: fx.Node, new: fx.Node) -> _Update | None:
     """Returns the one write that turns an input into its new value, if that is only a part."""
     path: _Path = ()
-    steps, value = [], new
+    steps, value = list[fx.Node](), new
     while value.target in _VIEWS and not value.kwargs and _path(value.args[0], old) == path:
         path += ((_VIEWS[value.target], value.args[2:]),)
         steps, value = [*steps, value], value.args[1]

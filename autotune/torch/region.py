@@ -11,7 +11,7 @@ from torch import fx
 
 from autotune.graph import shapes
 from autotune.graph.folding import Array
-from autotune.graph.fx.importer import Importer, Value, bounds, example
+from autotune.graph.fx.importer import Importer, Value, bounds, example_tensor
 from autotune.graph.ir import Graph, Node, constant, placeholder
 from autotune.model.compiled import CompiledGraph, Request
 from tensorc import ArgumentError, Target
@@ -44,9 +44,9 @@ class Region:
     def __init__(self, part: Part, is_weight: Callable[[torch.Tensor], bool]) -> None:
         self.part, self._is_weight = part, is_weight
         self.failure: str | None = None
-        self._inputs = [Layout.of(example(node)) for node in part.inputs]
+        self._inputs = [Layout.of(example_tensor(node)) for node in part.inputs]
         self._inputs += [Layout((0, 1), {})] * len(part.carried)
-        self._outputs = [Layout.of(example(node)) for node in part.outputs]
+        self._outputs = [Layout.of(example_tensor(node)) for node in part.outputs]
         self._has_refused = False
         self._lock = threading.Lock()
         self._specializer: Specializer | None = None
@@ -96,13 +96,13 @@ class Region:
             at
             for at, node in enumerate(self.part.inputs)
             if node.op == "get_attr" or self._is_weight(tensors[at])
-            if all(isinstance(length, int) for length in example(node).shape)
+            if all(isinstance(length, int) for length in example_tensor(node).shape)
             if tensors[at].is_cpu and has_memory(tensors[at])
         ]
 
     def _specialize(self, tensors: Tensors, constants: Mapping[int, Array]) -> TensorCall:
         for at in constants:  # PyTorch 2.4 has no guards on a module's parameters.
-            traced, given = example(self.part.inputs[at]), tensors[at]
+            traced, given = example_tensor(self.part.inputs[at]), tensors[at]
             if (given.dtype, given.shape) != (traced.dtype, traced.shape):
                 raise ArgumentError("a parameter's dtype or shape isn't the one that was traced")
         try:
@@ -161,7 +161,7 @@ class Region:
             for name, n in lengths.items()
         }
         for name, (node, axis) in sources:  # `mark_dynamic` may have said more.
-            low, high = bounds(example(node).shape[axis])
+            low, high = bounds(example_tensor(node).shape[axis])
             if 0 < high <= MAX_STATED_SPREAD * lengths[name]:
                 ranges[name] = range(int(low), int(high) + 1)
         return ranges

@@ -34,8 +34,10 @@ def find_sources(nodes: Iterable[fx.Node]) -> dict[str, Source]:
     sources: dict[str, Source] = {}
     for node in nodes:
         value = example(node)
-        is_tensor = isinstance(value, torch.Tensor) and not value.is_nested
-        for axis, size in enumerate(value.shape) if is_tensor else [(None, value)]:
+        sizes: Iterable[tuple[int | None, object]] = [(None, value)]
+        if isinstance(value, torch.Tensor) and not value.is_nested:
+            sizes = enumerate(value.shape)
+        for axis, size in sizes:
             if isinstance(size, torch.SymInt) and formula(size).is_Symbol:
                 sources.setdefault(formula(size).name, Source(node, axis))
     return sources

@@ -39,6 +39,11 @@ def example(node: fx.Node) -> object:
     return node.meta.get("val")
 
 
+def example_tensor(node: fx.Node) -> torch.Tensor:
+    """Returns the fake tensor of a node that is known to give one."""
+    return node.meta["val"]
+
+
 def examples(node: fx.Node) -> list[object]:
     """Returns what tracing knows of each of a node's results."""
     value = example(node)
@@ -99,14 +104,14 @@ class Importer:
     def convert(self, node: fx.Node, values: Mapping[fx.Node, Value]) -> Value:
         """Returns a call's results, given its tensor arguments. Raises ModelError if it can't."""
         if node.target is operator.getitem:
-            results = values[node.args[0]]
-            if isinstance(results, Node) or (result := results[node.args[1]]) is None:
-                raise ModelError(f"its result {node.args[1]} isn't supported")
+            results, at = values[node.args[0]], int(node.args[1])
+            if isinstance(results, Node) or (result := results[at]) is None:
+                raise ModelError(f"its result {at} isn't supported")
             return result
         if (converter := CONVERTERS.get(overload_name(node))) is None:
             raise ModelError("the operator isn't supported")
         tensors = examples(node)
-        first = next(one for one in tensors if one is not None)
+        first: torch.Tensor = next(one for one in tensors if one is not None)
         args, options = self._arguments(node, values)
         types = tuple(str(getattr(one, "dtype", "")).removeprefix("torch.") for one in tensors)
         args.insert(0, Result(dtype_of(first.dtype), self.shape(first), types, first.is_cpu))
