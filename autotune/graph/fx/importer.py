@@ -1,7 +1,7 @@
 """An importer converts the calls of an FX graph one by one, and holds each to PyTorch's types."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from inspect import signature
 from typing import TypeAlias
@@ -32,6 +32,14 @@ _SIZE_FUNCTIONS = {
     "Max": sizes.maximum,
     "Min": sizes.minimum,
 }
+# These round a quotient whose divisor isn't negative.
+_ROUNDINGS: dict[str, Callable[[Size, Size], Size]] = {
+    "FloorToInt": sizes.quotient,
+    "CeilToInt": lambda a, b: sizes.quotient(as_size(a + b - 1), b),
+    "TruncToInt": sizes.truncated_quotient,
+}
+# A float whose ratio has terms up to this, such as 1.5, scales any length with no rounding.
+_MAX_EXACT_TERM = 2**10
 
 
 def example(node: fx.Node) -> object:
@@ -167,6 +175,24 @@ class Importer:
             return self.dimension(expr.name)
         if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
             return sizes.product([self.size_of(expr.base)] * int(expr.exp))
+        if (rounding := _ROUNDINGS.get(type(expr).__name__)) and (
+            ratio := self._ratio(expr.args[0])
+        ):
+            return rounding(*ratio)
         if (function := _SIZE_FUNCTIONS.get(type(expr).__name__)) is None:
             raise ModelError(f"the size {expr} isn't supported")
         return as_size(reduce(function, map(self.size_of, expr.args)))
+
+    def _ratio(self, expr: sympy.Expr) -> tuple[Size, Size] | None:
+        """Returns a float as a quotient of sizes, if it rounds to the integer that they do."""
+        match type(expr).__name__, expr.args:
+            case "IntTrueDiv", (above, below):
+                ratio = self.size_of(above), self.size_of(below)
+                return ratio if sizes.at_least(ratio[1], 0) else None
+            case ("Mul", (scale, value)) | ("FloatTrueDiv", (value, scale)):
+                if scale.is_Float and scale > 0 and type(value).__name__ == "ToFloat":
+                    terms = float(scale).as_integer_ratio()
+                    top, bottom = terms if expr.is_Mul else terms[::-1]
+                    if max(terms) <= _MAX_EXACT_TERM:
+                        return as_size(self.size_of(value.args[0]) * top), bottom
+        return None
