@@ -35,6 +35,7 @@ from .warm_calls import (
     RepeatableCall,
     distinct,
     kind_of,
+    kinds_of,
     repeatable_call,
     split_attrs,
     warm_call,
@@ -64,7 +65,7 @@ class Operator:
         context = named, threads.count(), databases.generation
         if out is not None and (run := self._cache.native.get(context)) and run((*given, out)):
             return out
-        key = context, out is None or kind_of(out), *map(kind_of, given)
+        key = context, out is None or kind_of(out) or kinds_of(out), *map(kind_of, given)
         if (warm := self._cache.warm.get(key)) and (result := warm.run(given, out)) is not None:
             return result
         return self._call_in_python(inputs, out, attrs, key)

@@ -74,7 +74,7 @@ class RepeatableCall(NamedTuple):
 class WarmCall:
     """A WarmCall turns a call's arguments into its kernel's, as dispatch did for an earlier call.
 
-    Positions count the inputs as they were given, then any arrays given by name, and then `out`.
+    Positions count the inputs as they were given, then any arrays by name, and then the outputs.
     """
 
     kernel: Kernel
@@ -83,11 +83,13 @@ class WarmCall:
     positions: list[int] | None  # of the kernel's arguments, unless those are all, in order
     conversions: list[tuple[int, _Convert]]  # by position
     floats: list[tuple[int, str]]  # the positions and values of those that chose the kernel
+    has_sequence: bool  # whether `out`, or the result, is a list or a tuple of arrays
     inline_cache: InlineCache = field(default_factory=InlineCache)
 
     @property
     def passes_all_unchanged(self) -> bool:
-        return not (self.allocate or self.positions or self.conversions or self.floats)
+        changes = self.positions or self.conversions or self.floats
+        return not (self.allocate or self.has_sequence or changes)
 
     def run(self, given: Arguments, out: Any) -> object:
         """Returns the call's result, or None if it must be dispatched after all."""
@@ -96,7 +98,7 @@ class WarmCall:
                 return None
         if self.allocate:
             out = self.allocate()
-        args = (*given, out)
+        args = (*given, *out) if self.has_sequence else (*given, out)
         if self.conversions:
             converted = list(args)
             try:
@@ -118,17 +120,16 @@ def warm_call(plan: Plan, call: Call, given: Arguments, out: object) -> WarmCall
     `call` is what dispatch read from `given` and `out`, before flattening any leading dimensions.
     """
     variant, last = plan.variant, len(given)
-    if (out is None and plan.returns_tuple) or call.results is not None:
+    if call.results is not None or _has_unknown_prepare(variant):
         return None
-    if _has_unknown_prepare(variant):
-        return None
-    values: tuple[Any, ...] = (*given, out)
+    has_sequence = plan.returns_tuple if out is None else isinstance(out, list | tuple)
+    values: tuple[Any, ...] = (*given, *(call.outputs or [None] * len(plan.output_types)))
     ids = list(map(id, values))
     # An object that was given twice hides which of its places the kernel's argument came from.
     if any(ids.count(id(arg)) != 1 for arg in call.inputs):
         return None
     inputs = [ids.index(id(arg)) for arg in call.inputs]
-    positions = variant.in_order(inputs, [last])
+    positions = variant.in_order(inputs, range(last, len(values)))
     flattened = {inputs[at] for at in call.flattened}
 
     conversions: list[tuple[int, _Convert]] = []
@@ -136,7 +137,7 @@ def warm_call(plan: Plan, call: Call, given: Arguments, out: object) -> WarmCall
         if type(values[at]) is Constant and not variant.constants:
             conversions.append((at, Constant.values))
         elif is_torch_tensor(values[at]) and not variant.target.gpu:
-            conversions.append((at, _output_from_torch if at == last else from_torch))
+            conversions.append((at, _output_from_torch if at >= last else from_torch))
     shape, dtype = plan.output_types[0]
     result_shape = None
     if call.leading is not None:
@@ -150,14 +151,22 @@ def warm_call(plan: Plan, call: Call, given: Arguments, out: object) -> WarmCall
     # A float that the kernel takes may change from call to call, unless `prepare` has seen it.
     free = () if variant.default.template.prepare else inputs
     floats = [(at, repr(x)) for at, x in enumerate(given) if type(x) in _FLOATS and at not in free]
+    allocate = (
+        partial(_allocate_all, plan) if has_sequence else partial(plan.allocate, shape, dtype)
+    )
     return WarmCall(
         plan.kernel,
-        partial(plan.allocate, shape, dtype) if out is None else None,
+        allocate if out is None else None,
         result_shape,
-        None if positions == list(range(last + 1)) else positions,
+        None if positions == list(range(len(values))) else positions,
         conversions,
         floats,
+        has_sequence,
     )
+
+
+def _allocate_all(plan: Plan) -> tuple[object, ...]:
+    return tuple([plan.allocate(shape, dtype) for shape, dtype in plan.output_types])
 
 
 def repeatable_call(variant: Variant, args: Arguments, packed: PackedCall) -> RepeatableCall | None:
@@ -194,6 +203,12 @@ def kind_of(arg: Any) -> object:
     if kind.__name__ in ("Tensor", "Parameter") and is_torch_tensor(arg) and not arg.is_nested:
         return arg.shape, arg.dtype, arg.device, kind
     return None
+
+
+def kinds_of(out: object) -> object:
+    """Returns the `kind_of` each array in a list or a tuple, or None."""
+    kinds = tuple(map(kind_of, out)) if isinstance(out, list | tuple) else (None,)
+    return None if None in kinds else ("several", kinds)
 
 
 def split_attrs(attrs: Params, inputs: Arguments) -> tuple[str, Arguments]:

@@ -303,3 +303,16 @@ def test_a_templates_presets_give_each_shape_its_default(private_catalog):
     for n in (3, 9):
         np.testing.assert_array_equal(copied(x := integers(n)), x)
         assert ("<4 x float>" in copied.kernel(x).get_source()) == (n == 9)
+
+
+def test_a_call_with_several_outputs_is_warm_too(planned):
+    op, x = registry.jit(lambda x: (x + 1, x.sum(0)), name="both"), np.ones((2, 3), np.float32)
+    out = [np.empty_like(x), np.empty(3, np.float32)]
+    earlier, _ = op(x), op(x, out=out)
+    planned.clear()
+    assert op(2 * x, out=out) is out
+    for found, value in ((op(3 * x), 3), (out, 2), (earlier, 1)):
+        assert (found[0] == value + 1).all() and (found[1] == 2 * value).all()
+    assert not planned
+    with pytest.raises(ArgumentError):
+        op(x, out=out[::-1])
