@@ -53,6 +53,7 @@ nav:
       - guides/install.md
       - guides/operators.md
       - guides/jit.md
+      - guides/gradients.md
       - guides/generated.md
       - guides/scripts.md
       - guides/libraries.md

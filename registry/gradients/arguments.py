@@ -131,7 +131,10 @@ def _are_constant(
         again, _ = template.prepare(
             tuple(map(blank, args)), None, {name: blank(x) for name, x in attrs.items()}
         )
-    return len(again) == len(prepared) and all(
-        isinstance(prepared[at], np.ndarray) and np.array_equal(again[at], prepared[at])
-        for at in made
+    if len(again) != len(prepared):
+        return False
+    pairs = [(again[at], prepared[at]) for at in made]
+    return all(
+        isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.array_equal(a, b)
+        for a, b in pairs
     )

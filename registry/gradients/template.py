@@ -45,6 +45,13 @@ class GradientTemplate(Template):
         """Returns the values that are the forward's, and the choices among the others."""
         return _split(values, self.added_axes)
 
+    @property
+    def default_attrs(self) -> Params:
+        """An export takes these choices as attrs too, since the arrays' shapes can't show them."""
+        wanted, _, unused = self.added_axes
+        defaults = [template.default_attrs for template in reversed(self.forward)]
+        return {n: x for one in defaults for n, x in one.items()} | {wanted: None, unused: None}
+
     def accepts(self, params: Params) -> bool:
         return True  # It is the only one.
 
@@ -59,6 +66,8 @@ class GradientTemplate(Template):
         return any(template.serves(target) for template in self.forward)
 
     def in_symbol(self, value: object) -> object:
+        if isinstance(value, tuple) and all(isinstance(one, str) for one in value):
+            return "_".join(value)
         return self.forward[0].in_symbol(value)
 
 

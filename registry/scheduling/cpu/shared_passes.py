@@ -40,7 +40,8 @@ def share_passes(plan: Plan) -> None:
             _store_terms(plan, stage)
         elif _sums_columns(plan, stage):
             outputs = [one for one in plan.stored_stages if _can_ride(plan, one, stage)]
-            if outputs and plan.knob("one_pass", [True, False]):
+            is_shared = plan.knob("one_pass", [True, False]) if outputs else False
+            if is_shared:
                 _schedule(plan, stage, outputs)
 
 
@@ -81,8 +82,8 @@ def _totals_several_passes(plan: Plan, total: te.Stage) -> bool:
 def _store_terms(plan: Plan, total: te.Stage) -> None:
     op, definition = total.op, plan.definition(total)
     axes = [te.IterVar(f"i{at}", k.length) for at, k in enumerate(op.reduce_axis)]
-    renamed = {k.index: axis.index for k, axis in zip(op.reduce_axis, axes, strict=True)}
-    renamed |= {axis.index: ir.ZERO for axis in op.axis}
+    renamed: dict[ir.Var, ir.Index] = {axis.index: ir.ZERO for axis in op.axis}
+    renamed |= {k.index: axis.index for k, axis in zip(op.reduce_axis, axes, strict=True)}
     values = [ir.substitute(value, renamed) for value in definition.values]
     terms = ComputeOp(f"{op.name}.terms", axes, [], Definition.elementwise(values))
     reads = [ir.Load(one.buffer, tuple(k.index for k in op.reduce_axis)) for one in terms.outputs]

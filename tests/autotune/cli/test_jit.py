@@ -48,3 +48,12 @@ def test_a_function_is_tuned_shown_and_exported(autotune):
     assert slopes(x, np.array(2, np.int8), by=4).tolist() == [[1.5, 3]]
     with pytest.raises(library["Error"]):  # which the trace's slices don't allow
         slopes(x[:, :1], x[0, :0])
+
+
+def test_a_gradient_is_found_by_its_name(autotune):
+    (tuned,) = json.loads(autotune("tune slopes_grad x=4x18 w=16 wrt=w --trials 1 --json")[1])
+    assert tuned["params"] == {"x": "float32[M,N+2]", "w": "float32[N]", "by": 2, "wrt": ["w"]}
+    assert "measured for this shape" in autotune("show slopes_grad x=4x18 w=16 wrt=w")[2]
+    assert "slopes_grad" in autotune("best")[1]
+    status, _, err = autotune("show slopes_grad x=4x18 w=16 wrt=z")
+    assert status and "wrt may list x, w, not 'z'" in err

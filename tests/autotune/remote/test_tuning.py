@@ -10,7 +10,7 @@ import numpy as np
 import autotune
 from autotune.cli import main
 from autotune.graph.formula import fused
-from registry import jit
+from registry import grad, jit
 from registry.store import Status, Store
 from tensorc import Target
 
@@ -67,6 +67,13 @@ def test_a_jit_function_is_tuned_remotely(tracker, worker):
     result = autotune.tune(op, x, trials=2, remote=tracker.address, key="steady", progress=False)
     assert result.trials == 2 and not result.failures
     assert "the fastest that was measured for this shape" in op.explain(x)
+
+
+def test_a_gradient_is_tuned_remotely(tracker, worker):
+    op, x = grad(jit(lambda x: x * x.mean(0), name="scaled")), normal(9, 70)
+    result = autotune.tune(op, x, x, trials=2, remote=tracker.address, key="steady", progress=False)
+    assert result.trials == 2 and not result.failures
+    assert "the fastest that was measured for this shape" in op.explain(x, x)
 
 
 def test_a_kernel_of_a_model_is_tuned_remotely(tracker, worker):

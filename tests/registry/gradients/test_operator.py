@@ -1,11 +1,14 @@
 """`grad` gives an ordinary operator, for `jit` functions and for users' templates."""
 
 import pickle
+import runpy
 
 import numpy as np
 import pytest
 
 import ops
+import registry
+import tensorc
 from registry import assign_by_req, constant, defop, grad, jit
 from registry.errors import OperatorError
 from registry.loading import find_operator
@@ -13,6 +16,8 @@ from tensorc import ArgumentError, DefinitionError, Target, te
 from tensorc import script as T
 
 from support.finite_differences import check_gradient, floats
+
+pytest_plugins = ["support.gpu_fixtures"]
 
 
 @jit
@@ -89,6 +94,30 @@ def test_a_scheduled_template_that_broadcasts_and_accumulates():
     variant, sizes = grad(madd).resolve_sizes({"M": 3, "N": 4, "N_A": 1}, Target())
     assert (variant.params["broadcast"], sizes) == (("N_A",), {"M": 3, "N": 4})
     assert grad(madd).resolve_sizes({**variant.params, **sizes}, Target()) == (variant, sizes)
+
+
+def test_an_export_tells_broadcasts_and_wanted_inputs_apart(tmp_path):
+    @defop(name="ratio", auto_broadcast=True)
+    def ratio():
+        A, B = (te.placeholder((n,), "float64", x) for n in [te.size_var("N")] for x in "AB")
+        return [A, B, te.compute(A.shape, lambda i: A[i] / B[i])]
+
+    a, b, dy = floats(3), floats(3, seed=1), floats(3, seed=2)
+    named = [{}, {"broadcast": "N_B"}, {"wrt": "A"}, {"wrt": "B"}]
+    registry.export([(grad(ratio), values) for values in named], tmp_path, target="cpu")
+    exported = runpy.run_path(str(tmp_path / "myops.py"))["operators"]["ratio_grad"]
+    np.testing.assert_allclose(exported(a, b, dy), [dy / b, -dy * a / b**2])
+    np.testing.assert_allclose(exported(a, b[:1], dy)[1], [-(dy * a).sum() / b[0] ** 2])
+    np.testing.assert_allclose(exported(a, b, dy, wrt=("B",)), -dy * a / b**2)
+
+
+def test_a_gradient_runs_on_a_gpu(target):
+    arrays = [floats(*shape, dtype="float32") for shape in [(2, 5, 40), (40,), (2, 5, 40)]]
+    device = tensorc.runtime.device_for(target)
+    for op in (scaled, ops.multiply):
+        found = grad(op)(*[tensorc.array(one, device) for one in arrays])
+        for one, expected in zip(found, grad(op)(*arrays), strict=True):
+            np.testing.assert_allclose(one.numpy(), expected, 1e-4, 1e-5)
 
 
 def product_after(prepare):
