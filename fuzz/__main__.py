@@ -12,6 +12,7 @@ from tensorc import dtypes
 from . import indices
 from .campaign import Campaign, Kind
 from .formulas import check as formulas
+from .gradients import check as gradients
 from .histories import check as histories
 from .outcome import judge
 from .programs.generate import generate
@@ -40,7 +41,10 @@ HISTORIES = Kind(
 )
 RULES = Kind("rules", rules.judge, rules.generate, rules.EDITS, rules.FEATURES)
 FORMULAS = Kind("formulas", formulas.judge, formulas.generate, formulas.EDITS, formulas.FEATURES)
-KINDS = [PROGRAMS, RULES, FORMULAS, SCRIPTS, HISTORIES]
+GRADIENTS = Kind(
+    "gradients", gradients.judge, gradients.generate, gradients.EDITS, gradients.FEATURES, 0.95
+)
+KINDS = [PROGRAMS, RULES, FORMULAS, GRADIENTS, SCRIPTS, HISTORIES]
 TENSOR_CORES = Kind(
     "tensor_cores",
     tensor_cores.judge,

@@ -118,7 +118,10 @@ def sorted_sum(term: Term, scope: Scope, steps: Axes) -> ir.Expr | None:
 def _ragged_sum(
     scope: Scope, value: ir.Expr, step: ir.Var, start: ir.Index, stop: ir.Index, rest: Axes
 ) -> ir.Expr:
-    axes = {var: te.IterVar(var.name, length) for var, length in scope.axes.items()}
+    axes = {
+        var: te.IterVar(var.name, length)
+        for var, length in zip(scope.axes, scope.shape, strict=True)
+    }
     new: dict[ir.Var, ir.Index] = {var: axis.index for var, axis in axes.items()}
     start, stop = (ir.substitute(end, new) for end in (start, stop))
     steps = {step: te.IterVar("k", stop - start, True, start)}

@@ -36,6 +36,12 @@ class Scope:
             facts = facts.in_loop(axis, ir.ZERO, length)
         return facts
 
+    @property
+    def shape(self) -> list[ir.Index]:
+        """This is a stage's shape. Unlike it, the length of a reduced axis may be negative."""
+        lengths = self.axes.values()
+        return [n if self.sizes.lower_bound(n) >= 0 else ir.maximum(n, 0) for n in lengths]
+
     def with_axes(self, axes: Axes) -> Scope:
         return Scope(self.name, self.sizes, axes)
 
@@ -77,9 +83,7 @@ class Scope:
             return value
         own = self.narrowed([value])
         value = self._unless_empty(own, {}, value)
-        tensor = stage(
-            f"{self.name}.{what}", list(own.axes.values()), lambda i: _at(value, own.axes, i)
-        )
+        tensor = stage(f"{self.name}.{what}", own.shape, lambda i: _at(value, own.axes, i))
         return ir.Load(tensor.buffer, tuple(own.axes))
 
     def reduced(
@@ -92,7 +96,7 @@ class Scope:
         def terms(i: Indices, k: Indices) -> list[te.Expr]:
             return [_at(value, own.axes | steps, [*i, *k]) for value in values]
 
-        shape, lengths = list(own.axes.values()), list(steps.values())
+        shape, lengths = own.shape, list(steps.values())
         tensors = reduction(f"{self.name}.{what}", reducer, shape, lengths, terms)
         return [ir.Load(tensor.buffer, tuple(own.axes)) for tensor in tensors]
 

@@ -102,10 +102,8 @@ def _split_axes(term: Term, scope: Scope) -> tuple[Term, Scope, dict[ir.Var, ir.
             continue
         a, b = divided[0].a, divided[0].b
         quotient, remainder = AxisVar.new("quotient"), AxisVar.new("remainder")
-        count = simplify((length + a.const - 1) // b + 1, scope.facts)
-        axes[quotient] = simplify(ir.maximum(count, 0), scope.sizes)
-        is_phase = b.value is not None and b.value <= MAX_PHASES
-        (phases if is_phase else axes)[remainder] = simplify(ir.maximum(b, 0), scope.sizes)
+        axes[quotient] = simplify((length + a.const - 1) // b + 1, scope.facts)
+        (phases if b.value and b.value <= MAX_PHASES else axes)[remainder] = b
         back |= {quotient: a // b, remainder: a % b}
         atom_values = {a // b: quotient, a % b: remainder}
         whole = {axis: quotient * b + remainder - a.const}

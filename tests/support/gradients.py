@@ -53,6 +53,16 @@ class Differentiated:
         self._kernel(*arrays, np.ones_like(outs[0]) if seed is None else seed, *outs)
         return outs
 
+    def check(self, *arrays):
+        """Returns the gradients, which must equal the finite differences."""
+        seed = normal(*self.shape(self.output), seed=1)
+        results = self(*[guarded(x, at_end=True) for x in arrays], seed=seed)[1:]
+        expected = differences(lambda *x: self(*x)[:1], arrays, [seed])
+        for result, (slopes, tolerance, is_kink) in zip(results, expected, strict=True):
+            assert not is_kink.any()
+            assert (abs(result - slopes) <= tolerance).all(), f"{result} isn't {slopes}"
+        return results
+
     @property
     def stages(self):
         """These are the computes that the gradients need."""
@@ -73,13 +83,7 @@ class Differentiated:
 def check(function, *arrays, is_static=False):
     """Checks the gradients of a function of tensors, which must have no kink at these arrays."""
     found = Differentiated(function, *arrays, is_static=is_static)
-    seed = normal(*found.shape(found.output), seed=1)
-    results = found(*[guarded(x, at_end=True) for x in arrays], seed=seed)[1:]
-    expected = differences(lambda *x: found(*x)[:1], arrays, [seed])
-    for result, (slopes, tolerance, is_kink) in zip(results, expected, strict=True):
-        assert not is_kink.any()
-        assert (abs(result - slopes) <= tolerance).all(), f"{result} isn't {slopes}"
-    assert any(result.any() for result in results)
+    assert any(result.any() for result in found.check(*arrays))
     return found
 
 

@@ -1,5 +1,7 @@
 """Reads at any indices have the right gradient, and those with an inverse have a cheap one."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,10 @@ from tensorc.frontend import ComputeOp
 from tensorc.schedules import Contraction
 
 from support.gradients import Differentiated, check, gradient, normal
+
+
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 def windows(x):
@@ -49,7 +55,7 @@ VIEWS = {
 }
 
 
-@pytest.mark.parametrize("is_static", [False, True])
+@pytest.mark.parametrize("is_static", [False, *slow(True)])
 @pytest.mark.parametrize("name", VIEWS)
 def test_a_view_is_inverted(name, is_static):
     function, shape = VIEWS[name]
@@ -169,3 +175,44 @@ def test_sizes_may_be_zero(sizes):
     x, w, b = (np.zeros(found.shape(tensor)) for tensor in found.inputs)
     _, dx, dw, db = found(x, w, b)
     assert not dx.any() and not dw.any() and (db == 2 * len(x)).all()
+
+
+def random_reads(rng):
+    """Returns a sum of products of two reads at random indices, which may depend on data."""
+
+    def function(x, y, keys):
+        sizes = [*x.shape, y.shape[0], 2, 3, 4]
+        steps = [te.reduce_axis((rng.choice([0, 1]), rng.choice(sizes))) for _ in range(2)]
+        steps = steps[: rng.randrange(3)]
+
+        def index(axes, depth):
+            if not depth or rng.random() < 0.15:
+                return rng.choice(axes)
+            a, b, n = index(axes, depth - 1), index(axes, depth - 1), rng.choice(sizes)
+            forms = [a + b, a * n + b, a - b, n - 1 - a, a + 1, a * 2, a // n, a % n, a // n, a % n]
+            return rng.choice([*forms, te.min(a, b + 1), te.max(a - 1, 0), a * b, keys[a % 7]])
+
+        def read(tensor, axes):
+            at = [index(axes, rng.randrange(4)) for _ in tensor.shape]
+            inside = [(i >= 0) & (i < n) for i, n in zip(at, tensor.shape, strict=True)]
+            inside += [index(axes, 1) == index(axes, 1)] * (rng.random() < 0.1)
+            return te.if_then_else(te.all(*inside), tensor[at], 1)
+
+        def element(i, j):
+            term = read(x, [i, j, *steps]) * read(y, [i, j, *steps])
+            return te.sum(term, steps) if steps else term
+
+        return te.compute(rng.choices([*sizes, x.shape[0] * x.shape[1]], k=2), element)
+
+    return function
+
+
+@pytest.mark.parametrize("seed", [*range(4), 126, *slow(*range(4, 40))])
+def test_random_indices(seed):
+    rng, keys = random.Random(seed), np.int32([3, 0, 0, 5, -1, 2, 1])
+    is_static = rng.random() < 0.3
+    arrays = normal(5, 6), normal(9), keys
+    found = Differentiated(random_reads(rng), *arrays, is_static=is_static)
+    for lengths in [(5, 6, 9), *[rng.choices(range(5), k=3) for _ in range(3 * (not is_static))]]:
+        found.sizes |= zip(("n5", "n6", "n9"), lengths, strict=True)
+        found.check(normal(*lengths[:2]), normal(lengths[2]), keys)
