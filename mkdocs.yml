@@ -110,6 +110,7 @@ nav:
   - Internals:
       - internals/architecture.md
       - internals/lowering.md
+      - internals/autodiff.md
       - internals/graph.md
       - internals/search.md
       - internals/measurement.md
