@@ -150,7 +150,7 @@ def _gradcheck(op, inputs, outputs):
     import torch
     from torch.autograd.gradcheck import GradcheckError
 
-    from autotune.torch import torch_op
+    from autotune import torch_op
 
     tensors = [torch.tensor(x, requires_grad=x.dtype.kind == "f") for x in inputs]
     try:

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from tensorc import ir
 from tensorc.arith.facts import Facts
@@ -23,6 +24,10 @@ from .terms import Term
 # These guesses at symbolic lengths only choose between solutions that are all right.
 LONG, SHORT = 1024, 16
 MAX_SPLITS = 4  # of one read into two cases
+
+
+class _Rewrite(Protocol):
+    def __call__(self, node: ir.NodeT, /) -> ir.NodeT: ...
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ class System:
         term = system.term.under(ir.within(value, self.unknowns[unknown]))
         return replace(system, term=term, unknowns=unknowns)
 
-    def _map(self, change: Callable[[ir.NodeT], ir.NodeT]) -> System:
+    def _map(self, change: _Rewrite) -> System:
         equations, *later = (tuple(map(change, group)) for group in (self.equations, *self.later))
         return replace(self, term=self.term.map(change), equations=equations, later=tuple(later))
 

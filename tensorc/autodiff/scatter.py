@@ -82,7 +82,7 @@ def sorted_sum(term: Term, scope: Scope, steps: Axes) -> ir.Expr | None:
     count, size = ir.product(ir.maximum(n, 0) for n in points.values()), ir.product(table.values())
     length = ir.Named.rebuild("chunk", ir.maximum(ir.minimum(count, size * 2), 1))
     chunk, here, other = (AxisVar.new(name) for name in ("chunk", "here", "other"))
-    chunks = {chunk: ir.Named.rebuild("chunks", ir.ceildiv(count, length))}
+    chunks: Axes = {chunk: ir.Named.rebuild("chunks", ir.ceildiv(count, length))}
     batch = batch.extended(chunks)
 
     def in_chunk(value: ir.Expr, place: ir.Index) -> ir.Expr:

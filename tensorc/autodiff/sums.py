@@ -55,7 +55,8 @@ def _summed(term: Term, scope: Scope, free: Axes) -> Term | None:
     if not free:
         return _simplified(term, scope)
     term, split, back = _split_axes(term, scope)
-    steps = {AxisVar.new("k"): length for length in free.values()}  # which rank after the axes
+    # The prover needs steps that are newer than the axes.
+    steps: Axes = {AxisVar.new("k"): length for length in free.values()}
     values = {
         old: length - 1 - new if _runs_backwards(term, old, split) else new
         for old, (new, length) in zip(free, steps.items(), strict=True)
@@ -170,7 +171,7 @@ def _as_contraction(term: Term, scope: Scope, steps: Axes) -> Term | None:
     axes = [scope.axes_of(factor.value) for factor in term.factors]
     if not any(a - b and b - a for a, b in itertools.combinations(axes, 2)):
         return None
-    factors, placed = [], set()
+    factors, placed = [], set[ir.Expr]()
     for factor in term.factors:
         own = points.axes_of(factor.value)
         guard = tuple(one for one in term.guard if points.axes_of(one) <= own)
