@@ -17,6 +17,7 @@ from common import Call, format_threads, print_header, print_row, time_calls
 from torch.utils._pytree import tree_leaves
 from torch_modules import CASES, Case, with_inputs
 
+import registry
 from autotune.measure.timing import speedup
 
 TOLERANCE = 1e-4  # of an output's RMS error, over its RMS
@@ -103,7 +104,7 @@ def run(args: argparse.Namespace, folder: Path) -> None:
         case = CASES[name]()
         for threads in args.threads:
             with tempfile.TemporaryDirectory() as records:
-                os.environ["AUTOTUNE_DB"] = f"{records}/records.db"
+                registry.use_database(f"{records}/records.db")
                 row, seconds = compare(case, threads, args)
             ratios[threads].append(row)
             costs.setdefault(case.label, seconds)
