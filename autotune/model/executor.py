@@ -20,6 +20,7 @@ from tensorc.runtime import (
     CallSequence,
     Dim,
     Memory,
+    PackedCall,
     SequencedCall,
     address,
     check_fits,
@@ -165,7 +166,7 @@ class CpuExecutor(Executor):
     def run_at(self, sizes: Sizes, addresses: Sequence[int], seconds: Array | None = None) -> None:
         """Runs on the dense inputs and then outputs at these addresses, and checks nothing."""
         dims, _, temporaries, body, task = sizes
-        count = threads.get_num_threads()
+        count = threads.count()
         nbytes = temporaries + body + task * count
         try:
             arena = self._arenas.pop()
@@ -179,6 +180,14 @@ class CpuExecutor(Executor):
             self._sequence.run((*dims, arena[0], *addresses), seconds, loan)
         finally:
             self._arenas.append(arena)
+
+    def packed_at(self, sizes: Sizes) -> tuple[PackedCall, int]:
+        """Returns a run as a kernel's call, and the place of the word for the arena's address.
+
+        The addresses of the inputs and then of the outputs go in the words after that.
+        """
+        call, first = self._sequence.packed([*sizes.dims, *[0] * len(self._bases)])
+        return call, first + len(sizes.dims)
 
     def _calls(self, step: Step) -> Iterator[SequencedCall]:
         undecided = has_work(step.call)

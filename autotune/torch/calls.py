@@ -15,16 +15,27 @@ from autotune.model.executor import (
     CpuExecutor,
     GpuExecutor,
     Launches,
+    Sizes,
     output_types,
 )
 from tensorc import ArgumentError
-from tensorc.runtime import ALIGNMENT, Memory
+from tensorc.runtime import ALIGNMENT, Memory, Operand, tensor_call
 
 from .layouts import Layout, inverse
 from .memory import Tensors, address_to_read, empty_on_cpu, has_memory, layout_guard, selector
 
+# A run within these limits is made natively, with new temporaries and its words on the stack.
+MAX_NATIVE_TEMPORARY_BYTES = 1 << 18
+MAX_NATIVE_WORD_BYTES = 1 << 14
+
 _address_to_write = torch.Tensor.data_ptr
 _Shape = tuple[int, ...]
+_Allocation = tuple[_Shape, _Shape, torch.dtype]  # a shape, strides and a dtype
+_Native = Callable[[Tensors], Tensors | None]  # It declines inputs that aren't like the first.
+
+
+def _decline(inputs: Tensors) -> None:
+    return None
 
 
 class _Prepared(NamedTuple):
@@ -33,8 +44,9 @@ class _Prepared(NamedTuple):
     fits: Callable[..., bool]  # says whether other inputs have those layouts
     copied: list[int]  # the inputs that aren't stored as the kernels read them
     empty_count: int  # of the inputs, whose addresses are then null
-    outputs: list[tuple[_Shape, _Shape, torch.dtype]]  # each one's shape, strides and dtype
+    outputs: list[_Allocation]
     launch: Callable[[list[int]], None]  # takes the inputs' addresses, and then the outputs'
+    native: _Native  # does it all
 
 
 class TensorCall:
@@ -65,13 +77,18 @@ class TensorCall:
         self._alignment = max(self._alignments, default=1)
         self._by_shapes: dict[tuple[torch.Size, ...], _Prepared] = {}
         self._latest: _Prepared | None = None
+        self._native: _Native = _decline
 
-    def run(self, arguments: Tensors) -> list[torch.Tensor]:
+    def run(self, arguments: Tensors) -> Sequence[torch.Tensor]:
         """Returns new tensors. Raises ArgumentError if the graph doesn't take these arguments."""
-        inputs, prepared = self._select(arguments), self._latest
+        inputs = self._select(arguments)
+        return self._native(inputs) or self._run_in_python(inputs)
+
+    def _run_in_python(self, inputs: Tensors) -> list[torch.Tensor]:
+        prepared = self._latest
         if prepared is None or not prepared.fits(*inputs):
             prepared = self._latest = self._find(inputs)
-        _, copied, empty_count, output_layouts, launch = prepared
+        _, copied, empty_count, output_layouts, launch, self._native = prepared
         addresses = list(map(address_to_read, inputs))
         alignment = self._alignment
         if (
@@ -109,22 +126,45 @@ class TensorCall:
                 copied.append(at)
         dims = executor.checker.dimensions(shapes)
         launch: Callable[[list[int]], None]
-        if isinstance(executor, GpuExecutor):
-            launches = executor.launches_at(*dims.values())
-            types = output_types(executor.program, dims)
-            launch = partial(_launch, executor, launches, self._device, len(inputs))
-        else:
-            assert isinstance(executor, CpuExecutor)
+        if isinstance(executor, CpuExecutor):
             sizes = executor.sizes_at(*dims.values())
-            types, launch = sizes.outputs, partial(executor.run_at, sizes)
-        outputs = [
-            (*_laid_out(stored, layout), _dtype_of(buffer))
-            for (stored, _), layout, buffer in zip(
-                types, self._outputs, self.compiled.plan.outputs, strict=True
-            )
-        ]
+            outputs, launch = self._allocations(sizes.outputs), partial(executor.run_at, sizes)
+            native = self._native_call(executor, sizes, inputs, copied)
+        else:
+            assert isinstance(executor, GpuExecutor)
+            launches = executor.launches_at(*dims.values())
+            outputs, native = self._allocations(output_types(executor.program, dims)), _decline
+            launch = partial(_launch, executor, launches, self._device, len(inputs))
         empty_count = sum(0 in shape for shape in shapes)
-        return _Prepared(layout_guard(inputs), copied, empty_count, outputs, launch)
+        return _Prepared(layout_guard(inputs), copied, empty_count, outputs, launch, native)
+
+    def _allocations(self, types: Sequence[tuple[_Shape, object]]) -> list[_Allocation]:
+        described = zip(types, self._outputs, self.compiled.plan.outputs, strict=True)
+        return [(*_laid_out(shape, layout), _dtype_of(y)) for (shape, _), layout, y in described]
+
+    def _native_call(
+        self, executor: CpuExecutor, sizes: Sizes, inputs: Tensors, copied: Sequence[int]
+    ) -> _Native:
+        nbytes = sizes.temporary_bytes
+        if nbytes > MAX_NATIVE_TEMPORARY_BYTES:
+            return _decline
+        (entry, words), arena = executor.packed_at(sizes)
+        if len(words) > MAX_NATIVE_WORD_BYTES:
+            return _decline
+        copiers = {at: partial(_copy, self._inputs[at].order) for at in copied}
+        read = [
+            Operand(arena + 1 + at, at, tensor.itemsize, copiers.get(at))
+            for at, tensor in enumerate(inputs)
+            if tensor.numel()
+        ]
+        if nbytes:
+            read.append(Operand(arena, None, 1, partial(self._empty, (nbytes,), (1,), torch.uint8)))
+        written = [
+            Operand(at, None, one[2].itemsize, partial(self._empty, *one))
+            for at, one in enumerate(self._allocations(sizes.outputs), arena + 1 + len(inputs))
+        ]
+        checks = [layout_guard([one]) for one in inputs]
+        return tensor_call((entry, words), checks, written, read, address_to_read)
 
     def _usable(self, inputs: Tensors, copied: Sequence[int]) -> Tensors:
         """Returns the inputs, with a copy for each that the kernels can't read in place."""
@@ -132,9 +172,13 @@ class TensorCall:
         for at, tensor in enumerate(inputs):
             _check_has_memory(tensor)
             if at in copied or address_to_read(tensor) % self._alignments[at]:
-                stored = tensor.detach().permute(self._inputs[at].order)
-                usable[at] = stored.clone(memory_format=torch.contiguous_format)
+                usable[at] = _copy(self._inputs[at].order, tensor)
         return tuple(usable)
+
+
+def _copy(order: Sequence[int], tensor: torch.Tensor) -> torch.Tensor:
+    _check_has_memory(tensor)
+    return tensor.detach().permute(order).clone(memory_format=torch.contiguous_format)
 
 
 def _dtype_of(buffer: Buffer) -> torch.dtype:
@@ -158,8 +202,9 @@ def _laid_out(stored: _Shape, layout: Layout) -> tuple[_Shape, _Shape]:
     for at in range(len(stored) - 1, 0, -1):
         strides[at - 1] = strides[at] * max(stored[at], 1)
     places = inverse(layout.order)
-    traced = (layout.unit_strides.get(axis, strides[at]) for axis, at in enumerate(places))
-    return tuple(stored[at] for at in places), tuple(traced)
+    shape = tuple(stored[at] for at in places)
+    traced = {axis: step for axis, step in layout.unit_strides.items() if shape[axis] == 1}
+    return shape, tuple(traced.get(axis, strides[at]) for axis, at in enumerate(places))
 
 
 def _empty_on(

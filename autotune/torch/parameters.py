@@ -7,7 +7,7 @@ parameters. One that can't be watched, or that keeps changing, is an ordinary in
 import logging
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from threading import RLock
@@ -107,7 +107,7 @@ class Specializer:
         self._calls = 0
         self._lock = RLock()
 
-    def run(self, arguments: Tensors) -> list[torch.Tensor]:
+    def run(self, arguments: Tensors) -> Sequence[torch.Tensor]:
         if not self._positions and self._without_constants:
             return self._without_constants.run(arguments)
         self._calls += 1

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from ctypes import CFUNCTYPE, Array, c_int64
+from ctypes import CFUNCTYPE, Array, c_int32, c_int64
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +15,13 @@ from tensorc.support import COMPILE_LOCK
 
 from .kernel import link
 from .library import sequence_address
+from .tensor_call import PackedCall
 
 _OPERATORS = ("+", "*", "min", "max", "//", "%")  # as native/sequence.ll numbers them
-_Run = CFUNCTYPE(c_int64)  # It takes a frame, which ctypes passes sooner if it isn't declared.
+_Run = CFUNCTYPE(c_int32)  # It takes a frame, which ctypes passes sooner if it isn't declared.
 # Where a frame's words that differ between runs start, and where its values do.
 _SECONDS, _VALUES = 5, 11
-_NO_LOAN = (0,) * 5
+_NO_LOAN = (64, 64, 0, 0, 1)  # of no bytes, at addresses that aren't null
 
 
 class SequencedCall(NamedTuple):
@@ -94,10 +95,19 @@ class CallSequence:
         timed = 0 if seconds is None else address(seconds)
         self._fill(frame, 8 * _SECONDS, timed, *(loan or _NO_LOAN), *variables)
         failed = self._run(frame)
-        if failed >= 0:
-            call = self._calls[failed]
+        if failed:
+            call = self._calls[failed - 1]
             raise failure(call.artifact, call.name, frame[_VALUES], {})
         self._frames.append(frame)
+
+    def packed(self, variables: Sequence[int]) -> tuple[PackedCall, int]:
+        """Returns a run as a kernel's call, which writes its words, and the first variable's place.
+
+        It lends no memory, and works only while the sequence lives.
+        """
+        frame = bytearray(self._blank.data)
+        self._fill(frame, 8 * _SECONDS, 0, *_NO_LOAN, *variables)
+        return (self._run, bytes(frame)), _VALUES
 
 
 def _parts(dims: Sequence[Dim]) -> list[Dim]:

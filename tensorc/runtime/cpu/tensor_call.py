@@ -23,7 +23,7 @@ class Operand(NamedTuple):
     """An Operand says where one of a kernel's parameters comes from at each call."""
 
     param: int
-    position: int | None  # among the call's arguments, or None for an output
+    position: int | None  # among the call's arguments, or None for an output or a temporary
     itemsize: int  # of a tensor's element, or 0 for a float
     make: Callable[..., object] | None  # allocates an output, or copies an argument
 

@@ -8,7 +8,7 @@ declare void @tensorc_scratch_lend(ptr)
 ; A kernel, and the positions of its condition and of its first word.
 %call = type { ptr, i64, i64 }
 ; The formulas, their count and the position of the first one's result; the calls and their count;
-; where their times go, or null; a loan, whose first address is null if there is none; the values.
+; where their times go, or null; a loan of scratch memory; and the values.
 %frame = type { ptr, i64, i64, ptr, i64, ptr, [5 x i64], [0 x i64] }
 
 ; Computes each formula in turn, into the values from `first` on.
@@ -78,9 +78,9 @@ exit:
   ret void
 }
 
-; Makes each call whose condition isn't negative. It has one argument, since ctypes is slow at each.
-; Returns -1, or the position of the call that failed, whose status is then in the first value.
-define i64 @tensorc_run_sequence(ptr %frame.at) nounwind {
+; Makes each call whose condition isn't negative. It has a kernel's prototype. Returns 0, or 1 more
+; than the position of the call that failed, whose status is then in the first value.
+define i32 @tensorc_run_sequence(ptr %frame.at) nounwind {
 entry:
   %frame = load %frame, ptr %frame.at
   %formulas = extractvalue %frame %frame, 0
@@ -89,10 +89,7 @@ entry:
   %calls = extractvalue %frame %frame, 3
   %count = extractvalue %frame %frame, 4
   %seconds = extractvalue %frame %frame, 5
-  %lent = extractvalue %frame %frame, 6, 0
-  %has_loan = icmp ne i64 %lent, 0
-  %loan.at = getelementptr %frame, ptr %frame.at, i64 0, i32 6
-  %loan = select i1 %has_loan, ptr %loan.at, ptr null
+  %loan = getelementptr %frame, ptr %frame.at, i64 0, i32 6
   %values = getelementptr %frame, ptr %frame.at, i64 0, i32 7
   call void @tensorc_scratch_lend(ptr %loan)
   call void @evaluate(ptr %formulas, i64 %formula_count, ptr %values, i64 %first)
@@ -136,5 +133,7 @@ fail:
 exit:
   %failed = phi i64 [ -1, %loop ], [ %i, %fail ]
   call void @tensorc_scratch_lend(ptr null)
-  ret i64 %failed
+  %next.position = add i64 %failed, 1
+  %result = trunc i64 %next.position to i32
+  ret i32 %result
 }
