@@ -5,10 +5,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial, reduce
+from itertools import accumulate
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from autotune.graph.folding import Array
 from autotune.graph.plan import Buffer, Call
@@ -163,7 +165,9 @@ class CpuExecutor(Executor):
         self._recyclers = [_Recycler() for _ in plan.outputs]
         self.sizes_at = lru_cache(REMEMBERED_SIZES)(partial(_sizes_at, program))
 
-    def run_at(self, sizes: Sizes, addresses: Sequence[int], seconds: Array | None = None) -> None:
+    def run_at(
+        self, sizes: Sizes, addresses: Sequence[int], seconds: NDArray[np.float64] | None = None
+    ) -> None:
         """Runs on the dense inputs and then outputs at these addresses, and checks nothing."""
         dims, _, temporaries, body, task = sizes
         count = threads.count()
@@ -231,11 +235,20 @@ class _Part(NamedTuple):
     nbytes: int
 
 
+class _Launch(NamedTuple):
+    """A _Launch is a step that has work, with its kernel's arguments."""
+
+    position: int
+    kernel: Kernel
+    tensors: list[_Part]
+    sizes: list[int]
+    scratch: list[int]  # the offset in the first arena of each of the kernel's own temporaries
+
+
 class Launches(NamedTuple):
     """Launches holds all that a run on a GPU takes from the dimensions."""
 
-    # Each step that has work: its position, its kernel, its tensors and its sizes.
-    steps: list[tuple[int, Kernel, list[_Part], list[int]]]
+    steps: list[_Launch]
     arena_bytes: list[int]  # of each of the buffers that hold the temporaries
 
 
@@ -261,13 +274,20 @@ def _launches_at(program: Program, has_pointers: bool, *values: int) -> Launches
         offset = evaluate_dim(operand.offset, dims) * itemsize
         return _Part("arena", own[operand.buffer], offset, nbytes)
 
-    steps = []
+    steps, scratch_start = [], arenas[0]
     for position, step in enumerate(program.steps):
         if kernel := kernel_at(step, dims):
             words = [evaluate_dim(size, dims) for size in kernel.sizes]
             sizes = dict(zip(kernel.artifact.signature.sizes, words, strict=True))
             parts = [part(step, kernel, at, sizes) for at in range(len(kernel.tensors))]
-            steps.append((position, kernel, parts, words))
+            plan = kernel.artifact.plan
+            needs = (
+                [evaluate_dim(n, sizes) for n in plan.temporaries] if plan and has_pointers else []
+            )
+            padded = (-(-max(n, 0) // ALIGNMENT) * ALIGNMENT for n in needs)
+            *scratch, end = accumulate(padded, initial=scratch_start)
+            arenas[0] = max(arenas[0], end)
+            steps.append(_Launch(position, kernel, parts, words, scratch))
     return Launches(steps, arenas)
 
 
@@ -301,13 +321,11 @@ class GpuExecutor(Executor):
         """
         regions = {**buffers, "weight": self._weights}
         with on_stream(self._device, stream) as queue:
-            for position, kernel, parts, words in launches.steps:
-                tensors = []
-                for region, at, offset, nbytes in parts:
-                    start, owner = regions[region][at]
-                    tensors.append((Memory(start + offset, owner), nbytes))
+            for position, kernel, parts, sizes, offsets in launches.steps:
+                tensors = [(_after(regions[name][at], offset), n) for name, at, offset, n in parts]
+                scratch = [_after(regions["arena"][0], offset) for offset in offsets]
                 started, label = time.perf_counter(), self._labels[position]
-                self._kernels[id(kernel.artifact)].launch(queue, tensors, words, label)
+                self._kernels[id(kernel.artifact)].launch(queue, tensors, sizes, label, scratch)
                 if seconds is not None:
                     self._device.sync()
                     seconds[position] = time.perf_counter() - started
@@ -326,3 +344,7 @@ class GpuExecutor(Executor):
 
     def _upload(self, array: Array) -> Memory:
         return DeviceArray(array.shape, array.dtype, self._device).copyfrom(array).view.memory
+
+
+def _after(memory: Memory, offset: int) -> Memory:
+    return Memory(memory.address + offset, memory.owner)

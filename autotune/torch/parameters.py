@@ -70,7 +70,7 @@ class _Instance:
         self.starts: dict[int, int] = {}  # of the storages
         self.select = selector(list(watches))
         self._select_marked = selector([at for at, watch in watches.items() if watch.mark])
-        self._windows = [one for watch in watches.values() for one in watch.windows]
+        self._windows = [watch.window for watch in watches.values()]
         self._contents = b"".join(watch.contents for watch in watches.values())
         self.fits: Callable[..., bool] = lambda *tensors: False
         self.marks_set = -1

@@ -25,8 +25,8 @@ from .memory import address_to_read, has_memory, span_bytes, storage_address
 from .sharing import Census, UnwatchableError, check_unshared, move_out_of_file
 
 MAX_COMPARED_BYTES = 1 << 14
-# Of a larger tensor, two runs of this many bytes are compared too. That catches most writes through
-# a bare pointer that was taken before the mark was set, of which PyTorch keeps no record.
+# Of a larger tensor, this many bytes are compared too. That catches most writes through a bare
+# pointer that was taken before the mark was set, of which PyTorch keeps no record.
 SAMPLE_BYTES = 64
 
 is_marked = torch._C._is_cow_tensor
@@ -48,11 +48,11 @@ _lock = fork_safe_lock()
 class Watch:
     """A Watch remembers a tensor's contents, and keeps neither it nor its storage alive.
 
-    So `value` and `windows` may be read only while a live tensor has the same address and layout.
+    So `value` and `window` may be read only while a live tensor has the same address and layout.
 
     Attributes:
         value: A view of the tensor.
-        windows: Views of the bytes that each call must compare with `contents`.
+        window: A view of the bytes that each call must compare with `contents`.
         mark: What its storage held, if each call must ask `is_marked` too.
     """
 
@@ -66,15 +66,14 @@ class Watch:
         strides = [one * tensor.itemsize for one in tensor.stride()] if nbytes else None
         dtype = dtypes.to_numpy(dtype_of(tensor.dtype))
         self.value: Array = np.ndarray(tensor.shape, dtype, memory, 0, strides)
-        starts = (0, nbytes // 2)
-        self.windows = [memory[at : at + SAMPLE_BYTES] for at in starts] if self.mark else [memory]
-        self.contents = b"".join(self.windows)
+        self.window = memory[nbytes // 2 :][:SAMPLE_BYTES] if self.mark else memory
+        self.contents = bytes(self.window)
 
     def has_changed(self, tensor: torch.Tensor, census: Census) -> bool:
         """Compares a tensor at the same address, and renews `mark` if PyTorch has cleared it."""
         if _layout(tensor) != self._layout or not has_memory(tensor):
             return True
-        if b"".join(self.windows) != self.contents:
+        if bytes(self.window) != self.contents:
             tensor.data_ptr()  # This clears any mark, for the other watches' sake.
             return True
         if (before := self.mark) is None:

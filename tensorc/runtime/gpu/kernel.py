@@ -160,12 +160,17 @@ class GpuKernel(Kernel):
         return result
 
     def launch(
-        self, queue: Queue, tensors: Sequence[tuple[Memory, int]], sizes: Sequence[int], name: str
+        self,
+        queue: Queue,
+        tensors: Sequence[tuple[Memory, int]],
+        sizes: Sequence[int],
+        name: str,
+        temporaries: Sequence[Memory] = (),
     ) -> None:
         """Queues the kernel, or a twin, on memory with these counts of bytes. It checks neither.
 
         The queue is from `on_stream`. `sizes` are the signature's and then any strides. Its errors
-        start with `name`.
+        start with `name`. Without `temporaries` for its launch plan, it borrows the queue's.
         """
         device, backend = self._device, queue.backend
         functions = self._functions.get(backend) or self._load(backend)
@@ -179,7 +184,7 @@ class GpuKernel(Kernel):
                 staging = Staging(queue)
                 try:
                     staging.place(views, self._reader.inputs, self._reader.outputs, slots, {})
-                    status_memory = self._add_scratch(slots, geometry, staging, queue)
+                    status_memory = self._add_scratch(slots, geometry, staging, queue, temporaries)
                     for step in _steps(self._plan, functions, geometry, device, queue, slots, {}):
                         step()
                     status = _read_status(queue, status_memory) if status_memory else 0
@@ -192,10 +197,15 @@ class GpuKernel(Kernel):
             raise failure(self.artifact, name, status, {})
 
     def _add_scratch(
-        self, slots: list[Slot], geometry: _Geometry, staging: Staging, queue: Queue
+        self,
+        slots: list[Slot],
+        geometry: _Geometry,
+        staging: Staging,
+        queue: Queue,
+        lent: Sequence[Memory] = (),
     ) -> Memory | None:
         """Adds the slots of the temporaries and of any status, and returns the status's memory."""
-        slots += map(staging.scratch, geometry.temporaries)
+        slots += lent or map(staging.scratch, geometry.temporaries)
         if not self._plan.has_status:
             return None
         status = staging.scratch(_STATUS_BYTES)

@@ -15,11 +15,12 @@ NON_BLOCKING = 1
 def test_a_run_takes_its_turn_on_another_library_s_stream():
     import pycuda.driver as cuda
 
-    x = placeholder("x", "float32", (64, 64))
-    graph = Graph.of({"x": x}, {"y": call("matmul", x + x, x)})
+    x = placeholder("x", "float32", (512, 64))
+    columns, rows = (call("sum", x, axis=(axis,), keepdims=True) for axis in (0, 1))
+    graph = Graph.of({"x": x}, {"y": x + columns * rows})
     executor = CompiledGraph(graph, tensorc.Target("cuda"), Request()).executor
     steps, backend = executor.launches_at(), tensorc.cuda().backend()
-    given, result = np.ones((64, 64), np.float32), np.zeros((64, 64), np.float32)
+    given, result = np.ones((2, 512, 64), np.float32)
     with backend:
         stream = cuda.Stream(NON_BLOCKING)
         sizes = {"input": [given.nbytes], "output": [given.nbytes], "arena": steps.arena_bytes}
@@ -30,5 +31,6 @@ def test_a_run_takes_its_turn_on_another_library_s_stream():
             executor.launch(steps, buffers, stream.handle)
             cuda.memcpy_dtoh_async(result, buffers["output"][0].address, stream)
             stream.synchronize()
-            assert (result == 128 * value**2).all()
-    assert steps.arena_bytes[0] and len({one.stream for one in launches()}) == 1
+            assert (result == value + given.size * value**2).all()
+    assert any(one.scratch for one in steps.steps) and len({one.stream for one in launches()}) == 1
+    assert not backend.queue(stream.handle)._pool  # All the memory was the caller's.

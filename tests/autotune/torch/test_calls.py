@@ -22,7 +22,7 @@ from autotune.torch.layouts import Layout
 from autotune.torch.partition import Partition
 from tensorc import ArgumentError, Target, ir
 
-pytest_plugins = ["support.torch_compile", "support.gpu_fixtures"]
+pytest_plugins = ["support.region_fixtures", "support.gpu_fixtures"]
 
 CPU = torch.device("cpu")
 ROWS, COLUMNS = Layout((0, 1), {}), Layout((1, 0), {1: 77})

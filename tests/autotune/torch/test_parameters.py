@@ -23,7 +23,7 @@ from autotune.torch import parameters
 from autotune.torch.parameters import Specializer
 from autotune.torch.watching import MAX_COMPARED_BYTES
 
-pytest_plugins = ["support.torch_compile"]
+pytest_plugins = ["support.region_fixtures"]
 
 SMALL, LARGE = 8, 128
 assert 4 * SMALL**2 <= MAX_COMPARED_BYTES < 4 * LARGE**2
