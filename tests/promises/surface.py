@@ -74,12 +74,15 @@ def objects():
         "CascadeSum": (schedules.CascadeSum, ""),
         "PrimFunc": (script.PrimFunc, "of_statements"),
         "script.axis": (script.axis, ""),
-        "Kernel": (tensorc.build(schedule, [tensor]), "artifact call_and_describe default_source"),
+        "Kernel": (
+            tensorc.build(schedule, [tensor]),
+            "artifact call_and_describe call_and_pack default_source",
+        ),
         "Timings": (Timings, ""),
         "Operator": (
             ops.dot,
-            "add arguments is_shape output_types reload resolve_call resolve_sizes templates "
-            "variants",
+            "add arguments call_repeatably current_cache is_shape output_types reload "
+            "resolve_call resolve_sizes templates variants",
         ),
         "Config": (
             registry.get_config(),

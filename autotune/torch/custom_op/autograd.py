@@ -1,8 +1,6 @@
 """A call that needs a gradient gets a node in autograd's graph, which calls the gradient's op."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
-from operator import is_not
 from typing import TypeAlias
 
 import torch
@@ -26,11 +24,14 @@ def needs_gradient(args: Arguments) -> bool:
 def recorder(name: str, gradient: Callable[..., Outputs], binding: GradientBinding) -> Record:
     """Returns what records an op's calls. As in PyTorch's own ops, the kernel has already run."""
     absent = (None,) * binding.gradient_count
+    # Not `functools.cache`, of which Dynamo warns when it compiles a backward pass.
+    requests: dict[tuple[tuple[bool, ...], int], tuple[list[int], Attrs]] = {}
 
-    @cache
     def request(needs: tuple[bool, ...], count: int) -> tuple[list[int], Attrs]:
-        wanted = binding.result_order([at for at, is_needed in enumerate(needs[1:]) if is_needed])
-        return wanted, binding.own_attrs(wanted, count)
+        if (needs, count) not in requests:
+            wanted = binding.result_order([at for at, need in enumerate(needs[1:]) if need])
+            requests[needs, count] = wanted, binding.own_attrs(wanted, count)
+        return requests[needs, count]
 
     def forward(ctx: FunctionCtx, call: tuple[Attrs, Outputs], *args: object) -> Outputs:
         ctx.attrs, outputs = call
@@ -46,7 +47,7 @@ def recorder(name: str, gradient: Callable[..., Outputs], binding: GradientBindi
     def backward(ctx: FunctionCtx, *seeds: torch.Tensor | None) -> Sequence[torch.Tensor | None]:
         args = list(ctx.saved_tensors)
         results: list[torch.Tensor | None] = [None] * (1 + len(args))
-        if any(map(is_not, seeds, absent)):
+        if any(seed is not None for seed in seeds):
             for at, number in ctx.numbers:
                 args[at] = number
             wanted, attrs = request(ctx.needs_input_grad, len(seeds))

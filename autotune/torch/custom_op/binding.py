@@ -19,6 +19,7 @@ from .unbacked import OutputTypes
 from .warm_calls import WarmCalls, as_operand, native_call
 
 MAX_CACHED_TYPES = 1024  # signatures of one op whose output types are kept
+MAX_ARGUMENTS = 64  # that PyTorch allows a schema
 
 
 class NoGradientError(DefinitionError, NotImplementedError):
@@ -188,15 +189,22 @@ class GradientBinding(Binding):
         assert isinstance(backward, GradientOperator)
         self._forward, self._selector = forward, backward.selector
         self.order = order = forward.order + 1
-        self.gradient_count = forward.max_outputs
         self._wanted, self._outputs = f"_wanted{order}", f"_outputs{order}"
+        self.attrs = [*forward.attrs, f"int[] {self._wanted}", f"int {self._outputs}"]
+        room = MAX_ARGUMENTS - len(forward.inputs) - len(self.attrs)
+        # A function of `*arrays` may not fit. Half of the room is then left for the next order.
+        self.gradient_count = forward.max_outputs if forward.max_outputs <= room else room // 2
         gradients = [f"Tensor? _gradient{order}_{at}" for at in range(self.gradient_count)]
         self.inputs = [*gradients, *forward.inputs]
-        self.attrs = [*forward.attrs, f"int[] {self._wanted}", f"int {self._outputs}"]
         self.max_outputs = sum(one.startswith("Tensor") for one in forward.inputs)
 
     def own_attrs(self, wanted: Sequence[int], output_count: int) -> Attrs:
         """Returns the attrs that ask for some arguments' gradients, given in `result_order`."""
+        if output_count > self.gradient_count:
+            raise NoGradientError(
+                f"{self._forward.op.name} has {output_count} outputs, and PyTorch's schemas leave "
+                f"room for the gradients of only {self.gradient_count}"
+            )
         return {self._wanted: tuple(wanted), self._outputs: output_count}
 
     def result_order(self, places: list[int]) -> list[int]:

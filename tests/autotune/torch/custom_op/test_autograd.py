@@ -94,6 +94,13 @@ def test_first_and_second_derivatives_match_finite_differences():
     assert torch.autograd.gradcheck(op, inputs) and torch.autograd.gradgradcheck(op, inputs)
 
 
+def test_a_function_of_any_number_of_arrays_has_second_derivatives():
+    op = autotune.torch_op(jit(lambda *arrays: sum(one * one for one in arrays), name="squares"))
+    x, y = leaves((3,), (3,))
+    (first,) = torch.autograd.grad(op(x, y, x).sum(), x, create_graph=True)
+    close((first, torch.autograd.grad(first.sum(), x)[0]), (4 * x, torch.full_like(x, 4)))
+
+
 def test_torch_func_differentiates_it():
     op, (x, y) = autotune.torch_op(cubic), leaves((3,), (2, 3))
     func = torch.func
