@@ -5,7 +5,7 @@ peers are the same formula and PyTorch's own function for it, in eager mode and 
 column gives the faster of the two. Every gradient is checked against eager's, in float64. Then a
 small model with all three trains beside its eager twin.
 
-    python benchmarks/gradients.py [--threads 1 2] [--time 8] [--rows rms_norm]
+    python benchmarks/gradients.py [--threads 1 2] [--time 6] [--rows rms_norm]
 """
 
 import argparse
@@ -196,8 +196,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", nargs="*", choices=ROWS, default=list(ROWS))
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--time", type=float, default=8, help="seconds to tune each row; 0 skips")
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--time", type=float, default=6, help="seconds to tune each row; 0 skips")
+    parser.add_argument("--rounds", type=int, default=11)
     args = parser.parse_args()
     os.environ["AUTOTUNE_SHIPPED_RECORDS"] = "0"
     torch.manual_seed(0)

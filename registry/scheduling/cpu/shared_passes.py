@@ -12,6 +12,8 @@ rows, for the weights. Each thread takes a part of the rows, a few at a time:
             output[those rows, :] = ...
             partial[part, :] += ...                         # from those rows, still in the cache
     total[:] = sum(partial[part, :] for part)
+
+Neither has a knob of its own, since a stored config that lacks one of the knobs is void.
 """
 
 import math
@@ -24,11 +26,12 @@ from tensorc import dtypes, ir, te
 from tensorc.frontend import ComputeOp, Definition
 from tensorc.schedules import register_tile
 
-from .fusion import LIGHT, MAX_FUSED, reused_axes
+from .fusion import MAX_FUSED, reused_axes
 from .rules import elementwise, scalar_loops
 from .vectors import SHORT_AXIS, lanes_of
 
 MIN_ROWS = 128  # beside which the partial sums are small
+MIN_ROW_LENGTH = 128  # beside which a stored term is small
 
 
 def share_passes(plan: Plan) -> None:
@@ -40,8 +43,7 @@ def share_passes(plan: Plan) -> None:
             _store_terms(plan, stage)
         elif _sums_columns(plan, stage):
             outputs = [one for one in plan.stored_stages if _can_ride(plan, one, stage)]
-            is_shared = plan.knob("one_pass", [True, False]) if outputs else False
-            if is_shared:
+            if outputs:
                 _schedule(plan, stage, outputs)
 
 
@@ -74,7 +76,7 @@ def _totals_several_passes(plan: Plan, total: te.Stage) -> bool:
         for one in plan.producers(total)
         if one.op.reduce_axis and not (one.is_output or one in plan.decisions or one.attached_at)
         if _has_rows_of(one, total) and _is_large(plan, one)
-        if plan.iterations(one) >= LIGHT * plan.iterations(total)
+        if plan.iterations(one) >= MIN_ROW_LENGTH * plan.iterations(total)
     ]
     return len(passes) > 1
 
