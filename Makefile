@@ -54,7 +54,7 @@ fuzz: $(READY)
 
 # The Python packages without which some tests skip. pycuda takes minutes, the first time.
 backends: $(READY)
-	$(BIN)/pip install --quiet "$(TORCH)" onnxruntime
+	$(BIN)/pip install --quiet "$(TORCH)" expecttest onnxruntime
 	$(INSTALL) nvptx nvrtc onnx opencl postgres remote rocm torch webgpu
 	$(BIN)/pip install --quiet --no-deps "nvidia-cuda-nvcc==13.0.*" nvmath-python rocm-bindings-libraries
 	$(BIN)/python .ci/install_pycuda.py
@@ -83,6 +83,7 @@ bench: $(VENV)/.bench-installed
 	$(BIN)/python benchmarks/torch_compile.py
 	$(BIN)/python benchmarks/gradients.py
 	$(BIN)/python benchmarks/onnx_nodes.py
+	$(BIN)/python benchmarks/aten_samples.py
 	$(BIN)/python benchmarks/exported.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/build_time.py

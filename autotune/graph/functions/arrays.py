@@ -108,6 +108,12 @@ def strided_slice(
     return compute(shape, element, "slice")
 
 
+@function(Kind.GATHER, lambda x: np.diagonal(x, 0, -2, -1))
+def diagonal(x: te.Tensor) -> te.Tensor:
+    """Returns the main diagonal of the last two axes."""
+    return tnp.diagonal(x, 0, -2, -1)
+
+
 @function(Kind.GATHER, lambda *arrays, axis: np.concatenate(arrays, axis))
 def concatenate(*arrays: te.Tensor, axis: int) -> te.Tensor:
     return tnp.concatenate(arrays, axis)

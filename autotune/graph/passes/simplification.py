@@ -120,6 +120,8 @@ def _shorter_view(node: Node) -> Node | None:
     match node:
         case Node("reshape" | "assume_shape" | "broadcast_to", [Node() as x]) if is_like(x, node):
             return x
+        case Node("take", [Node() as x, Node() as indices]) if is_like(x, node):
+            return x if _counts_from_zero(indices) else None
         case Node("reshape", [Node("reshape", [Node() as x])]):
             return reshape(x, node.shape)
         case Node("assume_shape", [Node("assume_shape", [Node() as x])]):
@@ -151,6 +153,12 @@ def _shorter_view(node: Node) -> Node | None:
                 steps=[step * stride for _, step, _, stride in outer],
             )
     return None
+
+
+def _counts_from_zero(node: Node) -> bool:
+    if node.is_constant and node.value is not None:
+        return np.array_equal(node.value, np.arange(node.value.size))
+    return node.op == "arange"
 
 
 def _with_shared_indices(node: Node) -> Node | None:

@@ -25,12 +25,6 @@ def _above(x: Node, limit: Operand, a: Operand, otherwise: Operand) -> Node:
     return call("where", call("greater", x, limit), a, otherwise)
 
 
-def _zero_outside(grad: Operand, x: Node, low: Operand, high: Operand) -> Node:
-    """Returns 0 at the bounds and beyond them, and `grad` elsewhere, which includes NaN."""
-    is_outside = call("logical_or", call("less_equal", x, low), call("greater_equal", x, high))
-    return call("where", is_outside, 0, grad)
-
-
 def _only_inside(grad: Node, x: Node, low: Operand, high: Operand) -> Node:
     is_inside = call("logical_and", call("greater", x, low), call("less", x, high))
     return call("where", is_inside, grad, 0)
@@ -103,9 +97,29 @@ def elu_backward(
 ) -> Node:
     def formula(grad: Node, x: Node, scale: Node, inner: Node, depth: Node) -> Node:
         below = x + depth if is_result else depth * call("exp", x * inner)
-        return call("where", call("less_equal", x, 0), grad * inner * below, grad * scale)
+        return _above(x, 0, grad * scale, grad * inner * below)
 
     return in_opmath(formula, out, grad, x, scale, inner, alpha * scale)
+
+
+@converts("log_sigmoid_forward")
+def log_sigmoid(out: Result, x: Node) -> list[Node]:
+    """Returns the result, and what its gradient reads, which on a GPU is nothing."""
+    y = in_opmath(lambda x: call("minimum", x, 0) - call("log1p", _decay(x)), out, x)
+    return [y, in_opmath(_decay, out, x) if out.is_on_cpu else shapes.full([0], 0, out.dtype)]
+
+
+@converts("log_sigmoid_backward")
+def log_sigmoid_backward(out: Result, grad: Node, x: Node, decay: Node) -> Node:
+    def formula(grad: Node, x: Node, decay: Node) -> Node:
+        tail = decay / (decay + 1)
+        return grad * call("where", call("less", x, 0), 1 - tail, tail)
+
+    return in_opmath(formula, out, grad, x, decay if out.is_on_cpu else _decay(x))
+
+
+def _decay(x: Node) -> Node:
+    return call("exp", -call("absolute", x))
 
 
 def _softplus(x: Node, beta: Node, limit: Node) -> Node:
@@ -144,14 +158,15 @@ _FORMULAS: dict[str, Callable[..., Node]] = {
     "hardsigmoid_backward": lambda grad, x: _only_inside(grad * (1 / 6), x, -3, 3),
     "hardswish": partial(_named, "hard_swish"),
     "hardswish_backward": _hardswish_backward,
-    "hardtanh_backward": _zero_outside,
+    "hardtanh_backward": _only_inside,
     "mish": lambda x: x * _mish_gate(x),
     "mish_backward": _mish_backward,
+    "native_dropout_backward": lambda grad, mask, scale: grad * mask * scale,
     "sigmoid_backward": lambda grad, y: grad * (1 - y) * y,
     "silu": partial(_named, "silu"),
     "silu_backward": _silu_backward,
     "softplus": _softplus,
     "softplus_backward": _softplus_backward,
-    "tanh_backward": lambda grad, y: grad * (1 - y * y),
+    "tanh_backward": lambda grad, y: grad * ((1 - y) * (1 + y)),
 }
 CONVERTERS.update({name: partial(in_opmath, formula) for name, formula in _FORMULAS.items()})

@@ -9,6 +9,7 @@ from functools import partial
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
 from autotune.graph.ir import Node, Operand, call
+from autotune.graph.sizes import at_least, product
 from tensorc import dtypes
 
 from .converters import CONVERTERS, Result, converts, wide
@@ -27,6 +28,12 @@ _COMPARISONS = {
     "eq": "equal", "ge": "greater_equal", "gt": "greater", "le": "less_equal", "lt": "less",
     "ne": "not_equal",
 }  # fmt: skip
+# On a CPU these take a few times as long as PyTorch's, which only a small tensor's fusion repays.
+_SLOWER = frozenset({
+    "arccos", "arcsin", "arctan", "arctan2", "arctanh", "cosh", "exp2", "floor_divide", "fmod",
+    "log10", "log2", "remainder", "sinh",
+})  # fmt: skip
+_MAX_SLOWER_ELEMENTS = 4096
 _ROUNDINGS = ("ceil", "floor", "rint", "trunc")
 # ATen's power has special cases for these exponents. It calls the C library for any other.
 _EXACT_POWERS = (-2, -1, -0.5, 0, 0.5, 1, 2, 3)
@@ -35,6 +42,9 @@ _EXACT_POWERS = (-2, -1, -0.5, 0, 0.5, 1, 2, 3)
 def _function(op: str, out: Result, *operands: Operand) -> Node:
     if op in _ROUNDINGS and out.dtype not in dtypes.FLOATS:
         return operand(operands[0], out.dtype)
+    is_slower = op in _SLOWER and out.is_on_cpu and out.dtype in dtypes.FLOATS
+    if is_slower and not at_least(_MAX_SLOWER_ELEMENTS, product(out.shape)):
+        raise ModelError("PyTorch computes it faster, unless the tensor is small")
     return one_step(partial(call, op), out, *operands)
 
 
@@ -65,6 +75,10 @@ for _overload in ("Scalar", "Tensor"):
         CONVERTERS[f"bitwise_{_op}.{_overload}"] = partial(_bitwise, _op)
 for _op in ("logical_and", "logical_not", "logical_or", "logical_xor"):
     CONVERTERS[_op] = partial(_logical, _op)
+for _side in ("left", "right"):
+    _names = [f"__{_side[0]}shift__.{kind}" for kind in ("Scalar", "Tensor")]
+    _names += [f"bitwise_{_side}_shift.{kind}" for kind in ("Tensor", "Tensor_Scalar")]
+    CONVERTERS.update(dict.fromkeys(_names, partial(_function, f"{_side}_shift")))
 for _op in ("isinf", "isnan", "signbit"):
     CONVERTERS[_op] = partial(_test, _op)
 
@@ -72,16 +86,6 @@ for _op in ("isinf", "isnan", "signbit"):
 @converts("bitwise_not")
 def bitwise_not(out: Result, x: Node) -> Node:
     return call("logical_not" if x.dtype == "bool" else "invert", x)
-
-
-@converts("__lshift__.Scalar", "bitwise_left_shift.Tensor_Scalar")
-def left_shift(out: Result, x: Node, count: Operand) -> Node:
-    return _function("left_shift", out, x, count)
-
-
-@converts("__rshift__.Scalar", "bitwise_right_shift.Tensor_Scalar")
-def right_shift(out: Result, x: Node, count: Operand) -> Node:
-    return _function("right_shift", out, x, count)
 
 
 def _combined(op: str, out: Result, a: Operand, b: Operand, alpha: Operand = 1) -> Node:
@@ -105,10 +109,11 @@ def _scaled(formula: Callable[[Node, Node], Node], out: Result, a: Operand, b: O
     """Returns a product or a quotient, whose second operand keeps its digits if it is a scalar."""
     if isinstance(b, Node) and (b.dtype == out.dtype or any(length != 1 for length in b.shape)):
         return one_step(formula, out, a, b)
-    rounded, exact = operand(b, out.dtype), operand(b, wide(out.dtype))
+    a, exact = operand(a, out.dtype), operand(b, wide(out.dtype))
+    rounded = shapes.astype(exact, out.dtype)
     if exact.is_constant and shapes.widened(rounded).value == exact.value:
-        return formula(operand(a, out.dtype), rounded)
-    return shapes.astype(formula(shapes.widened(operand(a, out.dtype)), exact), out.dtype)
+        return formula(a, rounded)
+    return shapes.astype(formula(shapes.widened(a), exact), out.dtype)
 
 
 @converts("mul.Scalar", "mul.Tensor")
@@ -141,13 +146,20 @@ def floor_divide(out: Result, a: Operand, b: Operand) -> Node:
     return div(out, a, b, rounding_mode="floor")
 
 
-def _remainder(op: str, out: Result, a: Operand, b: Operand) -> Node:
+@converts("fmod.Scalar", "fmod.Tensor")
+def fmod(out: Result, a: Operand, b: Operand) -> Node:
     _check_divisor(out, b)
-    return _function(op, out, a, b)
+    return _function("fmod", out, a, b)
 
 
-for _name in ("fmod.Scalar", "fmod.Tensor", "remainder.Scalar", "remainder.Tensor"):
-    CONVERTERS[_name] = partial(_remainder, _name.partition(".")[0])
+@converts("remainder.Scalar", "remainder.Scalar_Tensor", "remainder.Tensor")
+def remainder(out: Result, a: Operand, b: Operand) -> Node:
+    _check_divisor(out, b)
+    result = _function("remainder", out, a, b)
+    if out.dtype not in dtypes.FLOATS:
+        return result
+    # A zero has the sign of the dividend, where NumPy gives it that of the divisor.
+    return call("where", call("equal", result, 0), operand(a, out.dtype) * 0, result)
 
 
 @converts("pow.Tensor_Scalar")
@@ -166,13 +178,12 @@ def power(out: Result, x: Operand, exponent: Operand) -> Node:
     if out.dtype not in dtypes.FLOATS:
         raise ModelError("a power of integers needs an exponent that is a natural number")
     base, exponent = operand(x, out.dtype), operand(exponent, out.dtype)
-    result = call("power", base, exponent)
     if exponent.is_constant and exponent.value is not None and (exponent.value % 1 == 0.5).any():
-        # Such a power is computed with a square root, which differs from C's at -inf.
+        # Such a power is computed with a square root, which differs from C's at -0.0 and -inf.
         is_root = call("equal", call("remainder", exponent, 1), 0.5)
-        is_special = call("logical_and", is_root, call("equal", base, -math.inf))
-        return call("power", call("where", is_special, math.inf, base), exponent)
-    return result
+        is_special = call("logical_or", call("equal", base, 0), call("isinf", base))
+        base = call("where", call("logical_and", is_root, is_special), call("absolute", base), base)
+    return call("power", base, exponent)
 
 
 @converts("where.self")
@@ -225,6 +236,17 @@ def addcmul(out: Result, x: Node, a: Node, b: Node, *, value: Operand = 1) -> No
     return in_opmath(lambda x, a, b, value: x + value * a * b, out, x, a, b, value)
 
 
+@converts("logit")
+def logit(out: Result, x: Node, eps: float | None) -> Node:
+    def formula(x: Node) -> Node:
+        if eps is not None and eps >= 0:
+            limited = call("minimum", x, 1 - operand(eps, x.dtype))
+            x = call("where", call("less", x, eps), eps, limited)
+        return call("log", x / (1 - x))
+
+    return in_opmath(formula, out, x)
+
+
 def _lerp(start: Node, end: Node, weight: Node) -> Node:
     """Interpolates from the nearer end, so that both ends are exact."""
     is_near_start = call("less", call("absolute", weight), 0.5)
@@ -238,9 +260,11 @@ def _xlogy(x: Node, y: Node) -> Node:
 
 
 _FORMULAS: dict[str, Callable[..., Node]] = {
+    "deg2rad": lambda x: x * (math.pi / 180),
     "frac": lambda x: x - call("trunc", x),
     "lerp.Scalar": _lerp,
     "lerp.Tensor": _lerp,
+    "rad2deg": lambda x: x * (180 / math.pi),
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / call("sqrt", x),
     "xlogy.Tensor": _xlogy,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
-from autotune.graph.ir import Node, call
+from autotune.graph.ir import Node, Operand, call
 from autotune.graph.sizes import Size, product
 
 from .converters import Result, converts
@@ -67,6 +67,27 @@ def index(out: Result, x: Node, indices: Sequence[Node | None]) -> Node:
         flat = flat * length + shapes.in_range(one, length)
     x = shapes.reshape(x, [*x.shape[:first], product(x.shape[first:end]), *x.shape[end:]])
     return shapes.take(x, flat, first)
+
+
+@converts("scatter.src", "scatter.value")
+def scatter(
+    out: Result, x: Node, dim: int, indices: Node, new: Operand, adds: bool = False
+) -> Node:
+    """Returns `x` with one element of each row replaced, as for a label or a maximum's gradient."""
+    axis = shapes.as_axis(dim, max(x.ndim, 1))
+    if not x.shape or 0 in x.shape or indices.shape != (*x.shape[:axis], 1, *x.shape[axis + 1 :]):
+        raise ModelError("it scatters, and only one element in each row is supported")
+    if isinstance(new, Node):
+        for at, length in enumerate(indices.shape):
+            new = new if new.shape[at] == length else shapes.slice_axis(new, at, 0, length)
+    places = shapes.in_range(from_start(indices, x.shape[axis]), x.shape[axis])
+    is_hit = call("equal", shapes.indices_along(axis, x.ndim, x.shape[axis]), places)
+    return where(out, is_hit, x + new if adds else new, x)
+
+
+@converts("scatter_add")
+def scatter_add(out: Result, x: Node, dim: int, indices: Node, terms: Node) -> Node:
+    return scatter(out, x, dim, indices, terms, adds=True)
 
 
 @converts("index_put")

@@ -77,6 +77,11 @@ def count_nonzero(out: Result, x: Node, dims: _Dims) -> Node:
     return _reduce("sum", out, shapes.astype(x, "bool"), dims)
 
 
+@converts("nansum")
+def nansum(out: Result, x: Node, dims: _Dims, keepdim: bool) -> Node:
+    return _reduce("sum", out, call("where", call("equal", x, x), x, 0), dims)
+
+
 @converts("logsumexp")
 def logsumexp(out: Result, x: Node, dims: Sequence[int], keepdim: bool) -> Node:
     return _as_result(log_sum_exp(shapes.widened(shapes.astype(x, out.dtype)), _axes(x, dims)), out)

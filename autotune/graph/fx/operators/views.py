@@ -8,8 +8,10 @@ from autotune.graph.errors import ModelError
 from autotune.graph.ir import Node, assume_shape, call, constant, fixed
 from autotune.graph.sizes import Size, as_size, at_least, product
 
-from .converters import Result, converts
+from .converters import DECOMPOSED, Result, converts
 from .promotion import operand
+
+DECOMPOSED.update(["channel_shuffle", "pixel_shuffle", "pixel_unshuffle"])
 
 
 @converts("view", "_unsafe_view", "unsqueeze", "squeeze", "squeeze.dim", "squeeze.dims")
@@ -17,8 +19,8 @@ def reshape(out: Result, x: Node, *_: object) -> Node:
     return shapes.reshape(x, out.shape)
 
 
-@converts("alias", "clone", "detach", "lift_fresh_copy", "_to_copy")
-def converted(out: Result, x: Node) -> Node:
+@converts("alias", "clone", "detach", "lift_fresh_copy", "_to_copy", "prims.convert_element_type")
+def converted(out: Result, x: Node, *_: object) -> Node:
     return shapes.astype(x, out.dtype)
 
 
@@ -47,14 +49,18 @@ def expand(out: Result, x: Node, size: Sequence[Size]) -> Node:
     return shapes.broadcast_to(x, out.shape)
 
 
+def _is_inside(start: Size, count: Size, step: int, length: Size) -> bool:
+    """Returns whether a slice provably needs no clamping, which would have its shape checked."""
+    return at_least(start, 0) and at_least(length, as_size(start + (count - 1) * step + 1))
+
+
 @converts("slice.Tensor")
 def slice_(
     out: Result, x: Node, dim: int, start: Size | None, end: Size | None, step: Size
 ) -> Node:
     start, step = start or 0, fixed(step, "its step")
     length, count = x.shape[dim], out.shape[dim]
-    # PyTorch's own spelling of the length has no clamps, so it needs no check where it is inside.
-    if at_least(start, 0) and at_least(length, as_size(start + (count - 1) * step + 1)):
+    if _is_inside(start, count, step, length):
         return shapes.narrow(x, dim, start, count, step)
     return shapes.slice_axis(x, dim, start, length if end is None else end, step)
 
@@ -138,6 +144,18 @@ def unfold(out: Result, x: Node, dim: int, size: int, step: int) -> Node:
     return call("windows", x, axis=axis, count=out.shape[axis], size=size, stride=step, dilation=1)
 
 
+@converts("diagonal")
+def diagonal(out: Result, x: Node, offset: int, first: int, second: int) -> Node:
+    axes = [shapes.as_axis(dim, x.ndim) for dim in (first, second)]
+    x = shapes.transpose(x, [*(at for at in range(x.ndim) if at not in axes), *axes])
+    if (count := out.shape[-1]) == 0:
+        return shapes.full(out.shape, 0, out.dtype)
+    for axis, start in ((-2, max(-offset, 0)), (-1, max(offset, 0))):
+        x = shapes.slice_axis(x, axis, start, as_size(start + count))
+    square = assume_shape(x, [*out.shape, count])
+    return call("diagonal", square)
+
+
 def _padded(x: Node, amounts: Sequence[Size], mode: str, value: Node | None = None) -> Node:
     pairs = list(zip(amounts[::2], amounts[1::2], strict=True))  # from the last axis back
     return shapes.pad(x, [*[(0, 0)] * (x.ndim - len(pairs)), *pairs[::-1]], mode, value)
@@ -187,11 +205,15 @@ def slice_scatter(
     new = shapes.astype(new, x.dtype)
     if (count := new.shape[dim]) == 0:
         return x
-    first = shapes.clamped_bound(start or 0, length, 0, length)
+    first = start or 0
+    if not (is_inside := _is_inside(first, count, step, length)):
+        first = shapes.clamped_bound(first, length, 0, length)
     if step == 1:
         stop = as_size(first + count)
-        before, after = shapes.narrow(x, dim, 0, first), shapes.slice_axis(x, dim, stop, length)
-        return shapes.concatenate([before, new, after], dim)
+        after = shapes.slice_axis(x, dim, stop, length)
+        if is_inside:
+            after = shapes.narrow(x, dim, stop, as_size(length - stop))
+        return shapes.concatenate([shapes.narrow(x, dim, 0, first), new, after], dim)
     places = shapes.indices_along(shapes.as_axis(dim, x.ndim), x.ndim, length) - first
     source = call("floor_divide", places, step)
     inside = call("minimum", call("maximum", source, 0), as_size(count - 1))
