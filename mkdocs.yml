@@ -89,6 +89,7 @@ nav:
       - reference/runtime.md
       - reference/gpu_backends.md
       - reference/onnx.md
+      - reference/aten.md
       - reference/cli.md
       - reference/exported_library.md
       - reference/model_library.md

@@ -23,6 +23,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from fnmatch import fnmatch
 from functools import cache, partial
+from importlib import import_module
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -152,7 +153,7 @@ def recorded(case):
             x.requires_grad_(x.is_floating_point())
         forward, backward = Recorder(), Recorder()
         # AOTAutograd traces with Python's dispatcher, which spells some operators differently.
-        with enable_python_dispatcher(), suppress(RuntimeError, TypeError, ValueError, IndexError):
+        with enable_python_dispatcher(), suppress(Exception):
             with forward:
                 outputs = [y for y in case(*tensors) if y.requires_grad]
             gradients = [torch.randn_like(y) for y in outputs]
@@ -212,6 +213,7 @@ OTHER_SAMPLES = [
     lambda x: aten._fused_rms_norm(x, [8], x[0], 1e-5),
     lambda x: aten._fused_rms_norm_backward(x, x, [8], x[:, :1].abs(), x[0], [True, True]),
     lambda x: torch.ops.prims.convert_element_type(x, torch.float64),
+    lambda x: import_module("torch._inductor.inductor_prims").fma(x, x[0], x[:, :1]),
     _encoder,
 ]
 
@@ -383,6 +385,8 @@ def run_case(case):
         for function in (case, lambda *tensors: case(*tensors)[:1]):
             try:
                 module = traced(function, tensors, case.is_dynamic)
+                if case.name not in CLAIMED:  # PyTorch's own trace may already differ from eager.
+                    assert not difference(case, tensors, module(*map(torch.clone, tensors)))
             except Exception as error:
                 return Outcome("untraced", repr(error))
             try:
@@ -449,8 +453,8 @@ def main():
         print(f"No sample passed for {len(missed)} overloads: {', '.join(missed)}")
     print(
         f"{counts['passed']} cases of {len(wanted & passed)} overloads agree in our kernels, "
-        f"{counts['fell back']} fell back, PyTorch couldn't trace {counts['untraced']}, "
-        f"and {counts['wrong']} were wrong"
+        f"{counts['fell back']} fell back, and {counts['wrong']} were wrong. "
+        f"PyTorch traced {counts['untraced']} more wrongly or not at all"
     )
     return bool(counts["wrong"] or not counts["passed"])
 

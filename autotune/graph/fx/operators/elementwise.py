@@ -127,7 +127,7 @@ def _check_divisor(out: Result, b: Operand) -> None:
         raise ModelError("an integer divisor may be 0, for which PyTorch raises an error")
 
 
-@converts("div.Scalar", "div.Tensor", "div.Scalar_mode", "div.Tensor_mode")
+@converts("div.Scalar", "div.Tensor", "div.Scalar_mode", "div.Tensor_mode", "true_divide.Tensor")
 def div(out: Result, a: Operand, b: Operand, *, rounding_mode: str | None = None) -> Node:
     _check_divisor(out, b)
     if rounding_mode is None:
@@ -264,6 +264,7 @@ _FORMULAS: dict[str, Callable[..., Node]] = {
     "frac": lambda x: x - call("trunc", x),
     "lerp.Scalar": _lerp,
     "lerp.Tensor": _lerp,
+    "prims.fma": lambda a, b, c: a * b + c,
     "rad2deg": lambda x: x * (180 / math.pi),
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / call("sqrt", x),
