@@ -153,8 +153,12 @@ def _gradcheck(op, inputs, outputs):
     from autotune import torch_op
 
     tensors = [torch.tensor(x, requires_grad=x.dtype.kind == "f") for x in inputs]
+
+    def floats(*args):  # gradcheck can't take differences of bools and integers
+        return tuple(one for one in _as_list(torch_op(op)(*args)) if one.is_floating_point())
+
     try:
-        torch.autograd.gradcheck(torch_op(op), tensors, fast_mode=outputs > MAX_JACOBIAN_ROWS)
+        torch.autograd.gradcheck(floats, tensors, fast_mode=outputs > MAX_JACOBIAN_ROWS)
     except GradcheckError as error:
         raise WrongAnswer(f"torch.autograd.gradcheck fails: {str(error)[:300]}") from None
 

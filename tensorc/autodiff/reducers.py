@@ -62,16 +62,19 @@ class Reduction:
         results = [self.results[at] for at in together]
         if values != [definition.values[at] for at in together]:
             results = self._picked(together, values)
-        hit = self.scope.extended(self.steps).conjunction(
-            [definition.where, *map(_is_same, values, results)]
-        )
+        tests = list(map(_is_same, values, results))
+        if (op := operator(reducer, together[0])) in ("max", "min"):  # one comparison will do
+            low, high = (values[0], results[0]) if op == "max" else (results[0], values[0])
+            tests = [ir.negate(ir.Compare("<", low, high))]
+        hit = self.scope.extended(self.steps).conjunction([definition.where, *tests])
         is_first = ir.all_of(*map(_is_same, firsts, results))
         if firsts == [reducer.identity[at] for at in together]:
             is_first = ir.FALSE
         count = self._reduced("ties", te.sum, ir.cast(hit, g.dtype))
         if is_first is not ir.FALSE:
             count = ir.Binary("+", count, ir.cast(is_first, g.dtype))
-        return g.where(hit) / count, g.where(is_first) / count
+        share = Term.of(self.scope.stored("share", (g / count).product(self.scope)))
+        return share.where(*g.guard, hit), share.where(*g.guard, is_first)
 
     def _pinned(self, value: ir.Expr) -> ir.Expr:
         """Stores what may round differently each time that it is computed, as equality is tested.

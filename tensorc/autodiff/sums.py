@@ -176,7 +176,9 @@ def _as_contraction(term: Term, scope: Scope, steps: Axes) -> Term | None:
         own = points.axes_of(factor.value)
         guard = tuple(one for one in term.guard if points.axes_of(one) <= own)
         value = Term(term.dtype, 1.0, (factor,), guard).value(points)
-        if not points.is_safe(value):
+        # It must not need the other conditions, which may be so even if it is unproved with them.
+        needs_others = ir.FromValue in value.kinds or points.is_safe(value, term.guard)
+        if needs_others and not points.is_safe(value):
             return None
         factors.append(Factor(value))
         placed.update(guard)

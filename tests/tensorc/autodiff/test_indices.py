@@ -127,6 +127,8 @@ def test_attention_with_grouped_heads():
     q, k, v = normal(1, 4, 3, 5), normal(1, 2, 6, 5), normal(1, 2, 6, 7)
     found = check(lambda *x: nn.attention(*x, causal=True), q, k, v, normal(3, 6))
     assert not [op for op in found.stages if "ties" in op.name]
+    products = [Contraction.of(te.Stage(op)) for op in found.stages if op.reduce_axis]
+    assert [one.is_sum_of_products for one in products if one and one.rows] == [True] * 6
 
 
 @pytest.mark.parametrize(("rows", "shape"), [(5, (3, 4)), (3, (20,)), (30, (2,))])
