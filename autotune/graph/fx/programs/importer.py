@@ -25,7 +25,7 @@ from tensorc import ir
 
 from .conditions import at_most, requirements
 from .lengths import Lengths
-from .program import Program, to_numpy
+from .program import Program, as_tensor, to_numpy
 
 _SYMBOLIC = torch.SymInt | torch.SymBool | torch.SymFloat
 # These check only what tracing has checked, or what its guards hold.
@@ -62,13 +62,7 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         with preserve_node_meta():  # so that an error can name a call's module
             run = fx.Interpreter(program.exported.graph_module)
             results = run.run(*arguments, enable_io_processing=False)
-        return [_as_tensor(results[at]) for at in program.outputs.values()]
-
-
-def _as_tensor(result: object) -> torch.Tensor:
-    if isinstance(result, torch.Tensor):
-        return result
-    return torch.full((), result, dtype=torch.int64 if isinstance(result, torch.SymInt) else None)
+        return [as_tensor(results[at]) for at in program.outputs.values()]
 
 
 class _Importer:
@@ -105,6 +99,9 @@ class _Importer:
         required = self._required()
         if self._failures:
             listed = listed_failures(self._failures)
+            if "SymFloat" in listed or "SymBool" in listed:
+                names = ", ".join(self._lengths.symbols)
+                listed += f"\nA SymFloat or a SymBool comes from a dynamic dimension; fix {names}"
             raise ModelError(f"{self._program.name} can't be compiled, because of these:\n{listed}")
 
         # A node's assumptions matter even where only its shape is used.

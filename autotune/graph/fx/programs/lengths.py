@@ -133,7 +133,7 @@ class Lengths:
             for name, node in self._program.inputs.items():
                 if isinstance(traced := example(node), torch.Tensor):
                     shape = [length(name, *pair) for pair in enumerate(traced.shape)]
-                    fakes[node] = torch.empty(shape, dtype=traced.dtype)
+                    fakes[node] = torch.empty_permuted(shape, _order(traced), dtype=traced.dtype)
                 elif isinstance(value := length(name, 0, traced), int):
                     fakes[node] = value
                 else:
@@ -198,6 +198,12 @@ class _Arguments(dict[str, object]):
     def __missing__(self, name: str) -> object:
         numbered = ((at, f"{name}_{at}") for at in range(len(self)))
         return {**self, **{at: self[key] for at, key in numbered if key in self}}
+
+
+def _order(tensor: torch.Tensor) -> list[int]:
+    """Returns a traced tensor's axes, the outermost in memory first, which its views rely on."""
+    strides = [one if isinstance(one, int) else one.node.hint or 0 for one in tensor.stride()]
+    return sorted(range(tensor.ndim), key=lambda axis: -strides[axis])
 
 
 def _limits(bounds: ValueRanges) -> tuple[int, int | None]:

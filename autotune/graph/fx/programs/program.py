@@ -108,6 +108,16 @@ class Program:
         return tensor
 
 
+def as_tensor(output: object) -> torch.Tensor:
+    """Returns an output as a tensor. A number becomes one of no axes, and keeps all its bits."""
+    if isinstance(output, torch.Tensor):
+        return output
+    if isinstance(output, bool | torch.SymBool):
+        return torch.full((), output, dtype=torch.bool)
+    is_integer = isinstance(output, int | torch.SymInt)
+    return torch.full((), output, dtype=torch.int64 if is_integer else torch.float64)
+
+
 def to_numpy(tensor: torch.Tensor) -> Array:
     """Returns a dense array of a tensor's values, even in a dtype that `numpy()` refuses."""
     dense = tensor.resolve_neg().contiguous().view(-1)

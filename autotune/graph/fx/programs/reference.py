@@ -10,7 +10,7 @@ from autotune.errors import headline
 from autotune.graph.errors import ModelError
 from autotune.graph.folding import Array
 
-from .program import Program, to_numpy
+from .program import Program, as_tensor, to_numpy
 
 
 class ProgramReference:
@@ -43,9 +43,7 @@ class ProgramReference:
         finally:
             if threads != before:
                 torch.set_num_threads(before)
-        return {
-            name: to_numpy(torch.as_tensor(results[at])) for name, at in program.outputs.items()
-        }
+        return {name: to_numpy(as_tensor(results[at])) for name, at in program.outputs.items()}
 
 
 def _to_tensor(array: Array) -> torch.Tensor:

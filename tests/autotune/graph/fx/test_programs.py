@@ -20,6 +20,8 @@ from torch import nn  # noqa: E402
 from torch.export import Dim, export  # noqa: E402
 from torch.utils import _pytree as pytree  # noqa: E402
 
+from autotune.graph.fx.programs import Program, import_program  # noqa: E402
+
 needs_auto = pytest.mark.skipif(not hasattr(Dim, "AUTO"), reason="needs a later PyTorch")
 
 
@@ -226,7 +228,7 @@ def test_an_integer_that_is_dynamic_must_be_fixed():
     assert_agrees(autotune.compile(program, {"y": 6}), lambda x: x * 6, (3,))
 
 
-def test_blocks_of_autocast_and_no_grad_and_updates_of_temporaries_are_traced_through():
+def test_blocks_of_no_grad_and_updates_of_temporaries_are_traced_through():
     def function(x):
         with torch.no_grad():
             y = (x + 1).relu_()
@@ -234,6 +236,24 @@ def test_blocks_of_autocast_and_no_grad_and_updates_of_temporaries_are_traced_th
         return y.bfloat16().float()
 
     assert_agrees(autotune.compile(exported(function, (3, 4))), function, (3, 4))
+
+
+def test_a_view_that_relies_on_the_examples_strides_takes_any_input():
+    model = autotune.compile(export(Function(lambda x: x.t().view(-1)), (torch.ones(2, 3).t(),)))
+    assert_agrees(model, lambda x: x.t().reshape(-1), (3, 2))
+
+
+def test_a_convolutions_batch_has_no_limit_of_its_own():
+    program = export(nn.Conv2d(2, 2, 3), (torch.ones(2, 2, 5, 5),), dynamic_shapes=[{0: Dim("n")}])
+    graph = import_program(Program(program), {})
+    assert not graph.requirements and torch.backends.mkldnn.enabled
+
+
+def test_a_float_made_from_a_dimension_needs_that_fixed():
+    program = exported(lambda x: x * x.shape[0] ** -0.5, (4,), dynamic=[{0: Dim("n")}])
+    with pytest.raises(ArgumentError, match="dynamic dimension; fix n"):
+        autotune.compile(program)
+    assert_agrees(autotune.compile(program, {"n": 9}), lambda x: x / 3, (9,))
 
 
 def test_one_error_lists_all_that_is_in_the_way():
