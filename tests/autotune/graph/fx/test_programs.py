@@ -232,7 +232,7 @@ def test_blocks_of_no_grad_and_updates_of_temporaries_are_traced_through():
     def function(x):
         with torch.no_grad():
             y = (x + 1).relu_()
-            y[0] = 2
+            y[0].mul_(2)
         return y.bfloat16().float()
 
     assert_agrees(autotune.compile(exported(function, (3, 4))), function, (3, 4))
