@@ -10,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from registry.loading import qualified_name
 from registry.operator import Operator
 from tensorc import ArgumentError
-from tensorc.runtime import has_tangent
+from tensorc.runtime import has_tangent, share_with_torch
 
 from . import autocast, internals
 from .autograd import Record, needs_gradient, recorder
@@ -38,6 +38,7 @@ def torch_op(op: Operator) -> torch.library.CustomOpDef:
     """
     if not isinstance(op, Operator):
         raise ArgumentError(f"torch_op takes an operator that @defop made, not {op!r}")
+    share_with_torch()
     return _register(op)
 
 

@@ -25,7 +25,7 @@ def _first_count() -> int:
     global count
     address = runtime_addresses()[NUM_THREADS_OBJECT]
     count = builtin_function(b"count", address, METH_NOARGS, None)
-    return count()
+    return int(count())
 
 
 # This is `get_num_threads` for a warm call: native, if it is looked up on the module each time.

@@ -43,7 +43,7 @@ def torch_team() -> Team:
 
 def _address(name: str, libraries: list[ctypes.CDLL]) -> int | None:
     found = (getattr(library, name) for library in libraries if hasattr(library, name))
-    return ctypes.cast(next(found, None), ctypes.c_void_p).value
+    return ctypes.cast(next(found, 0), ctypes.c_void_p).value
 
 
 def _is_forked() -> bool:

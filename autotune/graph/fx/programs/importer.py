@@ -168,7 +168,7 @@ class _Importer:
             raise ModelError(_DEPENDS_ON_DATA)
         elif name == "_assert_scalar":
             self._asserted += [
-                example(one).node.expr for one in read if isinstance(example(one), _SYMBOLIC)
+                formula(example(one)) for one in read if isinstance(example(one), _SYMBOLIC)
             ]
         elif name in _SETTLED or isinstance(example(node), _SYMBOLIC | int | float):
             pass

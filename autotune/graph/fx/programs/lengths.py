@@ -20,7 +20,7 @@ from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, DimDynamic, Shap
 from autotune.errors import headline
 from autotune.graph.dims import check_names, given_size
 from autotune.graph.errors import ModelError
-from autotune.graph.fx.importer import Importer, example, examples, formula
+from autotune.graph.fx.importer import Importer, example, example_tensor, examples, formula
 from autotune.graph.sizes import as_dim
 from registry.params import describe
 from tensorc.runtime import Dim, evaluate_dim, substitute_dim
@@ -60,7 +60,7 @@ class Lengths:
 
     def declared(self, name: str) -> Iterator[int | str]:
         """Yields an input's lengths. One that is a formula of others has a name of its own."""
-        for axis, length in enumerate(example(self._program.inputs[name]).shape):
+        for axis, length in enumerate(example_tensor(self._program.inputs[name]).shape):
             dim = self._own_axes.get((name, axis), self._dim(formula(length)))
             yield self._label(name, axis) if isinstance(dim, tuple) else dim
 
@@ -196,8 +196,8 @@ class _Arguments(dict[str, object]):
     """_Arguments are a module's, by name. A guard may reach them through `*args` or `**kwargs`."""
 
     def __missing__(self, name: str) -> object:
-        numbered = ((at, f"{name}_{at}") for at in range(len(self)))
-        return {**self, **{at: self[key] for at, key in numbered if key in self}}
+        keys = [*zip(self, self, strict=True), *((at, f"{name}_{at}") for at in range(len(self)))]
+        return {key: self[own] for key, own in keys if own in self}
 
 
 def _order(tensor: torch.Tensor) -> list[int]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
@@ -34,9 +34,9 @@ class Program:
     """
 
     def __init__(self, source: str | os.PathLike[str] | ExportedProgram) -> None:
-        is_live = isinstance(source, ExportedProgram)
-        self.name = "the program" if is_live else os.path.basename(source)
-        self.exported: ExportedProgram = source if is_live else load_program(os.fspath(source))
+        path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+        self.name = os.path.basename(path) if path else "the program"
+        self.exported = cast(ExportedProgram, load_program(path) if path else source)
         signature, call = self.exported.graph_signature, self.exported.call_spec
         self._placeholders = [one for one in self.exported.graph.nodes if one.op == "placeholder"]
         stored = {**self.exported.state_dict, **self.exported.constants}
@@ -46,7 +46,7 @@ class Program:
         for node, spec in zip(self._placeholders, signature.input_specs, strict=True):
             if spec.kind in _WEIGHTS:
                 weight = self._checked(stored[spec.target], spec.target).detach()
-                self.weights[node] = weight.clone() if is_live and node.users else weight
+                self.weights[node] = weight.clone() if node.users and not path else weight
                 self.labels[node] = spec.target
             elif spec.kind is InputKind.USER_INPUT:
                 self._given.append(node)
