@@ -4,7 +4,7 @@ import pytest
 
 import autotune
 import ops
-import registry.operator
+import registry.selection
 import tensorc
 
 from support.pools import stop_sharing
@@ -32,12 +32,13 @@ def test_making_a_custom_op_shares_the_count():
 
 @pytest.mark.parametrize("wrap", [lambda op: op, autotune.torch_op], ids=["direct", "custom"])
 def test_a_warm_call_chooses_again_for_each_count(wrap, monkeypatch):
-    choose, counts = registry.operator.choose_for_call, []
-    monkeypatch.setattr(
-        registry.operator,
-        "choose_for_call",
-        lambda *args: counts.append(tensorc.get_num_threads()) or choose(*args),
-    )
+    choose, counts = registry.selection.choose, []
+
+    def noting_choose(variant, sizes, threads, *rest):
+        counts.append(threads)
+        return choose(variant, sizes, threads, *rest)
+
+    monkeypatch.setattr(registry.selection, "choose", noting_choose)
     add, x = wrap(ops.add), torch.ones(5)
     for count in (3, 3, 2, 2, 1, 3):
         torch.set_num_threads(count)
