@@ -18,6 +18,7 @@ from tensorc import script as T
 from support.finite_differences import check_gradient, floats
 
 pytest_plugins = ["support.gpu_fixtures"]
+pytestmark = pytest.mark.usefixtures("private_catalog")
 
 
 @jit
