@@ -56,7 +56,7 @@ UNINITIALIZED = "*empty*"
 ANY_SIGN_OF_ZERO = "*max* *min* clamp* hard* *relu* threshold* *_backward elu lerp*"
 NAN_OR_INFINITY = "*_mean.* *_norm* *softmax_backward* *cross_entropy*"
 FINITE_ONLY = "*attention* *transformer* conv* elu_backward hard*_backward smooth_l1_loss_backward"
-MODERATE_ONLY = "*_backward fmod.* remainder.*"
+MODERATE_ONLY = "*_backward prims.fma fmod.* remainder.*"
 TRACED_AS_FLOAT32 = "_native_batch_norm_legit_functional"
 
 

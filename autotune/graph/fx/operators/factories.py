@@ -20,7 +20,7 @@ def full(out: Result, like: object, *size_and_value: Operand) -> Node:
 
 
 @converts("zeros", "zeros_like", "new_zeros", "zero")
-@converts("empty.memory_format", "empty_like", "new_empty")
+@converts("empty.memory_format", "empty_like", "new_empty", "new_empty_strided")
 def zeros(out: Result, *_: object) -> Node:
     return filled(out, 0)
 
