@@ -14,7 +14,7 @@ RECORDS ?= build/gpu_records.jsonl
 # Neighbouring tests share fixtures and imports, and worksteal keeps them in one worker.
 WORKERS := -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: tune test test-slow test-oldest fuzz backends lint docs bench gpu-check gpu-wheels clean
+.PHONY: tune test test-slow test-oldest test-torch fuzz backends lint docs bench gpu-check gpu-wheels clean
 
 tune: $(READY)
 	$(BIN)/autotune tune gemm M=512 K=512 N=512 --trials 64
@@ -47,6 +47,19 @@ $(OLDEST)/.installed: setup.cfg
 	$(OLDEST)/bin/python .ci/install_lean.py --oldest $(OLDEST_EXTRAS)
 	$(OLDEST)/bin/pip install --quiet --no-deps "nvidia-cuda-nvcc-cu12==12.1.*"
 	touch $@
+
+# The tests that use PyTorch, on another release of it: make test-torch TORCH=torch==2.4.0
+# PyPI's builds have CUDA and take 5 GB each, so .ci/run leaves this out.
+OTHER_TORCH := build/$(subst ==,-,$(TORCH))
+TORCH_TESTS := $(addprefix tests/,autotune/torch autotune/graph/fx fuzz/test_gradients.py \
+	tensorc/runtime/cpu/test_torch_team.py registry/exporting/test_loader_dlpack.py \
+	$(addprefix registry/,test_constants.py test_in_place.py test_warm_calls.py))
+
+test-torch: $(READY) $(OTHER_TORCH)
+	PYTHONPATH=$(abspath $(OTHER_TORCH)) $(BIN)/pytest -q $(WORKERS) -m "" $(TORCH_TESTS)
+
+$(OTHER_TORCH): | $(READY)
+	$(BIN)/pip install --quiet --target $@ "$(TORCH)" expecttest
 
 # ARGS as in: make fuzz ARGS="programs --target opencl --seeds 0:500". See docs/internals/fuzzing.md.
 fuzz: $(READY)
