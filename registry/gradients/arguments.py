@@ -1,14 +1,12 @@
 """`prepare` may reorder, reshape or add inputs, so each gradient is traced back to its array."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol, Self, TypeGuard
 
 import numpy as np
 
-from registry.dispatch import tensor_type
-from registry.params import Params
-from registry.template import Template
+from registry.dispatch import Call, tensor_type
 from tensorc import DefinitionError, DeviceArray, dtypes
 from tensorc.runtime import Constant, as_array, describe_array, is_array, is_torch_tensor
 
@@ -49,43 +47,54 @@ def reshaped(array: object, shape: Sequence[int]) -> object:
     return (array if can_reshape(array) else as_array(array)).reshape(tuple(shape))
 
 
-def origins(
-    template: Template,
-    is_built_in: bool,
-    args: Sequence[object],
-    attrs: Params,
-    prepared: Sequence[object],
-) -> list[object]:
-    """Returns the argument that each prepared input is or is a reshape of, or else None.
+def is_float(value: object) -> bool:
+    return isinstance(value, float | np.floating)
+
+
+def known_origins(given: Call, prepared: Call) -> list[object]:
+    """Returns the argument that each input stands for or None, where no user has prepared it."""
+    ids, found = set(map(id, _values(given))), list[object]()
+    for at, x in enumerate(prepared.inputs):
+        if id(x) in ids:
+            found.append(x)
+        else:  # A built-in only adds dimensions to an operand, or makes an array of a number.
+            is_reshape = is_float_array(x) and is_any_array(given.inputs[at])
+            found.append(given.inputs[at] if is_reshape else None)
+    return found
+
+
+def origins(op: str, given: Call, prepared: Call, prepare: Callable[[Call], Call]) -> list[object]:
+    """Returns the argument that each input from a user's `prepare` is or reshapes, or else None.
 
     Raises:
         DefinitionError: If `prepare` computes with a float array, which no compute would show.
     """
-    given = [*args, *attrs.values()]
-    ids = set(map(id, given))
-    found = [x if id(x) in ids else None for x in prepared]
-    made = [at for at, x in enumerate(prepared) if found[at] is None and is_float_array(x)]
-    for at in made:
-        if is_built_in:  # It only adds dimensions to an operand, or makes an array of a number.
-            found[at] = args[at] if is_any_array(args[at]) else None
-        else:
-            found[at] = next((x for x in given if _is_reshape(prepared[at], x)), None)
-    if is_built_in or not template.prepare:
-        return found
-
-    used = [id(x) for x in found]
-    made = [at for at in made if found[at] is None]
-    is_plain = all(used.count(id(x)) == 1 for x in given if is_float_array(x))
-    if not is_plain or (made and not _are_constant(template, args, attrs, prepared, made)):
+    ids, arrays = set(map(id, _values(given))), list(filter(is_float_array, _values(given)))
+    found = [
+        x if id(x) in ids else next((one for one in arrays if _is_reshape(x, one)), None)
+        for x in _values(prepared)
+    ]
+    made = {
+        at: x
+        for at, x in enumerate(_values(prepared))
+        if found[at] is None and (is_float_array(x) or is_float(x))
+    }
+    found = found[: len(prepared.inputs)]
+    is_plain = all(list(map(id, found)).count(id(x)) == 1 for x in arrays)
+    if not is_plain or (made and not _are_constant(made, given, prepare)):
         raise DefinitionError(
-            f"{template.op} has no gradient, as its prepare does more to a float array than to "
+            f"{op} has no gradient, as its prepare does more to a float array than to "
             "pass it on once, or reshape it; move that work into the template"
         )
     return found
 
 
+def _values(call: Call) -> list[object]:
+    return [*call.inputs, *call.attrs.values()]
+
+
 def _is_reshape(view: object, array: object) -> bool:
-    if not is_any_array(array):
+    if not is_any_array(view):
         return False
     (dtype, shape), (old_dtype, old_shape) = type_of(view), type_of(array)
     is_alike = (dtype, math.prod(shape)) == (old_dtype, math.prod(old_shape))
@@ -111,14 +120,8 @@ def contiguous(value: object) -> object:
     return value.contiguous() if is_torch_tensor(value) else value
 
 
-def _are_constant(
-    template: Template,
-    args: Sequence[object],
-    attrs: Params,
-    prepared: Sequence[object],
-    made: Sequence[int],
-) -> bool:
-    """Returns whether the arrays that `prepare` made are the same when it is given only NaN."""
+def _are_constant(made: Mapping[int, object], given: Call, prepare: Callable[[Call], Call]) -> bool:
+    """Returns whether `prepare` makes the same arrays and numbers when it is given only NaN."""
 
     def blank(value: object) -> object:
         if not is_float_array(value):
@@ -126,15 +129,12 @@ def _are_constant(
         dtype, shape = type_of(value)
         return np.broadcast_to(dtypes.to_numpy(dtype).type(np.nan), shape)
 
-    assert template.prepare
+    attrs = {name: blank(x) for name, x in given.attrs.items()}
     with np.errstate(all="ignore"):
-        again, _ = template.prepare(
-            tuple(map(blank, args)), None, {name: blank(x) for name, x in attrs.items()}
-        )
-    if len(again) != len(prepared):
-        return False
-    pairs = [(again[at], prepared[at]) for at in made]
-    return all(
-        isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.array_equal(a, b)
-        for a, b in pairs
-    )
+        again = _values(prepare(Call(list(map(blank, given.inputs)), None, attrs)))
+    return max(made) < len(again) and all(_is_equal(again[at], x) for at, x in made.items())
+
+
+def _is_equal(a: object, b: object) -> bool:
+    kinds = np.ndarray, float, np.floating
+    return isinstance(a, kinds) and isinstance(b, kinds) and np.array_equal(a, b)

@@ -24,7 +24,16 @@ from registry.warm_calls import distinct
 from tensorc import ArgumentError, Target, TensorcError, dtypes
 from tensorc.runtime import Param, evaluate_dim
 
-from .arguments import contiguous, is_any_array, is_float_array, origins, reshaped, type_of
+from .arguments import (
+    contiguous,
+    is_any_array,
+    is_float,
+    is_float_array,
+    known_origins,
+    origins,
+    reshaped,
+    type_of,
+)
 from .template import Choices, GradientTemplate
 
 
@@ -216,16 +225,24 @@ class GradientDispatcher(Dispatcher):
         dispatcher, template = self._trial, self._template.forward[0]
         if isinstance(dispatcher, GradientDispatcher):
             return dispatcher._read(args, attrs, target)
-        is_built_in, given = self._namespace == BUILTIN, [*args, *attrs.values()]
-        if template.prepare and not is_built_in:
+        given = [*args, *attrs.values()]
+        has_own_prepare = template.prepare and self._namespace != BUILTIN
+        if has_own_prepare:
             args = list(map(contiguous, args))
             attrs = {name: contiguous(value) for name, value in attrs.items()}
-        prepared = dispatcher.prepare_call(args, None, attrs, target)
+
+        def prepare(call: Call) -> Call:
+            return dispatcher.prepare_call(call.inputs, None, call.attrs, target)
+
+        prepared = prepare(asked := Call(args, None, attrs))
         call = flatten(template.op, prepared)
         variant, sizes = _match_forward(dispatcher, call, seeds, target)
         # A copy that `contiguous` made stands for the caller's array.
         behind = dict(zip(map(id, [*args, *attrs.values()]), given, strict=True))
-        found = origins(template, is_built_in, args, attrs, prepared.inputs)
+        if has_own_prepare:
+            found = origins(template.op, asked, prepared, prepare)
+        else:
+            found = known_origins(asked, prepared)
         shapes = [tuple(with_leading(call.leading, one)) for one in variant.output_shapes(sizes)]
         arrays = [behind.get(id(one)) for one in found]
         return _Reading(variant, sizes, call.inputs, arrays, list(enumerate(shapes)))
@@ -292,7 +309,7 @@ def _matched_seeds(forward: _Reading, seeds: Sequence[object]) -> dict[int, obje
         if seed is None and any(other is not None for other in seeds):
             continue
         dtype, found = outputs[at].dtype, type_of(seed) if is_any_array(seed) else None
-        if found != (dtype, shape) and (shape or not _is_float(seed)):
+        if found != (dtype, shape) and (shape or not is_float(seed)):
             what = f"{found[0]} of shape {found[1]}" if found else type(seed).__name__
             raise ArgumentError(
                 f"{op} returns {dtype} of shape {shape}, but the gradient for that is {what}"
@@ -330,11 +347,7 @@ def _floats(params: Sequence[Param]) -> list[int]:
 
 
 def _may_be_seed(value: object) -> bool:
-    return value is None or is_any_array(value) or _is_float(value)
-
-
-def _is_float(value: object) -> bool:
-    return isinstance(value, float | np.floating)
+    return value is None or is_any_array(value) or is_float(value)
 
 
 def _broadcast(variant: Variant, sizes: Sizes) -> list[str]:

@@ -12,7 +12,7 @@ from tensorc.te.tensor import ComputeOp
 
 from .forward import NotDifferentiable, elementwise_sources, resolved
 from .scope import Axes, Scope
-from .terms import Term
+from .terms import Term, is_reached
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,16 @@ class Reduction:
         nonzero = te.if_then_else(value == 0, 1, value)
         rest = te.Expr(self._reduced("nonzero", PRODUCT, nonzero.as_node()))
         zeros = te.Expr(self._reduced("zeros", te.sum, (value == 0).astype(dtype).as_node()))
-        is_only_zero = (zeros == (value == 0).astype(dtype)).as_node()
-        others = g.where(where, is_only_zero) * rest.as_node() * first.as_node() / nonzero.as_node()
-        return others, g.where((zeros == 0).as_node()) * rest.as_node()
+        own_zero = te.if_then_else(value == 0, value, 0)
+        zero = te.Expr(self._reduced("zero", te.sum, own_zero.as_node()))
+
+        def times_zeros(term: Term, count: te.Expr, total: te.Expr) -> Term:
+            # A lone zero stays a factor, since the second derivative needs its slope.
+            factor = te.if_then_else(count == 0, 1, te.if_then_else(count == 1, total, 0)).as_node()
+            return term.where(is_reached(factor)) * rest.as_node() * factor
+
+        others = times_zeros(g.where(where), zeros - (value == 0).astype(dtype), zero - own_zero)
+        return others * first.as_node() / nonzero.as_node(), times_zeros(g, zeros, zero)
 
     def _of_pick(self, together: Sequence[int], g: Term) -> tuple[Term, Term]:
         """The terms that equal the result share its adjoint evenly."""

@@ -150,6 +150,31 @@ def test_a_prepare_that_computes_is_refused(prepare):
         grad(product_after(prepare))(floats(6), floats(2, 3), floats(6))
 
 
+@pytest.mark.parametrize("is_attr", [False, True])
+def test_prepare_may_supply_a_number_unless_it_comes_from_a_float_array(is_attr):
+    def divided_by(number):
+        def prepare(inputs, out, attrs):
+            by = float(number(inputs[0]))
+            return ((*inputs, 1.0), {"by": by}) if is_attr else ((*inputs, by), attrs)
+
+        @defop(
+            name="divided",
+            by=[1.0],
+            attrs=["by"],
+            attrs_valid=lambda by: True,
+            options={"prepare": prepare},
+        )
+        def divided(by):
+            A, s = te.placeholder((te.size_var("N"),), "float64", "A"), te.var("s", "float64")
+            return [A, s, te.compute(A.shape, lambda i: A[i] / s / by)]
+
+        return divided
+
+    check_gradient(divided_by(len), floats(3))
+    with pytest.raises(DefinitionError, match="its prepare does more"):
+        grad(divided_by(np.max))(floats(3), floats(3))
+
+
 def test_a_size_that_only_the_output_has():
     @defop(name="tile")
     def tile():

@@ -167,6 +167,12 @@ def test_a_gradient_can_be_differentiated_again_where_it_is_zero():
     np.testing.assert_allclose(out, 2 * np.exp([-np.inf, 1, 2]))
 
 
+def test_a_products_second_derivative_at_zeros():
+    x = normal(4, 5)
+    x[1:, 0] = x[2:, 1] = x[3:, 2] = 0  # none, one, two and three in a row
+    check(lambda x, g: gradients([tnp.prod(x, 1)], [x], [g])[0], x, normal(4))
+
+
 def test_a_long_chain_stays_small():
     def function(x):
         for _ in range(60):
