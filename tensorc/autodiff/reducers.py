@@ -64,7 +64,7 @@ class Reduction:
         """The terms that equal the result share its adjoint evenly."""
         definition, reducer = self.definition, self.definition.reducer
         assert reducer
-        values = [self._pinned(definition.values[at]) for at in together]
+        values = [self._pinned(definition.values[at], definition.where) for at in together]
         firsts = [definition.initial[at] for at in together]
         results = [self.results[at] for at in together]
         if values != [definition.values[at] for at in together]:
@@ -83,10 +83,10 @@ class Reduction:
         share = Term.of(self.scope.stored("share", (g / count).product(self.scope)))
         return share.where(*g.guard, hit), share.where(*g.guard, is_first)
 
-    def _pinned(self, value: ir.Expr) -> ir.Expr:
+    def _pinned(self, value: ir.Expr, where: ir.Expr) -> ir.Expr:
         """Stores what may round differently each time that it is computed, as equality is tested.
 
-        No schedule inlines a reduction, even one of a single term.
+        No schedule inlines a reduction, even one of a single term. `where` guards the reads.
         """
         if not any(map(_may_round_differently, elementwise_sources(value))):
             return value
@@ -95,10 +95,13 @@ class Reduction:
             element = ir.Load(value.buffer, tuple(scope.axes))
             return ir.Load(_copy(scope, element).buffer, value.indices)
         if isinstance(value, ir.Cast):
-            return ir.cast(self._pinned(value.operand), value.dtype)
+            return ir.cast(self._pinned(value.operand, where), value.dtype)
         if isinstance(value, ir.Select):
-            return ir.select(value.condition, *map(self._pinned, (value.then, value.otherwise)))
-        value = ir.select(self.definition.where, value, ir.const(0, value.dtype))
+            test = value.condition
+            then = self._pinned(value.then, ir.short_circuit_and(where, test))
+            otherwise = self._pinned(value.otherwise, ir.short_circuit_and(where, ir.negate(test)))
+            return ir.select(test, then, otherwise)
+        value = ir.select(where, value, ir.const(0, value.dtype))
         return _copy(self.scope.extended(self.steps), value)
 
     def _picked(self, together: Sequence[int], values: Sequence[ir.Expr]) -> list[ir.Expr]:

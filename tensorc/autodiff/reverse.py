@@ -180,7 +180,7 @@ class _Backward:
                 read = self._stages[node.buffer.owner.op]
                 self._terms[node.buffer.owner] += contributions(term, node, scope, steps, read)
                 continue
-            is_shared = len({x for x in operands(node) if x in active}) > 1 and _is_dear(term)
+            is_shared = len({x for x in operands(node) if x in active}) > 1 and _is_costly(term)
             if not steps and (is_shared or _is_large(term)):
                 term = replace(
                     Term.of(points.stored("adjoint", term.value(points))), guard=term.guard
@@ -212,6 +212,6 @@ def _is_large(term: Term) -> bool:
     return len(nodes) + len(term.factors) > MAX_ADJOINT_NODES
 
 
-def _is_dear(term: Term) -> bool:
+def _is_costly(term: Term) -> bool:
     calls = [call for factor in term.factors for call in ir.find(factor.value, ir.Call)]
     return not all(call.is_instruction for call in calls)

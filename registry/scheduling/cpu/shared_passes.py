@@ -42,7 +42,7 @@ def share_passes(plan: Plan) -> None:
         if _totals_several_passes(plan, stage):
             _store_terms(plan, stage)
         elif _sums_columns(plan, stage):
-            outputs = [one for one in plan.stored_stages if _can_ride(plan, one, stage)]
+            outputs = [one for one in plan.stored_stages if _can_share_loops(plan, one, stage)]
             if outputs:
                 _schedule(plan, stage, outputs)
 
@@ -102,7 +102,7 @@ def _sums_columns(plan: Plan, stage: te.Stage) -> bool:
     return columns >= SHORT_AXIS and has_many_rows and _is_large(plan, stage)
 
 
-def _can_ride(plan: Plan, output: te.Stage, sums: te.Stage) -> bool:
+def _can_share_loops(plan: Plan, output: te.Stage, sums: te.Stage) -> bool:
     """Returns whether an output has an element for each term, and reads what that term does."""
     op = output.op
     is_free = output.is_output and output not in plan.decisions and not output.attached_at

@@ -109,6 +109,18 @@ def test_reductions_with_conditions_and_initial_values():
     check(lambda x: tnp.cumprod(x, 1), 1 + normal(2, 20) / 4)
 
 
+def test_a_maximums_terms_are_read_only_in_their_own_branch():
+    def function(x):
+        k, n = te.reduce_axis((0, 3)), x.shape[0]
+
+        def term(at):
+            return te.if_then_else(at < n, te.tanh(x[at]), te.sin(x[at - n]))
+
+        return te.compute(x.shape, lambda i: te.max(term(i + k), k))
+
+    check(function, normal(7))
+
+
 def test_a_reducer_of_several_values():
     def combine(a, b):
         is_first = a[0] >= b[0]
