@@ -1,6 +1,7 @@
 """The benchmarks share these helpers for timing, printing tables and shipping winners."""
 
 import argparse
+import ctypes
 import os
 import subprocess
 import sys
@@ -20,6 +21,8 @@ from registry.store import Record, Store
 Call = Callable[[], object]
 Arrays = Mapping[str, np.ndarray]
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
 
 def time_calls(
     calls: Mapping[str, Call], rounds: int, threads: int = 1, turn_seconds: float = TURN_SECONDS
@@ -27,6 +30,13 @@ def time_calls(
     """Times Python calls interleaved. With several threads, each waits for the last one's pool."""
     timers = {name: function_timer(call, turn_seconds) for name, call in calls.items()}
     return time_interleaved(timers, rounds=rounds, pause=threads > 1)
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning freed results to the system, so that no time is of page faults."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most that it takes
+        mallopt(M_TRIM_THRESHOLD, 1 << 30)
 
 
 def run_autotune(

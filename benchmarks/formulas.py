@@ -4,7 +4,6 @@ It then times their first calls from a cold start, and two plain computes beside
 """
 
 import argparse
-import ctypes
 import json
 import multiprocessing
 import os
@@ -23,7 +22,7 @@ from unittest.mock import patch
 
 import numpy as np
 import plain_computes
-from common import Call, format_threads, print_header, print_row
+from common import Call, format_threads, keep_freed_memory, print_header, print_row
 from numpy_formulas import FORMULAS, Formula, fault
 from peers import isa_handicaps
 from threadpoolctl import threadpool_limits
@@ -36,7 +35,6 @@ from autotune.measure.timing import function_timer, speedup, time_interleaved
 TURN_SECONDS = 0.015
 SECONDS_EACH = 0.7  # after which a slow contender sits out a row's remaining rounds
 OURS = ("Tuned", "Tuned, allocating", "Untuned", "Untuned, allocating", "Generic")
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 PARTS = ("times", "cold", "computes")
 
 COLD_CALL = """
@@ -100,10 +98,7 @@ def hold_to(threads: int) -> None:
         "OMP_NUM_THREADS": str(threads),
         "TORCHINDUCTOR_COMPILE_THREADS": "1",  # or its workers start up during the timing
     }
-    # Or glibc may return each freed result to the system, and the peers' times be of page faults.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most that it takes
-        mallopt(M_TRIM_THRESHOLD, 1 << 30)
+    keep_freed_memory()
     threadpool_limits(threads)
     tensorc.set_num_threads(threads)
 

@@ -20,7 +20,8 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from common import format_threads, print_header, print_row, time_calls
+from common import format_threads, keep_freed_memory, print_header, print_row, time_calls
+from peers import isa_handicaps
 
 import autotune
 import registry
@@ -200,8 +201,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=11)
     args = parser.parse_args()
     os.environ["AUTOTUNE_SHIPPED_RECORDS"] = "0"
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # or its workers start up during the timing
+    keep_freed_memory()
     torch.manual_seed(0)
-    print(f"{tensorc.Target().device_name}; torch {torch.__version__}")
+    print(f"{tensorc.Target().device_name}; torch {torch.__version__}", *isa_handicaps(), sep="\n")
     with tempfile.TemporaryDirectory() as folder:
         registry.use_database(Path(folder) / "gradients.db")
         for threads in args.threads:
