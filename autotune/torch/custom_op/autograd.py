@@ -13,14 +13,6 @@ from .internals import Arguments, Attrs, Outputs, one_level_apply
 Record: TypeAlias = Callable[[Arguments, Attrs, Outputs], Outputs]
 
 
-def needs_gradient(args: Arguments) -> bool:
-    if torch.is_grad_enabled():
-        for arg in args:  # `any` would cost each call half a microsecond.
-            if isinstance(arg, torch.Tensor) and arg.requires_grad:
-                return True
-    return False
-
-
 def recorder(name: str, gradient: Callable[..., Outputs], binding: GradientBinding) -> Record:
     """Returns what records an op's calls. As in PyTorch's own ops, the kernel has already run."""
     absent = (None,) * binding.gradient_count
@@ -34,7 +26,9 @@ def recorder(name: str, gradient: Callable[..., Outputs], binding: GradientBindi
         return requests[needs, count]
 
     def forward(ctx: FunctionCtx, call: tuple[Attrs, Outputs], *args: object) -> Outputs:
-        ctx.attrs, outputs = call
+        attrs, outputs = call
+        # A warm call's lists are the caller's own, and may change before the backward pass.
+        ctx.attrs = attrs and {n: x[:] if isinstance(x, list) else x for n, x in attrs.items()}
         ctx.set_materialize_grads(False)  # Zeros would turn an infinite derivative into NaN.
         tensors, ctx.numbers = list(args), []
         for at, arg in enumerate(args):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 
 import torch
+from torch import is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
 from registry.loading import qualified_name
@@ -13,10 +14,20 @@ from tensorc import ArgumentError
 from tensorc.runtime import has_tangent, share_with_torch
 
 from . import autocast, internals
-from .autograd import Record, needs_gradient, recorder
+from .autograd import Record, recorder
 from .batching import VmapInfo, call_batched
 from .binding import Binding, ForwardBinding, GradientBinding
-from .internals import Arguments, Attrs, Outputs, has_function_mode, is_below_autograd, is_profiling
+from .internals import (
+    Arguments,
+    Attrs,
+    Outputs,
+    any_requires_grad,
+    are_unregistered,
+    has_function_mode,
+    is_in_forward_mode,
+    is_profiling,
+    untraced,
+)
 
 _NAMESPACE = "autotune"
 _DEVICE_KEYS = {"cpu": "CPU", "cuda": "CUDA"}
@@ -61,37 +72,40 @@ class CustomOp(torch.library.CustomOpDef):  # type: ignore[misc]
             name += "_"
         _taken_names.add(name)
         self._binding, self._warm_calls = binding, binding.warm_calls
-        self._run = internals.untraced(binding.run)
-        self._has_own_kernel = True
+        self._has_registered_kernel = False
+        self._rivals = internals.kernel_names(_NAMESPACE, name, ["CPU", "CUDA", "AutogradCPU"])
         self._has_own_gradient = True
         self._batching_rule: Callable[..., tuple[object, object]] = self._batch
         self._cast_to: dict[str, torch.dtype] = {}
 
         super().__init__(_NAMESPACE, name, binding.schema, self._kernel)
-        super().register_kernel(None, self._kernel)
         self.register_fake(binding.fake)
         self._op = getattr(getattr(torch.ops, _NAMESPACE), name).default
         self._with_formula = internals.make_autograd_impl(self._op, self)
 
-        # A device's own key goes before those that `CustomOpDef` has, whose kernels cost more.
-        self._cpu_library = torch.library.Library(_NAMESPACE, "FRAGMENT")
-        self._cpu_library.impl(name, self._kernel, "CPU")
+        # `register_kernel` would wrap the kernel in checks that cost more than a warm call.
+        self._kernel_library = torch.library.Library(_NAMESPACE, "FRAGMENT")
+        self._kernel_library.impl(name, self._kernel, "CompositeExplicitAutograd")
         self._library = library = torch.library.Library(_NAMESPACE, "FRAGMENT")
         library.impl(name, self._vmap_kernel, "FuncTorchBatched")
+        # A device's own key goes before "Autograd", which `CustomOpDef` has.
         for key in (*_DEVICE_KEYS.values(), "Meta"):
             library.impl(name, self._autograd_kernel, f"Autograd{key}", with_keyset=True)
         for device_type, key in _DEVICE_KEYS.items():
             library.impl(name, partial(self._autocast_kernel, device_type), f"Autocast{key}")
+        internals.allow_overrides(library)
         self._own_name = name
 
     def __call__(self, /, *args: object, **attrs: object) -> object:
         if is_dynamo_compiling():
             return self._op(*args, **attrs)
         # A warm call's own checks see all else that could intercept it.
-        is_watched = has_function_mode() or is_profiling() or internals.is_in_forward_mode()
-        if self._has_own_kernel and not is_watched:
-            binding, is_recorded = self._binding, needs_gradient(args)
-            may_skip = not is_recorded or (self._has_own_gradient and not is_below_autograd())
+        is_watched = has_function_mode() or is_profiling() or is_in_forward_mode()
+        if not is_watched and self._has_own_kernel():
+            binding, is_recorded = self._binding, is_grad_enabled() and any_requires_grad(*args)
+            may_skip = not is_recorded or (
+                self._has_own_gradient and internals.reaches_autograd(args)
+            )
             if may_skip and (outputs := self._warm_calls.run(binding.op, args, attrs)):
                 return binding.result(
                     self._record(args, attrs, outputs) if is_recorded else outputs
@@ -107,10 +121,15 @@ class CustomOp(torch.library.CustomOpDef):  # type: ignore[misc]
 
     # What a user registers replaces what is ours.
 
+    def _has_own_kernel(self) -> bool:
+        """Returns whether neither `register_kernel` nor `Library.impl` has replaced a kernel."""
+        return not self._has_registered_kernel and are_unregistered(self._rivals)
+
     def register_kernel(self, device_types: object, fn: object = None, /) -> object:
-        if self._has_own_kernel:
-            self._has_own_kernel = False
-            internals.unregister(self._cpu_library)
+        if not self._has_registered_kernel:
+            self._has_registered_kernel = True
+            internals.unregister(self._kernel_library)
+            super().register_kernel(None, self._kernel)  # for the other devices
         return super().register_kernel(device_types, fn)
 
     def register_autograd(self, backward: object, /, *, setup_context: object = None) -> None:
@@ -134,6 +153,7 @@ class CustomOp(torch.library.CustomOpDef):  # type: ignore[misc]
 
     # The dispatcher's kernels, in the order that a call meets them
 
+    @untraced
     def _vmap_kernel(self, /, *args: object, **attrs: object) -> object:
         level, size, randomness = internals.current_vmap()
         inner, in_dims = internals.unwrap_batched(args, level)
@@ -144,32 +164,35 @@ class CustomOp(torch.library.CustomOpDef):  # type: ignore[misc]
             result, out_dims = self._batching_rule(info, in_dims, *inner, **attrs)
         return internals.wrap_batched(result, out_dims, level)
 
+    @untraced
     def _autocast_kernel(self, device_type: str, /, *args: object, **attrs: object) -> object:
         binding, dtype = self._binding, self._cast_to.get(device_type)
         dtype = dtype or autocast.default_dtype(binding.op, binding.takes, args, device_type)
         with internals.without_key(f"Autocast{_DEVICE_KEYS[device_type]}"):
             return self._op(*autocast.cast(args, device_type, dtype) if dtype else args, **attrs)
 
+    @untraced
     def _autograd_kernel(self, keys: object, /, *args: object, **attrs: object) -> object:
         binding = self._binding
-        if internals.is_in_forward_mode():
+        if is_in_forward_mode():
             _refuse_tangents(binding.op, args)
-        is_recorded = needs_gradient(args)
+        is_recorded = is_grad_enabled() and any_requires_grad(*args)
         if is_recorded and not self._has_own_gradient:
             return self._with_formula(keys, *args, **attrs)
-        outputs = self._warm_calls.run(binding.op, args, attrs) if self._has_own_kernel else None
+        outputs = self._warm_calls.run(binding.op, args, attrs) if self._has_own_kernel() else None
         if outputs is None:
             outputs = self._below_autograd(keys, args, attrs)
         return binding.result(self._record(args, attrs, outputs) if is_recorded else outputs)
 
+    @untraced
     def _kernel(self, /, *args: object, **attrs: object) -> object:
         binding = self._binding
-        outputs = self._warm_calls.run(binding.op, args, attrs) or self._run(args, attrs)
+        outputs = self._warm_calls.run(binding.op, args, attrs) or binding.run(args, attrs)
         return binding.result(outputs)
 
     def _below_autograd(self, keys: object, args: Arguments, attrs: Attrs) -> Outputs:
-        if self._has_own_kernel and internals.dispatches_plainly(args):
-            return self._run(args, attrs)  # here, so that the warm call has this thread's keys
+        if self._has_own_kernel() and internals.dispatches_plainly(args):
+            return self._binding.run(args, attrs)  # here, so the warm call has this thread's keys
         result = internals.call_below_autograd(self._op, keys, args, attrs)
         return result if isinstance(result, list | tuple) else (result,)
 
@@ -177,7 +200,7 @@ class CustomOp(torch.library.CustomOpDef):  # type: ignore[misc]
         self, info: VmapInfo, in_dims: Sequence[int | None], /, *args: object, **attrs: object
     ) -> tuple[object, int]:
         # A user's kernel or formula may not suit the ranks that our rules would give it.
-        is_ours = self._has_own_kernel and self._has_own_gradient
+        is_ours = self._has_own_kernel() and self._has_own_gradient
         op = self._binding.op if is_ours else None
         return call_batched(op, self._op, info.batch_size, in_dims, args, attrs), 0
 

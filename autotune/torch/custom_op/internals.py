@@ -1,14 +1,14 @@
 """These are the private parts of PyTorch's dispatcher that a custom op needs."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import reduce
 from operator import or_
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import torch
 from torch import _C
+from torch._C._dynamo import eval_frame
 from torch._functorch.autograd_function import unwrap_batched, wrap_batched
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._functorch.utils import enable_single_level_autograd_function
@@ -21,7 +21,7 @@ __all__ = ["make_autograd_impl", "unwrap_batched", "wrap_batched"]
 Arguments: TypeAlias = tuple[object, ...]
 Attrs: TypeAlias = Mapping[str, object]
 Outputs: TypeAlias = Sequence[torch.Tensor]
-_Run: TypeAlias = Callable[[Arguments, Attrs], Outputs]
+_Kernel = TypeVar("_Kernel", bound=Callable[..., object])
 
 PLAIN_TYPES = frozenset([torch.Tensor, torch.nn.Parameter])
 _PLAIN_KEYS = reduce(
@@ -36,14 +36,22 @@ _AUTOGRAD = _C.DispatchKey.AutogradFunctionality
 has_function_mode = _C._is_torch_function_mode_enabled
 count_dispatch_modes = _C._len_torch_dispatch_stack
 is_profiling = torch.autograd._profiler_enabled
+any_requires_grad: Callable[..., bool] = _C._any_requires_grad
+# It takes `kernel_names`, and says whether `Library.impl` has registered none of them.
+are_unregistered: Callable[[Sequence[str]], bool] = torch.library._impls.isdisjoint
 
 
 def is_in_forward_mode() -> bool:
     return bool(forward_ad._current_level >= 0)
 
 
-def is_below_autograd() -> bool:
-    return bool(_C._dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD))
+def reaches_autograd(args: Arguments) -> bool:
+    """Returns whether the dispatcher would give a call on this thread to its autograd kernel."""
+    if not _C._dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD):
+        for arg in args:
+            if type(arg) in PLAIN_TYPES and not torch.is_inference(arg):
+                return True
+    return False
 
 
 def dispatches_plainly(args: Arguments) -> bool:
@@ -56,10 +64,15 @@ def dispatches_plainly(args: Arguments) -> bool:
     return bool(others.highestPriorityTypeId() == _C.DispatchKey.Undefined)
 
 
-def untraced(run: _Run) -> _Run:
-    """Returns the function, hidden from Dynamo if that is loaded. Loading it takes seconds."""
-    hidden: _Run = torch._disable_dynamo(lambda args, attrs: run(args, attrs))
-    return lambda args, attrs: (hidden if "torch._dynamo" in sys.modules else run)(args, attrs)
+def untraced(kernel: _Kernel) -> _Kernel:
+    """Hides a kernel from Dynamo, which would compile it when a skipped frame calls the op."""
+    if hasattr(eval_frame, "set_code_exec_strategy"):  # which costs a call nothing
+        skip = eval_frame._FrameAction.SKIP
+        strategy = eval_frame._FrameExecStrategy(skip, skip)
+        eval_frame.set_code_exec_strategy(kernel.__code__, strategy)
+        return kernel
+    hidden: _Kernel = torch._disable_dynamo(kernel)
+    return hidden
 
 
 def without_key(name: str) -> AbstractContextManager[None]:
@@ -107,6 +120,17 @@ def current_vmap() -> tuple[int, int, str]:
 
 def unregister(library: torch.library.Library) -> None:
     library._destroy()
+
+
+def allow_overrides(library: torch.library.Library) -> None:
+    """Lets `Library.impl` replace the kernels that a library has now, as if they were absent."""
+    torch.library._impls.difference_update(library._op_impls)
+    library._op_impls.clear()
+
+
+def kernel_names(namespace: str, name: str, keys: Sequence[str]) -> tuple[str, ...]:
+    """Returns the names by which `Library.impl` notes an op's kernels for these dispatch keys."""
+    return tuple(f"{namespace}/{name}/{key}" for key in keys)
 
 
 def example_value(length: int | torch.SymInt) -> int | None:

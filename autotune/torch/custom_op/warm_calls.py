@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from autotune.torch.memory import address_to_read, empty_on_cpu, layout_guard
+from autotune.torch.memory import address_to_read, empty_on_cpu, layout_guard, storage_address
 from registry import databases
 from registry.operator import Operator
 from registry.warm_calls import RepeatableCall
@@ -38,7 +38,12 @@ class WarmCalls:
             return None
         while args and args[-1] is None:  # as the dispatcher drops them
             args = args[:-1]
-        for call in op.current_cache().tensor_calls.get(self._key(args, attrs), ()):
+        known = op.current_cache().tensor_calls
+        try:
+            calls = known.get(self._key(args, attrs), ())
+        except (RuntimeError, TypeError):  # a nested tensor's shape, or a symbolic one
+            return None
+        for call in calls:
             if outputs := call(args):
                 return outputs
         return None
@@ -60,14 +65,10 @@ class WarmCalls:
     def _key(self, args: Sequence[torch.Tensor], attrs: Attrs) -> tuple[object, ...]:
         spelling = self._spellings.get(repr(attrs)) if attrs else ""
         key: list[object] = [self, spelling, threads.count(), databases.generation]
-        try:
-            for arg in args:
-                kind = type(arg)
-                key.append(arg.shape if kind in PLAIN_TYPES else arg if kind is int else kind)
-            hash(found := tuple(key))
-        except (RuntimeError, TypeError):  # a nested tensor's shape, or a symbolic one
-            return ()
-        return found
+        for arg in args:
+            kind = type(arg)
+            key.append(arg.shape if kind in PLAIN_TYPES else arg if kind is int else kind)
+        return tuple(key)
 
 
 def is_copied(tensor: torch.Tensor) -> bool:
@@ -116,7 +117,7 @@ def native_call(
                 allocate = _allocator(tensor, call.needs_zeros)
                 allocated[at] = Operand(index, None, taken.itemsize, allocate)
             else:
-                copy = torch.Tensor.contiguous if is_copied(tensor) else None
+                copy = _contiguous if is_copied(tensor) else None
                 operands.append(Operand(index, at, taken.itemsize, copy))
     if len(allocated) != len(outputs):
         return None
@@ -131,6 +132,11 @@ def _is_same_memory(view: Array, array: object) -> bool:
     if not isinstance(array, np.ndarray):
         return False
     return view.size > 0 and view.dtype == array.dtype and address(view) == address(array)
+
+
+def _contiguous(tensor: torch.Tensor) -> torch.Tensor:
+    """Copies a view, unless its storage was freed: PyTorch would crash, and the call declines."""
+    return tensor.contiguous() if storage_address(tensor) else tensor
 
 
 def _allocator(like: torch.Tensor, needs_zeros: bool) -> Callable[[], object]:

@@ -122,6 +122,37 @@ def test_a_users_kernel_replaces_ours_even_after_warm_calls():
         assert op(x).tolist() == [5] * 3
 
 
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
+@pytest.mark.parametrize("key", ["CPU", "AutogradCPU", "AutocastCPU"])
+def test_a_library_replaces_a_kernel_for_as_long_as_it_lives(key):
+    op, x = autotune.torch_op(ops.multiply), torch.ones(3)
+    with torch.autocast("cpu", enabled=key == "AutocastCPU"):
+        assert [op(x, x).tolist() for _ in range(2)] == [[1] * 3] * 2
+        with torch.library._scoped_library("autotune", "FRAGMENT") as library:
+            library.impl("ops_multiply", lambda a, b: a * 5, key)
+            assert op(x, x).tolist() == torch.ops.autotune.ops_multiply(x, x).tolist() == [5] * 3
+        assert op(x, x).tolist() == [1] * 3
+
+
+def test_dynamo_compiles_no_kernel_that_a_skipped_frame_calls():
+    from torch._dynamo.utils import counters
+
+    autotune.torch_op(ops.add)
+
+    @torch.compile(backend="eager")
+    def doubled(x):
+        for _ in range(2):
+            torch._dynamo.graph_break()  # in a loop, so the whole frame is skipped
+            x = torch.ops.autotune.ops_add(x, x)
+        return x
+
+    before = counters["frames"]["total"]
+    for mode in (torch.enable_grad, torch.inference_mode):
+        with mode():
+            assert doubled(torch.ones(3)).tolist() == [4] * 3
+    assert counters["frames"]["total"] <= before + 2  # its own, in each mode
+
+
 HEADS, IMAGES = (1, 2, 3, 8), (1, 2, 4, 4)
 # The shapes of each built-in's inputs. Any other takes two matrices.
 SHAPES = {

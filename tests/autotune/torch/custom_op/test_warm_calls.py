@@ -114,6 +114,12 @@ def test_memory_that_a_kernel_cannot_read_is_noticed(add):
     freed.untyped_storage().resize_(0)
     with pytest.raises(ArgumentError, match="no memory"):
         add(freed, one)
+    view = torch.ones(3, 3).T
+    add(view, one)
+    view.untyped_storage().resize_(0)
+    with pytest.raises(ArgumentError, match="no memory"):
+        add(view, one)
+    assert add(torch._efficientzerotensor(3), one).tolist() == [1] * 3
     unaligned = torch.frombuffer(
         bytearray(b"\0" + one.numpy().tobytes()), dtype=one.dtype, offset=1
     )
@@ -121,6 +127,22 @@ def test_memory_that_a_kernel_cannot_read_is_noticed(add):
     assert add(torch._neg_view(one), one).tolist() == [0] * 3
     assert add(one.to("meta"), one.to("meta")).is_meta
     assert add(torch.ones(0), torch.ones(0)).shape == (0,)
+
+
+def test_a_list_that_changes_after_the_call_leaves_its_gradient_alone():
+    total = autotune.torch_op(ops.sum)
+    for _ in range(2):
+        x, axis = torch.ones(2, 2, requires_grad=True), [0]
+        y = total(x, axis=axis)
+        axis[0] = 1
+        y.backward(torch.tensor([1.0, 2.0]))
+        assert x.grad.tolist() == [[1, 2], [1, 2]]
+
+
+def test_inference_tensors_get_no_history_outside_inference_mode(add):
+    with torch.inference_mode():
+        x = torch.ones(3, requires_grad=True)
+    assert [add(x, x).requires_grad for _ in range(2)] == [False] * 2
 
 
 def test_a_kernels_error_is_raised():
