@@ -21,6 +21,7 @@ from torch import nn
 import ops
 from autotune.torch import parameters
 from autotune.torch.parameters import Specializer
+from autotune.torch.sharing import capsules_hold_views
 from autotune.torch.watching import MAX_COMPARED_BYTES
 
 pytest_plugins = ["support.region_fixtures"]
@@ -126,6 +127,8 @@ def test_reading_costs_no_compilation_and_moves_nothing():
     module, graph = nn.Linear(LARGE, LARGE), Graph()
     address, state = module.weight.data_ptr(), module.state_dict()
     output = module(torch.ones(LARGE, LARGE, requires_grad=True))
+    if capsules_hold_views():  # The view that autograd has saved could then be a capsule's.
+        output = module.weight * 2
     for read in (lambda: torch.save(state, io.BytesIO()), output.sum().backward, state.clear):
         graph(module.weight)
         read()
@@ -140,6 +143,7 @@ ALIASES = {
     "dlpack": lambda w: torch.from_dlpack(w.detach()),
     "dlpack of itself": lambda w: torch.from_dlpack(w.requires_grad_(False)),
     "view": lambda w: w.detach()[:],
+    "capsule": lambda w: torch.from_dlpack(torch.utils.dlpack.to_dlpack(w)),
 }
 
 
@@ -155,6 +159,35 @@ def test_a_write_through_an_alias_that_was_kept(alias_of, is_early, n):
         graph(w)
         alias[3, 4] = value
     graph(w)
+
+
+@pytest.mark.parametrize("alias", ["numpy", "dlpack"])
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_an_alias_isnt_taken_for_a_tensor_that_autograd_saved(alias, is_frozen, request):
+    w, graph = weight(), Graph()
+    square, alias = w * w, ALIASES[alias](w)
+    if is_frozen:
+        gc.freeze()
+        request.addfinalizer(gc.unfreeze)
+    graph(w)
+    alias[3, 4] = 7
+    graph(w)
+    assert square.grad_fn and graph.compilations == [[]]
+
+
+@pytest.mark.skipif(capsules_hold_views(), reason="a saved view could be a capsule's")
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_mapped_checkpoint_moves_under_autograd_but_not_from_under_a_view(tmp_path, mode):
+    torch.save([weight(), weight()], tmp_path / "w")
+    a, b = torch.load(tmp_path / "w", mmap=True, weights_only=True)
+    x, row, graph = weight(), b[3], Graph(2)
+    loss = (nn.functional.linear(x, a) + x * b).sum()
+    with mode():
+        graph(a, b)
+    loss.backward()
+    torch.testing.assert_close(a.grad, x.sum(0).expand_as(a))
+    b.data[3, 4] = 7
+    assert graph.compilations == [[0]] and row[4] == 7
 
 
 def test_foreign_and_shared_memory_stays_where_it_is_as_an_input(tmp_path):
