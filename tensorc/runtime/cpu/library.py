@@ -34,7 +34,10 @@ _SCRATCH = "tensorc_scratch_acquire", "tensorc_scratch_release", "tensorc_scratc
 SYMBOLS = "tensorc_parallel_for", "tensorc_stack_room", *_SCRATCH, *_PROTOTYPES
 # An exported library lacks these.
 NUM_THREADS_OBJECT = "tensorc_num_threads_object"
-_PYTHON_PROTOTYPES = {"tensorc_set_team": CFUNCTYPE(None, *[c_void_p] * 5)}
+_PYTHON_PROTOTYPES = {
+    "tensorc_set_team": CFUNCTYPE(None, *[c_void_p] * 5),
+    "tensorc_has_opened_team": CFUNCTYPE(c_int32),
+}
 _PYTHON_CALL = "tensorc_run_known"
 _TENSOR_CALL = "tensorc_run_on_tensors"
 _ROTATE = "tensorc_rotate"

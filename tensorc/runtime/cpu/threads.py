@@ -1,6 +1,8 @@
 """Parallel loops share one thread count, and run on the cores that the process may use."""
 
 import ctypes
+import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -77,6 +79,16 @@ def share_with_torch() -> None:
         native_function("tensorc_set_team")(*torch_team())
         set_num_threads(_setting)  # which looks up the default again
         _is_shared = True
+
+
+def _leave_team_in_child() -> None:
+    """Keeps PyTorch from waiting for ever for the threads that our loops started in the parent."""
+    if _is_shared and native_function("tensorc_has_opened_team")():
+        sys.modules["torch"].set_num_threads(1)
+
+
+if sys.platform == "linux":  # LLVM's runtime starts afresh in a child.
+    os.register_at_fork(after_in_child=_leave_team_in_child)
 
 
 def usable_cores() -> int:

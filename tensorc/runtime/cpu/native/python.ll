@@ -10,6 +10,13 @@ define ptr @tensorc_num_threads_object(ptr %self, ptr %unused) nounwind {
   ret ptr %object
 }
 
+define i32 @tensorc_has_opened_team() nounwind {
+  %threads = load i64, ptr @team_threads
+  %has_opened = icmp ne i64 %threads, 0
+  %answer = zext i1 %has_opened to i32
+  ret i32 %answer
+}
+
 ; Takes the functions of team.ll. With no `start`, only the default count follows `size`.
 define void @tensorc_set_team(ptr %size, ptr %start, ptr %end, ptr %thread, ptr %is_active) nounwind {
   call i32 @pthread_once(ptr @pool_once, ptr @watch_for_fork)

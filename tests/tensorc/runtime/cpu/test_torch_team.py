@@ -180,6 +180,7 @@ def test_only_the_count_is_shared_with_threads_that_never_spin(reason, monkeypat
     assert threads_of(all_meet(3)) & team == {threading.get_native_id()}
 
 
+@pytest.mark.slow
 def test_importing_pytorch_changes_nothing_and_no_fork_hangs():
     script = """
         import torch
@@ -203,6 +204,7 @@ def test_importing_pytorch_changes_nothing_and_no_fork_hangs():
         print(get_num_threads(), in_child(lambda: threads(all_meet(3))))
         print(in_child(lambda: torch.set_num_threads(1) or get_num_threads()))  # as a DataLoader's
         print(threads(parallel_for(0, 30, lambda: time.sleep(0.001))))  # No other has the stack.
+        print(in_child(lambda: int(torch.ones(1 << 20).exp().mean())))  # on the team that we opened
     """
     output = run_script(script, OMP_NUM_THREADS="5", OMP_STACKSIZE="256K")
-    assert output.split() == ["5", "3", "3", "3", "1", "1"]
+    assert output.split() == ["5", "3", "3", "3", "1", "1", "2"]
