@@ -1,6 +1,7 @@
 """A GPU's executor runs on a caller's memory and stream, on the mock driver, which works late."""
 
 import numpy as np
+import pytest
 
 import tensorc
 from autotune.graph.ir import Graph, call, placeholder
@@ -11,6 +12,7 @@ from support.cuda_driver.child import launches, on_test_driver
 NON_BLOCKING = 1
 
 
+@pytest.mark.slow
 @on_test_driver()
 def test_a_run_takes_its_turn_on_another_library_s_stream():
     import pycuda.driver as cuda

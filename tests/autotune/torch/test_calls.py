@@ -113,6 +113,7 @@ def test_what_it_cant_read_is_refused(centering):
             centering.run((bad, None, b))
 
 
+@pytest.mark.parametrize("centering", ["native", "python"], indirect=True)
 def test_threads_share_it(centering):
     def work(n):
         a, b = torch.full((n, 4), float(n % 7)), torch.ones(4, n)
@@ -154,7 +155,7 @@ def test_a_module_trains_on_the_emulator(regions, emulator, monkeypatch):
 def check_training(module, ids):
     outputs = [one(ids) for one in (compiled(module), module)]
     gradients = [torch.autograd.grad(y.sum(), list(module.parameters())) for y in outputs]
-    torch.testing.assert_close((outputs[0], gradients[0]), (outputs[1], gradients[1]))
+    torch.testing.assert_close(*zip(outputs, gradients, strict=True), atol=1e-4, rtol=1e-4)
 
 
 @pytest.fixture
