@@ -36,9 +36,19 @@ _AUTOGRAD = _C.DispatchKey.AutogradFunctionality
 has_function_mode = _C._is_torch_function_mode_enabled
 count_dispatch_modes = _C._len_torch_dispatch_stack
 is_profiling = torch.autograd._profiler_enabled
-any_requires_grad: Callable[..., bool] = _C._any_requires_grad
 # It takes `kernel_names`, and says whether `Library.impl` has registered none of them.
 are_unregistered: Callable[[Sequence[str]], bool] = torch.library._impls.isdisjoint
+
+
+def _any_requires_grad(*args: object) -> bool:
+    for arg in args:  # noqa: SIM110 (`any` would cost each call half a microsecond)
+        if isinstance(arg, torch.Tensor) and arg.requires_grad:
+            return True
+    return False
+
+
+# PyTorch 2.4 lacks the native one.
+any_requires_grad: Callable[..., bool] = getattr(_C, "_any_requires_grad", _any_requires_grad)
 
 
 def is_in_forward_mode() -> bool:

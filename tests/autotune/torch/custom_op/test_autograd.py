@@ -114,6 +114,7 @@ def test_torch_func_differentiates_it():
         close(transform(op), transform(cubic.__wrapped__))
 
 
+@pytest.mark.slow
 def test_a_compiled_model_trains_at_any_shape():
     op = autotune.torch_op(gated)
     compiled = torch.compile(

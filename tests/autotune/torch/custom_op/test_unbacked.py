@@ -47,6 +47,7 @@ def test_an_exported_program_takes_any_selection():
         close(program(X, mask), y - y.mean(-1, keepdim=True))
 
 
+@pytest.mark.slow
 def test_a_compiled_function_trains_on_any_selection():
     op = autotune.torch_op(jit(lambda x: x * x, name="squared"))
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
@@ -62,10 +63,15 @@ def test_a_compiled_function_trains_on_any_selection():
         (ops.add, "(n, 4), (1, 4)", "[n, 4]"),
         (ops.add, "(4,), (n, 1)", "[n, 4]"),
         (ops.dense, "(2, n, 4), (3, 4)", "[2, n, 3]"),
-        (ops.gemm, "(2, n), (5, 3)", "[2, 3]"),
+        pytest.param(ops.gemm, "(2, n), (5, 3)", "[2, 3]", marks=pytest.mark.slow),
         (ops.softmax, "(3, n),", "[3, n]"),
         (ops.conv2d, "(n, 2, 5, 5), (3, 2, 3, 3)", "[n, 3, 3, 3]"),
-        (ops.attention, "(1, 2, n, 8), (1, 2, n, 8), (1, 2, n, 8), (n, n)", "[1, 2, n, 8]"),
+        pytest.param(
+            ops.attention,
+            "(1, 2, n, 8), (1, 2, n, 8), (1, 2, n, 8), (n, n)",
+            "[1, 2, n, 8]",
+            marks=pytest.mark.slow,
+        ),
         (jit(lambda x, y: np.concatenate([x, y]), name="joined"), "(n,), (3,)", "[n + 3]"),
         (jit(lambda x: x / math.sqrt(len(x)), name="by_length"), "(n,),", "[u1]"),
     ],
