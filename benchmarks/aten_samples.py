@@ -54,7 +54,7 @@ UNRELATED = """*cholesky* lu lu_* *qr *svd* pca* *solve* *sparse* *stft fft.* hi
 # The exceptions to agreement, each of which docs/reference/aten.md explains.
 UNINITIALIZED = "*empty*"
 ANY_SIGN_OF_ZERO = "*max* *min* clamp* hard* *relu* threshold* *_backward elu lerp*"
-NAN_OR_INFINITY = "*_mean.* *_norm* *softmax_backward* *cross_entropy*"
+NAN_OR_INFINITY = "*_mean.* *native*_norm* *rms_norm* *softmax_backward* *cross_entropy*"
 FINITE_ONLY = "*attention* *transformer* conv* elu_backward hard*_backward smooth_l1_loss_backward"
 MODERATE_ONLY = "*_backward prims.fma fmod.* remainder.*"
 TRACED_AS_FLOAT32 = "_native_batch_norm_legit_functional"
@@ -386,9 +386,10 @@ def run_case(case):
             try:
                 module = traced(function, tensors, case.is_dynamic)
                 if case.name not in CLAIMED:  # PyTorch's own trace may already differ from eager.
-                    assert not difference(case, tensors, module(*map(torch.clone, tensors)))
+                    wrong = difference(case, tensors, module(*map(torch.clone, tensors)))
+                    assert not wrong, wrong
             except Exception as error:
-                return Outcome("untraced", repr(error))
+                return Outcome("untraced", repr(error)[:200])
             try:
                 if not isinstance(run := compiled(module), str):
                     wrong = difference(case, tensors, run(*tensors)) or _on_extremes(case, run)
@@ -444,7 +445,7 @@ def main():
             counts[kind] += 1
             reasons[detail] += kind == "fell back"
             passed.update([case.name] * (kind == "passed"))
-            if args.v or kind == "wrong":
+            if args.v or kind in ("wrong", "untraced"):
                 print(f"{case}: {kind} {detail}", flush=True)
     for reason, count in (+reasons).most_common():
         print(f"{count:5} fell back at {reason}")

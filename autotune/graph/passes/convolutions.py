@@ -67,12 +67,16 @@ def _with_batch_norm(conv: Node, total: Node, uses: Uses) -> Node | None:
     """Folds `total`, which is `widened(conv) * scale + offset`, into a convolution of halves."""
     product, offset = total.operands
     (wide, scale), (x, w, *_), (_, _, bias, residual) = product.operands, conv.operands, conv.inputs
+    if wide.dtype != "float32":
+        return None
     factors, terms = as_vector(scale, wide, axis=1), as_vector(offset, wide, axis=1)
     if residual or not (factors and terms) or {uses[one] for one in (wide, product, total)} != {1}:
         return None
     folded = astype(astype(w, wide.dtype) * expand_dims(factors, [1, 2, 3]), w.dtype)
     terms = astype(astype(bias, wide.dtype) * factors + terms if bias else terms, w.dtype)
-    return with_inputs(conv, [x, folded, terms, None]) if keeps_range(w, folded) else None
+    if not keeps_range(w, folded) or terms.value is None or not np.isfinite(terms.value).all():
+        return None
+    return with_inputs(conv, [x, folded, terms, None])
 
 
 def _without_pad(conv: Node) -> Node | None:

@@ -18,7 +18,8 @@ def gather_late(node: Node, _: Uses) -> Node | None:
     if not gather or node.dtype not in dtypes.FLOATS:
         return None
     (source, indices), axis = gather.operands, _axis(gather)
-    if node.op == "take" and node.operands[1].ndim == 1 and _axis(node) > axis:
+    takes_from_it = node.op == "take" and node.operands[0] is gather
+    if takes_from_it and node.operands[1].ndim == 1 and _axis(node) > axis:
         return with_inputs(gather, [with_inputs(node, [source, node.inputs[1]]), indices])
     if FUNCTIONS[node.op].kind is not Kind.ELEMENTWISE or node.shape != gather.shape:
         return None

@@ -232,3 +232,20 @@ def test_a_likelihood_and_its_gradient_agree(shape, reduction):
 def test_a_negative_label_is_out_of_range():
     with pytest.raises(IndexError):
         agrees(lambda *x: functional.nll_loss(*x), randn(2, 3), torch.tensor([0, -1]))
+
+
+def test_a_batch_norm_whose_offset_would_overflow_is_not_folded():
+    def block(x, w, mean, variance):
+        norm = aten._native_batch_norm_legit_no_training
+        return norm(functional.conv2d(x, w), None, None, mean, variance, 0.1, 2**-12)[0]
+
+    x, w = torch.full([1, 3, 2, 2], 1024.0).half(), torch.ones(2, 3, 1, 1).half()
+    agrees(block, x, w, torch.full([2], 3072.0), torch.zeros(2), constants=[1, 2, 3])
+
+
+def test_a_convolution_that_is_truncated_is_no_batch_norm():
+    def block(x, w):
+        return (functional.conv2d(x, w).int() * 2 + 1).half()
+
+    x, w = torch.ones(1, 3, 2, 2).half(), torch.full([2, 3, 1, 1], 1.5).half()
+    agrees(block, x, w, constants=[1])

@@ -33,3 +33,9 @@ def test_rows_that_are_dropped_are_dropped_first():
 def test_the_same_indices_may_count_from_two_ends():
     indices, longer = constant([-1, 0, 1, -2, 0]), placeholder("longer", "float32", (2, 4, 4))
     assert len(gathers(optimized(take(X, indices, 1) + take(longer, indices, 1)))) == 2
+
+
+def test_indices_may_themselves_be_gathered():
+    table = placeholder("table", "int64", (3,))
+    graph = optimized(take(X, take(table, ABOVE, 0), 2), table=[3, 0, 1])
+    assert gathers(graph) == [(2, 3, 5), (5,)]
