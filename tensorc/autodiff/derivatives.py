@@ -8,7 +8,8 @@ from tensorc import ir, te
 from tensorc.numpy.operands import widened
 from tensorc.te.tensor import ComputeOp, Operation
 
-from .forward import NotDifferentiable, elementwise_sources, resolved
+from .forward import NotDifferentiable, elementwise_sources
+from .scope import resolved
 from .terms import Term
 
 _Rule = Callable[[te.Expr, te.Expr], te.Expr]

@@ -104,20 +104,6 @@ def producers_first(outputs: Sequence[te.Tensor]) -> list[Operation]:
     return list(TopologicalSorter(producers).static_order())
 
 
-def resolved(node: ir.Expr) -> ir.Expr:
-    """Returns what a value is, behind any casts of floats and any reads of elementwise stages."""
-    while True:
-        op = node.buffer.owner.op if isinstance(node, ir.Load) else None
-        if isinstance(node, ir.Cast) and node.operand.dtype in dtypes.FLOATS:
-            node = node.operand
-        elif isinstance(node, ir.Load) and isinstance(op, ComputeOp) and not op.reduce_axis:
-            value = op.definition.values[op.outputs.index(node.buffer.owner)]
-            axes = [axis.index for axis in op.axis]
-            node = ir.substitute(value, dict(zip(axes, node.indices, strict=True)))
-        else:
-            return node
-
-
 def operands(node: ir.Expr) -> tuple[ir.Expr, ...]:
     """Returns the floats that a value varies with: not its conditions, nor its indices."""
     if node.dtype not in dtypes.FLOATS or isinstance(node, ir.Load):

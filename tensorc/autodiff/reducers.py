@@ -10,8 +10,8 @@ from tensorc.te.expr import AxisVar
 from tensorc.te.reduction import CommReducer
 from tensorc.te.tensor import ComputeOp
 
-from .forward import NotDifferentiable, elementwise_sources, resolved
-from .scope import Axes, Scope
+from .forward import NotDifferentiable, elementwise_sources
+from .scope import Axes, Scope, resolved
 from .terms import Term, is_reached
 
 

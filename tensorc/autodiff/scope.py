@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tensorc import ir, te
+from tensorc import dtypes, ir, te
 from tensorc.arith.facts import Facts
 from tensorc.arith.simplify import rewrite_loads
 from tensorc.numpy.stages import Indices, reduction, stage
 from tensorc.te.reduction import CommReducer
+from tensorc.te.tensor import ComputeOp
 
 Axes = dict[ir.Var, ir.Index]  # the length of each axis, which counts from 0
 
@@ -111,6 +112,20 @@ class Scope:
 
 def _at(value: ir.Expr, axes: Mapping[ir.Var, ir.Index], indices: Indices) -> te.Expr:
     return te.Expr(ir.substitute(value, dict(zip(axes, indices, strict=True))))
+
+
+def resolved(node: ir.Expr) -> ir.Expr:
+    """Returns what a value is, behind any casts of floats and any reads of elementwise stages."""
+    while True:
+        op = node.buffer.owner.op if isinstance(node, ir.Load) else None
+        if isinstance(node, ir.Cast) and node.operand.dtype in dtypes.FLOATS:
+            node = node.operand
+        elif isinstance(node, ir.Load) and isinstance(op, ComputeOp) and not op.reduce_axis:
+            value = op.definition.values[op.outputs.index(node.buffer.owner)]
+            axes = [axis.index for axis in op.axis]
+            node = ir.substitute(value, dict(zip(axes, node.indices, strict=True)))
+        else:
+            return node
 
 
 def conditions_of(condition: ir.Expr) -> tuple[ir.Expr, ...]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tensorc import dtypes, ir
 from tensorc.numpy.operands import widened
 
-from .scope import Scope, conditions_of
+from .scope import Scope, conditions_of, resolved
 
 MAX_SPLIT_FACTORS = 4  # a longer product stays whole, and so is shared with the forward formula
 
@@ -106,15 +106,26 @@ class Term:
 
     def _multiplied(self, factors: Sequence[Factor], coefficient: float) -> ir.Expr:
         one = ir.const(1, self.dtype)
-        values = [ir.cast(factor.value, self.dtype) for factor in factors]
-        # Every quotient by one divisor then shares a division.
-        values = [
-            ir.Binary("/", one, value) if factor.is_divisor else value
-            for factor, value in zip(factors, values, strict=True)
-        ]
-        if coefficient != 1 or not values:
-            values.append(ir.const(coefficient, self.dtype))
-        return reduce(lambda a, b: ir.Binary("*", a, b), values)
+        product: ir.Expr | None = None
+        for factor in factors:
+            op, value = "*", ir.cast(factor.value, self.dtype)
+            if factor.is_divisor and product is not None and _may_be_subnormal(factor.value):
+                op = "/"
+            elif factor.is_divisor:  # Every quotient by one divisor then shares a division.
+                value = ir.Binary("/", one, value)
+            product = value if product is None else ir.Binary(op, product, value)
+        number = ir.const(coefficient, self.dtype)
+        if product is None:
+            return number
+        return product if coefficient == 1 else ir.Binary("*", product, number)
+
+
+def _may_be_subnormal(divisor: ir.Expr) -> bool:
+    """Returns whether its reciprocal may overflow, as that of a softmax's probability does."""
+    match resolved(divisor):
+        case ir.Binary("+") | ir.Call("sqrt"):  # such as `1 + exp(-x)` or `x + eps`
+            return False
+    return True
 
 
 def _split(factor: Factor, limit: int) -> list[Factor]:

@@ -94,6 +94,12 @@ def test_halves_accumulate_in_float32(dtype):
     assert result.dtype == x.dtype and result.tolist() == [4096, 4096]
 
 
+def test_an_entropy_of_subnormal_probabilities():
+    p = np.float32([1e-40, 0.5])
+    found = gradient(lambda p: tnp.multiply(p, tnp.log(p)), p)
+    np.testing.assert_allclose(found, np.log(p) + 1, 1e-5)
+
+
 def test_reductions_with_conditions_and_initial_values():
     def function(x, first):
         k, product = te.reduce_axis((1, x.shape[1])), tnp.reductions.PRODUCT
