@@ -14,7 +14,9 @@ def case_of(source):
     return gradients.Gradient(source, {"x0": "float64"}, ({"x0": (5,)},))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(
+    "seed", [1, 2, *[pytest.param(n, marks=pytest.mark.slow) for n in (0, 3, 4, 5)]]
+)
 def test_random_formulas_agree_with_finite_differences(seed):
     outcome = gradients.judge(case := replace(gradients.generate(seed), with_torch=False))
     assert outcome.verdict == "right", f"{outcome.detail}\n\n{case}"

@@ -34,25 +34,35 @@ CASES = [
     case("divide", (), (2, 3)),
     case("maximum", (2, 3), (3,), slow=True),
     case("minimum", (2, 3), (2, 3), slow=True),
-    case("sum", (2, 3, 4), axis=(0, 2), keepdims=True),
+    case("sum", (2, 3, 4), axis=(0, 2), keepdims=True, slow=True),
     case("sum", (2, 3), (3,), axis=0, accumulate=True, slow=True),
     case("max", (3, 4), axis=0),
     case("max", (3, 4), slow=True),
     case("dot", (2, 3), (3, 4), slow=True),
-    case("gemm", (3, 2), (4, 3), True, trans_b=True),
-    case("batch_matmul", (1, 2, 3), (3, 4, 3), trans_b=True),
+    case("gemm", (3, 2), (4, 3), True, trans_b=True, slow=True),
+    case("batch_matmul", (1, 2, 3), (3, 4, 3), trans_b=True, slow=True),
     case("dense", (2, 2, 3), (4, 3), (4,), activation="gelu", residual=floats(2, 2, 4)),
     case("dense", (3,), (4, 3), None, slow=True),
     *[
         case("dense", (2, 3), (4, 3), bias=floats(4), activation=activation, slow=True)
         for activation in ("relu", "relu6", "hard_swish", "silu", "gelu_tanh", "quick_gelu")
     ],
-    case("conv2d", IMAGES, (2, 2, 3, 2), (2,), stride=2, padding=1, groups=2, activation="relu"),
+    case(
+        "conv2d",
+        IMAGES,
+        (2, 2, 3, 2),
+        (2,),
+        stride=2,
+        padding=1,
+        groups=2,
+        activation="relu",
+        slow=True,
+    ),
     case("conv2d", IMAGES, (2, 2, 4, 3), layout="NHWC", dilation=(2, 1), slow=True),
     case("conv2d", IMAGES, (4, 1, 3, 3), groups=4, residual=floats(2, 4, 3, 2), slow=True),
     case("conv2d", (1, 1, 3, 3, 8), (3, 5, 2, 2), layout="NCHW8c", out_layout="NCHW", slow=True),
     case("conv2d", IMAGES, (3, 4, 1, 1), out_layout="NCHW8c", slow=True),
-    case("max_pool2d", IMAGES, window=3, stride=2, padding=1),
+    case("max_pool2d", IMAGES, window=3, stride=2, padding=1, slow=True),
     case("max_pool2d", IMAGES, layout="NHWC", ceil_mode=True, dilation=(1, 2), slow=True),
     case("avg_pool2d", IMAGES, window=3, stride=2, padding=1, count_include_pad=False, slow=True),
     case("avg_pool2d", (1, 1, 4, 5, 8), layout="NCHW8c", ceil_mode=True, slow=True),
@@ -62,7 +72,7 @@ CASES = [
     case("rotary", (2, 2, 3, 5), (3, 2), (3, 2), slow=True),
     case("rotary", (2, 3, 4), (2, 3, 2), (2, 3, 2), interleaved=True, slow=True),
     case("take", (4, 3), np.array([[1, -1, 1], [3, 0, 1]])),
-    case("attention", HEADS, KV_HEADS, KV_HEADS, (3, 4), causal=True),
+    case("attention", HEADS, KV_HEADS, KV_HEADS, (3, 4), causal=True, slow=True),
     case("attention", HEADS, KV_HEADS, (1, 2, 4, 3), mask=np.eye(3, 4, 2) > 0, slow=True),
     # It has no float64. It is linear in each input, so a long step loses nothing.
     case(
@@ -71,6 +81,7 @@ CASES = [
         bias=singles(3),
         step=1.0,
         tolerance=1e-4,
+        slow=True,
     ),
 ]
 
@@ -86,6 +97,7 @@ def test_every_float_built_in_is_checked():
     assert checked == set(ops.__all__) - NO_GRADIENT
 
 
+@pytest.mark.slow
 def test_the_scales_of_quantize_have_a_gradient():
     w = singles(2, 16)
     _, scales = ops.quantize(w, bits=8, group=16)
@@ -95,6 +107,7 @@ def test_the_scales_of_quantize_have_a_gradient():
     np.testing.assert_allclose((dw * w).sum(1, keepdims=True), scales, 1e-5)
 
 
+@pytest.mark.slow
 def test_gradients_pass_straight_through_rounded_activations():
     args = singles(2, 16), packed_levels(3, 1, 8), singles(3, 1), singles(2, 3)
     rounded, exact = (grad(ops.dense_quantized)(*args, activations=x) for x in ("int8", "float"))
@@ -102,6 +115,7 @@ def test_gradients_pass_straight_through_rounded_activations():
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("multiply", "float16"), ("rms_norm", "bfloat16")])
+@pytest.mark.slow
 def test_a_half_types_gradient_is_added_up_in_float32(name, dtype):
     x, w = (np.ones(shape, dtypes.to_numpy(dtype)) for shape in ((4096, 4), (4,)))
     _, dw = grad(getattr(ops, name))(x, w, x)

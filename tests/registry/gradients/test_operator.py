@@ -97,6 +97,7 @@ def test_a_scheduled_template_that_broadcasts_and_accumulates():
     assert grad(madd).resolve_sizes({**variant.params, **sizes}, Target()) == (variant, sizes)
 
 
+@pytest.mark.slow
 def test_an_export_tells_broadcasts_and_wanted_inputs_apart(tmp_path):
     @defop(name="ratio", auto_broadcast=True)
     def ratio():
@@ -112,6 +113,7 @@ def test_an_export_tells_broadcasts_and_wanted_inputs_apart(tmp_path):
     np.testing.assert_allclose(exported(a, b, dy, wrt=("B",)), -dy * a / b**2)
 
 
+@pytest.mark.slow
 def test_a_gradient_runs_on_a_gpu(target):
     arrays = [floats(*shape, dtype="float32") for shape in [(2, 5, 40), (40,), (2, 5, 40)]]
     device = tensorc.runtime.device_for(target)

@@ -79,6 +79,7 @@ def test_a_branch_that_is_not_taken_gives_no_nan(function):
 
 
 @pytest.mark.parametrize("name", ["gelu", "silu", "gelu_tanh", "quick_gelu"])
+@pytest.mark.slow
 def test_activations_have_finite_gradients_where_they_saturate(name):
     x = np.float32([-1e4, -1000, -90, -20, -1, 0, 0.5, 20, 90, 1000])
     function = elementwise(ACTIVATIONS[name])
@@ -100,6 +101,7 @@ def test_an_entropy_of_subnormal_probabilities():
     np.testing.assert_allclose(found, np.log(p) + 1, 1e-5)
 
 
+@pytest.mark.slow
 def test_reductions_with_conditions_and_initial_values():
     def function(x, first):
         k, product = te.reduce_axis((1, x.shape[1])), tnp.reductions.PRODUCT
@@ -154,6 +156,7 @@ def cross_entropy(x, labels):
         (nn.layer_norm, [normal(5), normal(5)], 6, 0),
     ],
 )
+@pytest.mark.slow
 def test_layers_take_no_more_passes_than_they_need(function, others, reductions, exponentials):
     found = check(function, normal(3, 5), *others)
     full = [op for op in found.stages if found.work([op]) >= 15]
@@ -191,6 +194,7 @@ def test_a_products_second_derivative_at_zeros():
     check(lambda x, g: gradients([tnp.prod(x, 1)], [x], [g])[0], x, normal(4))
 
 
+@pytest.mark.slow
 def test_a_long_chain_stays_small():
     def function(x):
         for _ in range(60):

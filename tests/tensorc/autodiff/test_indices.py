@@ -77,6 +77,7 @@ def test_an_index_with_no_inverse_is_searched_for():
     check(lambda x: te.compute((3, 3), lambda i, j: te.sin(x[i * j + i * i])), normal(9))
 
 
+@pytest.mark.slow
 def test_a_range_may_depend_on_the_element_or_on_data():
     def triangle(x):
         def element(i):
@@ -105,6 +106,7 @@ def test_a_range_may_depend_on_the_element_or_on_data():
         {"stride": (3, 1), "layout": "NHWC"},
     ],
 )
+@pytest.mark.slow
 def test_a_convolutions_gradients_are_contractions(attrs):
     x, w = normal(2, 4, 7, 6), normal(6, 4 // attrs.get("groups", 1), 3, 3)
     if "layout" in attrs:
@@ -115,6 +117,7 @@ def test_a_convolutions_gradients_are_contractions(attrs):
     assert found.work(sums) <= 3.5 * found.work([found.output.op.input_tensors[0].op])
 
 
+@pytest.mark.slow
 def test_a_convolution_and_pools_of_any_size():
     def layers(x, w):
         image = nn.max_pool2d(nn.conv2d(x, w, stride=2, padding=1), 3, 2, 1)
@@ -123,6 +126,7 @@ def test_a_convolution_and_pools_of_any_size():
     check(layers, normal(2, 2, 9, 8), normal(4, 2, 3, 3))
 
 
+@pytest.mark.slow
 def test_attention_with_grouped_heads():
     q, k, v = normal(1, 4, 3, 5), normal(1, 2, 6, 5), normal(1, 2, 6, 7)
     found = check(lambda *x: nn.attention(*x, causal=True), q, k, v, normal(3, 6))
@@ -143,6 +147,7 @@ def test_a_large_embedding_is_sorted_and_not_compared_for_each_column():
     assert found.work() < 2 * rows * (points + 2 * width)
 
 
+@pytest.mark.slow
 def test_gathers_by_several_indices_and_along_an_axis():
     first, second = np.array([[0, 2, 2], [1, 2, -1]]), np.array([1, 3, 3])
     check(lambda x, i, j: tnp.getitem(x, (i, slice(None), j)), normal(3, 8, 4), first, second)
@@ -209,7 +214,7 @@ def random_reads(rng):
     return function
 
 
-@pytest.mark.parametrize("seed", [*range(4), 126, *slow(*range(4, 40))])
+@pytest.mark.parametrize("seed", [126, *slow(*range(40))])
 def test_random_indices(seed):
     rng, keys = random.Random(seed), np.int32([3, 0, 0, 5, -1, 2, 1])
     is_static = rng.random() < 0.3
