@@ -18,7 +18,7 @@ from tensorc.runtime import Array, Kernel, Param
 from .case import Argument, Case, Expected, in_order
 from .inputs import MAX_SMALL_INTEGER, InputGenerator
 from .reference import Oracle, Reference, can_take, from_reference, unscheduled
-from .tolerance import epsilon, max_exact_integer, relative_error, tolerance
+from .tolerance import epsilon, max_exact_integer, relative_error, sparse_error, tolerance
 
 MAX_DENSITY_STEPS = 6  # tries at ever sparser inputs, for sums that can't round
 PERTURBATION = 8  # inputs are moved by this many times the error that rounding may make
@@ -149,7 +149,9 @@ class CaseGenerator:
                     return self._case(name, inputs, exact)
                 density *= max(0.05, min(0.7, 0.8 * math.sqrt(limit / magnitude)))
         density = length**-0.5 if properties.has_functions else 1.0
-        return self._with_tolerance(name, self._inputs.small_integers(density))
+        return self._with_tolerance(
+            name, self._inputs.small_integers(density), is_sparse=density < 1
+        )
 
     def random(self) -> Case:
         return self._with_tolerance("random inputs", self._inputs.random(), avoid_nan=True)
@@ -168,7 +170,9 @@ class CaseGenerator:
         magnitude = float(np.max(maxima, initial=0))
         return math.inf if math.isnan(magnitude) else magnitude
 
-    def _with_tolerance(self, name: str, inputs: list[Argument], avoid_nan: bool = False) -> Case:
+    def _with_tolerance(
+        self, name: str, inputs: list[Argument], avoid_nan: bool = False, is_sparse: bool = False
+    ) -> Case:
         results = self._oracle(inputs)
         if not self._properties.floats:
             return self._case(name, inputs, results)
@@ -180,6 +184,9 @@ class CaseGenerator:
         perturbed = self._perturbed_results(inputs)
         runs = zip(self._outputs, results, on_absolute, *perturbed, strict=True)
         bounds = [tolerance(self._properties, param.dtype, *arrays) for param, *arrays in runs]
+        for param, result, bound in zip(self._outputs, results, bounds, strict=True):
+            if is_sparse and param.dtype in dtypes.FLOATS:
+                bound += sparse_error(self._properties, result)
         return self._case(name, inputs, results, bounds)
 
     def _perturbed_results(self, inputs: list[Argument]) -> list[list[Array]]:

@@ -37,6 +37,17 @@ def relative_error(properties: ComputeProperties) -> float:
     return summing + others + (_gpu_error(properties) if properties.on_gpu else 0)
 
 
+def sparse_error(properties: ComputeProperties, result: Array) -> float:
+    """Returns what sums may add to the error of each element, where the inputs are mostly zeros.
+
+    Terms such as `exp(0)` are then equal, and so all round one way. And the rounding of a few large
+    elements reaches all of their row in a norm's gradient, hence the root mean square.
+    """
+    squares = np.square(_finite_abs(result)).sum() / max(1, result.size)
+    share = properties.reduction_length * epsilon(properties.accumulators) / 2
+    return share * math.sqrt(squares) if math.isfinite(squares) else 0.0
+
+
 def _gpu_error(properties: ComputeProperties) -> float:
     error = 0.0
     if properties.floats & _HALVES:  # tensor cores round sums toward zero, so the errors add up

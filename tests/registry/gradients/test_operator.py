@@ -10,6 +10,7 @@ import ops
 import registry
 import tensorc
 from registry import assign_by_req, constant, defop, grad, jit
+from registry.checking.problem import Problem, make_cases
 from registry.errors import OperatorError
 from registry.loading import find_operator
 from tensorc import ArgumentError, DefinitionError, Target, te
@@ -54,6 +55,16 @@ def test_a_jit_function_with_a_broadcast_a_number_and_an_attr():
 def test_the_gradient_has_a_gradient():
     check_gradient(grad(scaled), floats(3, 4), floats(4), floats(3, 4, seed=1))
     assert pickle.loads(pickle.dumps(grad(grad(ops.dense)))) is grad(grad(ops.dense))
+
+
+@pytest.mark.slow
+def test_the_tuners_check_accepts_a_layer_norms_gradient():
+    x, w = floats(1024, 512, dtype="float32"), floats(512, dtype="float32")
+    backward, args = grad(ops.layer_norm), (x, w, w, x)
+    for case in make_cases(Problem.of(*backward.resolve_call(args, None, {}))):
+        dx, *others = backward(*case.inputs)
+        assert case.mismatch([dx, *others]) is None
+        assert case.mismatch([dx * 1.01, *others])
 
 
 def test_any_number_of_arrays_and_integers_on_both_sides():
