@@ -26,6 +26,7 @@ from .mutations import final_copies, update_in_place
 from .partition import Partition
 from .region import Region
 from .report import report
+from .resizing import keep_resize_gradients
 from .tuning import SharedBudget
 
 # The options that each of `torch.compile`'s modes stands for.
@@ -55,6 +56,7 @@ def backend(
     whole = _module_of_caller({**MODES[mode], **(options or {})})
     reason = getattr(module, "compile_subgraph_reason", None)
     _assume_not_negative(example_inputs)
+    keep_resize_gradients(module)
     origin = _Origin(whole, name or "autotune", bool(reason and reason.graph_break))
     weights = _weights(module, example_inputs)
     frozen = [one for one in weights if not one.requires_grad]
