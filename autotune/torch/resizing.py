@@ -59,7 +59,7 @@ def _interpolate(
     return result
 
 
-class _Resize(torch.autograd.Function):
+class _Resize(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(
         context: torch.autograd.function.FunctionCtx,
