@@ -55,6 +55,14 @@ def test_a_float_may_change():
     assert_as_eager(lambda x, scale: (x * scale).sin(), *calls, dynamic=True)
 
 
+def test_the_greatest_of_nothing_is_pytorchs_error(regions):
+    fast = compiled(lambda x, n: (torch.arange(n) * x).max(), dynamic=True)
+    assert [fast(torch.ones(()), n) for n in (3, 1)] == [2, 0]
+    with pytest.raises(RuntimeError, match="numel"):
+        fast(torch.ones(()), 0)
+    assert regions[0].compiled
+
+
 @slow
 def test_sizes_may_depend_on_data(regions):
     def function(x, mask, count):

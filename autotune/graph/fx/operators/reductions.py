@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 from autotune.graph import shapes
 from autotune.graph.errors import ModelError
-from autotune.graph.ir import Node, call
+from autotune.graph.ir import Node, assume_shape, call
 from autotune.graph.reductions import log_sum_exp, reduced
-from autotune.graph.sizes import product
+from autotune.graph.sizes import maximum, product
 
 from .converters import CONVERTERS, Result, converts
 from .promotion import operand
@@ -29,7 +29,14 @@ def _as_result(x: Node, out: Result) -> Node:
 
 
 def _reduce(op: str, out: Result, x: Node, dims: _Dims = None, keepdim: bool = False) -> Node:
+    if op in ("max", "min") and dims in (None, []):
+        x = _not_empty(x)  # Tracing guards the length of an axis only if the call names it.
     return _as_result(reduced(op, shapes.astype(x, out.dtype), _axes(x, dims)), out)
+
+
+def _not_empty(x: Node) -> Node:
+    """Returns `x`, which a run then refuses if it has no elements."""
+    return assume_shape(assume_shape(x, [maximum(length, 1) for length in x.shape]), x.shape)
 
 
 _OVERLOADS = {

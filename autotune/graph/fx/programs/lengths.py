@@ -25,7 +25,7 @@ from autotune.graph.sizes import as_dim
 from registry.params import describe
 from tensorc.runtime import Dim, evaluate_dim, substitute_dim
 
-from .program import Program
+from .program import Program, empty_as_traced
 
 _UNBOUNDED = 2**62  # PyTorch 2.4 writes a large number for no limit.
 
@@ -133,7 +133,7 @@ class Lengths:
             for name, node in self._program.inputs.items():
                 if isinstance(traced := example(node), torch.Tensor):
                     shape = [length(name, *pair) for pair in enumerate(traced.shape)]
-                    fakes[node] = torch.empty_permuted(shape, _order(traced), dtype=traced.dtype)
+                    fakes[node] = empty_as_traced(traced, shape)
                 elif isinstance(value := length(name, 0, traced), int):
                     fakes[node] = value
                 else:
@@ -198,12 +198,6 @@ class _Arguments(dict[str, object]):
     def __missing__(self, name: str) -> object:
         keys = [*zip(self, self, strict=True), *((at, f"{name}_{at}") for at in range(len(self)))]
         return {key: self[own] for key, own in keys if own in self}
-
-
-def _order(tensor: torch.Tensor) -> list[int]:
-    """Returns a traced tensor's axes, the outermost in memory first, which its views rely on."""
-    strides = [one if isinstance(one, int) else one.node.hint or 0 for one in tensor.stride()]
-    return sorted(range(tensor.ndim), key=lambda axis: -strides[axis])
 
 
 def _limits(bounds: ValueRanges) -> tuple[int, int | None]:

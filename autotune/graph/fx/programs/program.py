@@ -118,6 +118,13 @@ def as_tensor(output: object) -> torch.Tensor:
     return torch.full((), output, dtype=torch.int64 if is_integer else torch.float64)
 
 
+def empty_as_traced(traced: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """Returns a tensor whose axes lie in memory in the traced order, which views rely on."""
+    strides = [one if isinstance(one, int) else one.node.hint or 0 for one in traced.stride()]
+    order = sorted(range(traced.ndim), key=lambda axis: -strides[axis])
+    return torch.empty_permuted(shape, order, dtype=traced.dtype)
+
+
 def to_numpy(tensor: torch.Tensor) -> Array:
     """Returns a dense array of a tensor's values, even in a dtype that `numpy()` refuses."""
     dense = tensor.resolve_neg().contiguous().view(-1)

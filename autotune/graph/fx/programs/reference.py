@@ -9,8 +9,9 @@ import torch
 from autotune.errors import headline
 from autotune.graph.errors import ModelError
 from autotune.graph.folding import Array
+from autotune.graph.fx.importer import example_tensor
 
-from .program import Program, as_tensor, to_numpy
+from .program import Program, as_tensor, empty_as_traced, to_numpy
 
 
 class ProgramReference:
@@ -33,7 +34,9 @@ class ProgramReference:
 
     def _run(self, threads: int, inputs: Mapping[str, Array]) -> dict[str, Array]:
         program, before = self._program, torch.get_num_threads()
-        given = {**self._fixed, **{name: _to_tensor(array) for name, array in inputs.items()}}
+        given = dict(self._fixed)
+        for name, array in inputs.items():
+            given[name] = _to_tensor(array, example_tensor(program.inputs[name]))
         arguments = program.arguments({node: given[name] for name, node in program.inputs.items()})
         try:
             if threads != before:
@@ -46,8 +49,11 @@ class ProgramReference:
         return {name: to_numpy(as_tensor(results[at])) for name, at in program.outputs.items()}
 
 
-def _to_tensor(array: Array) -> torch.Tensor:
+def _to_tensor(array: Array, traced: torch.Tensor) -> torch.Tensor:
     dense = np.require(array, requirements=["C", "W"])
     if array.dtype.name == "bfloat16":
-        return torch.from_numpy(dense.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(dense)
+        tensor = torch.from_numpy(dense.view(np.int16)).view(torch.bfloat16)
+    else:
+        tensor = torch.from_numpy(dense)
+    laid_out = empty_as_traced(traced, tensor.shape)
+    return tensor if laid_out.is_contiguous() else laid_out.copy_(tensor)

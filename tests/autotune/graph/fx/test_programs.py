@@ -117,6 +117,22 @@ def test_an_export_is_checked_against_pytorch(classifier, tmp_path):
         model.export(tmp_path)
 
 
+def test_the_reference_gets_its_inputs_in_the_traced_layout():
+    program = export(Function(lambda x: x.t().view(-1) * 2), (torch.randn(3, 4).t(),))
+    model, inputs = autotune.compile(program), feed((4, 3))
+    for results in model.run(inputs), model._reference.run(inputs, {}):
+        np.testing.assert_array_equal(results["output"], inputs["x"].T.ravel() * 2)
+
+
+def test_the_greatest_of_nothing_is_refused():
+    def function(x, y):
+        return torch.cat([x, y]).amax()
+
+    model = autotune.compile(exported(function, 4, 5, dynamic=[{0: Dim("m")}, {0: Dim("n")}]))
+    assert_agrees(model, function, 0, 1)
+    assert_refuses(model, "m is 0 .* and n is 0", 0, 0)
+
+
 @pytest.mark.slow
 def test_a_program_is_tuned_quantized_and_exported_for_another_target(classifier, tmp_path):
     module, program = classifier
