@@ -3,11 +3,12 @@
 import operator
 from collections.abc import Mapping, Sequence
 
+import sympy
 import torch
 from torch import fx
 
 from autotune.graph.errors import ModelError
-from autotune.graph.fx.importer import Importer, example, examples
+from autotune.graph.fx.importer import Importer, example, examples, formula
 
 from .symbols import Source, symbols_of
 
@@ -70,6 +71,8 @@ def _check(node: fx.Node, importer: Importer, sources: Mapping[str, Source]) -> 
         raise ModelError("it gives Python a value, or checks one")
     involved = [node, *node.all_input_nodes]
     _check_storage([tensor for one in involved for tensor in tensors_of(one)])
+    if any(_may_overflow(example(one)) for one in node.all_input_nodes):
+        raise ModelError("it takes the remainder of an integer that may not fit in 64 bits")
     tensors = [one for one in node.all_input_nodes if tensors_of(one)]
     results = importer.convert(node, {one: importer.stand_in(one) for one in tensors})
     if isinstance(example(node), list | tuple):
@@ -83,6 +86,16 @@ def _check(node: fx.Node, importer: Importer, sources: Mapping[str, Source]) -> 
         # Only a view can give a size to PyTorch, and be in a region too.
         if name not in sources or (sources[name].node in results_of and not is_view(node)):
             raise ModelError(f"nothing before it gives the size {name}")
+
+
+def _may_overflow(value: object) -> bool:
+    """Says whether a value is like a hash: the remainder of what 32-bit integers can overflow."""
+    if not isinstance(value, torch.SymInt):
+        return False
+    largest = dict.fromkeys(formula(value).free_symbols, sympy.Integer(2**31))
+    parts = sympy.preorder_traversal(formula(value))
+    dividends = [one.args[0] for one in parts if type(one).__name__ in ("Mod", "PythonMod")]
+    return any(abs(one.xreplace(largest)) >= 2**63 for one in dividends)
 
 
 def _check_storage(tensors: Sequence[torch.Tensor]) -> None:
