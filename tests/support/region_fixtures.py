@@ -20,3 +20,4 @@ def regions(monkeypatch):
     with warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)
         yield made
+    torch.compiler.reset()

@@ -55,6 +55,7 @@ def test_a_float_may_change():
     assert_as_eager(lambda x, scale: (x * scale).sin(), *calls, dynamic=True)
 
 
+@slow
 def test_a_hash_of_an_integer_does_not_overflow():
     def function(x, n):
         return x + n * n * n % 1009, x + n * 6364136223846793005 % 2**31
@@ -62,6 +63,7 @@ def test_a_hash_of_an_integer_does_not_overflow():
     assert_as_eager(function, *[(torch.arange(2), n) for n in (2, 10**7)], dynamic=True)
 
 
+@slow
 def test_the_greatest_of_nothing_is_pytorchs_error(regions):
     fast = compiled(lambda x, n: (torch.arange(n) * x).max(), dynamic=True)
     assert [fast(torch.ones(()), n) for n in (3, 1)] == [2, 0]

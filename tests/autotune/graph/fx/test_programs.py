@@ -88,6 +88,7 @@ def test_a_program_runs_with_its_own_names_and_a_snapshot_of_its_weights():
     assert "as fast as eager PyTorch's" in model.explain()
 
 
+@pytest.mark.slow
 def test_a_file_becomes_a_library_with_no_onnx(classifier, tmp_path, monkeypatch, capsys):
     module, program = classifier
     monkeypatch.setitem(sys.modules, "onnx", None)
@@ -184,6 +185,7 @@ def test_a_length_under_two_is_refused_where_it_would_change_the_meaning():
     assert_agrees(autotune.compile(program, {"n": 1}), function, (1, 3))
 
 
+@pytest.mark.slow
 def test_a_derived_dimension_follows_its_root_even_from_a_file(tmp_path):
     def function(x, y):
         return x + y[1:]
@@ -204,6 +206,7 @@ def test_a_derived_dimension_follows_its_root_even_from_a_file(tmp_path):
         autotune.compile(program, {"m": 5})
 
 
+@pytest.mark.slow
 def test_a_length_may_be_a_multiple_of_a_dimension_that_is_no_length():
     def function(x):
         return x.reshape(-1, 2).sum(1)
