@@ -116,7 +116,13 @@ def _pooled(
     rank = len(windows)
     images = x if x.ndim == rank + 2 else shapes.expand_dims(x, [0])
     axes = zip(windows, x.shape[-rank:], _per_axis(padding, rank), strict=True)
-    y = pool(images, [one.placed(length, pad, pad, ceil_mode) for one, length, pad in axes])
+    placed = []
+    for one, length, pad in axes:
+        # With `ceil_mode`, a global pool may be spelled as a window far larger than the image.
+        if isinstance(length, int) and not pad and one.dilation == 1:
+            one = replace(one, size=min(one.size, length))
+        placed.append(one.placed(length, pad, pad, ceil_mode))
+    y = pool(images, placed)
     return y if images is x else shapes.squeeze(y, [0])
 
 

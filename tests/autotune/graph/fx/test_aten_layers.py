@@ -249,3 +249,11 @@ def test_a_convolution_that_is_truncated_is_no_batch_norm():
 
     x, w = torch.ones(1, 3, 2, 2).half(), torch.full([2, 3, 1, 1], 1.5).half()
     agrees(block, x, w, constants=[1])
+
+
+@pytest.mark.parametrize("pool", [functional.avg_pool2d, functional.max_pool2d])
+def test_a_window_larger_than_the_image_is_cut_to_it(pool):
+    x = randn(1, 2, 5, 7)
+    agrees(lambda x: pool(x, (1280, 3), ceil_mode=True), x)
+    graph = agrees(lambda x: pool(x, 1280, ceil_mode=True), x)
+    assert work(graph) == work(imported(lambda x: pool(x, (5, 7)), x))
