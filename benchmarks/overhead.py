@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import Call, time_calls
+from common import Call, format_threads, time_calls
 
 import autotune
 import ops
@@ -84,11 +84,12 @@ def time_layers(rounds: int) -> None:
         print(f"  {name:24}{each * 1e6:7.2f} µs")
 
 
-def compare_torch_ops(rounds: int) -> None:
+def compare_torch_ops(rounds: int, threads: int) -> None:
     """Times a custom op's call beside PyTorch's, on tensors so small that the kernel is free."""
     import torch
 
-    torch.set_num_threads(1)
+    torch.set_num_threads(threads)
+    tensorc.set_num_threads(threads)
     linear, dense = torch.nn.functional.linear, autotune.torch_op(ops.dense)
     layer = autotune.torch_op(registry.jit(lambda x, w, bias: x @ w.T + bias, name="layer"))
     x, w, bias = torch.rand(2, SIDE), torch.rand(SIDE, SIDE), torch.rand(SIDE)
@@ -111,8 +112,8 @@ def compare_torch_ops(rounds: int) -> None:
             result = call()
             actual = result[0] if isinstance(result, tuple) else result
             torch.testing.assert_close(actual.view_as(expected), expected)
-    print("A torch_op's call")
-    for name, one in time_calls(forward | backward, rounds).items():
+    print(f"A torch_op's call, on {format_threads(threads)}")
+    for name, one in time_calls(forward | backward, rounds, threads).items():
         print(f"  {name:24}{one.seconds * 1e6:7.2f} µs")
 
 
@@ -157,7 +158,8 @@ def main() -> None:
         autotune.tune(ops.gemm, a, a, trials=options.trials, progress=False)
         compare_calls("tuned", options.rounds)
         if importlib.util.find_spec("torch"):
-            compare_torch_ops(options.rounds)
+            for threads in (1, 2):
+                compare_torch_ops(options.rounds, threads)
             compare_starts(empty, tuned, options.rounds)
         else:
             print("Install torch to time custom ops, and to compare the start-up times.")
