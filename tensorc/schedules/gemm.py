@@ -20,11 +20,12 @@ from tensorc.te.definition import Definition
 
 from .arguments import check_pairs, check_positive, check_types
 from .contraction import Contraction, Operand, redefine
-from .loops import AttachPoint, register_tile, vector_lanes
+from .loops import AttachPoint, parallelize, register_tile, vector_lanes
 from .packing import Packed, Steps, avoid_cache_conflicts, pack_matrix, pack_panels, pack_rows
 
 UNBLOCKED = 1 << 20  # a block that is as long as its axis
 MAX_TILE_ROWS = 14
+EPILOGUE_GRAIN = 1 << 10  # elements; fewer take less time than it does to wake a thread
 
 _CHOICES = {
     "pack_a": (False, True),  # beside `pack_b`, "no" is an easy mistake
@@ -154,7 +155,7 @@ def schedule_gemm(
     if epilogue:
         epilogue.vectorize(j_lane)
         if blocking.threads == "rows" and rows:
-            epilogue.parallel(epilogue.fuse(*rows))
+            parallelize(epilogue, rows, j.extent, EPILOGUE_GRAIN)
         stage.compute_at(epilogue, outer)
         stage.reorder(*c.batch, *c.columns[:-1], *c.rows, c.columns[-1])
         _align_rows(c)

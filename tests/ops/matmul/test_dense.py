@@ -12,6 +12,7 @@ import tensorc
 from tensorc import ArgumentError, Target, nn, te
 
 from support.configs import check_configs, normal
+from support.run_script import run_script
 
 
 @pytest.mark.parametrize(("rows", "activation"), [(2, "relu"), (9, "gelu"), (70, None)])
@@ -112,3 +113,16 @@ def test_arrays_that_do_not_fit_the_leading_dimensions_are_refused(arguments, me
 def test_the_new_axes_leave_the_old_variants_as_they_were():
     variant, _ = ops.dense.resolve_call([normal(2, 3), normal(4, 3)], None, {"residual": None})
     assert variant.params == {"dtype": "float32", "activation": None, "bias": False}
+
+
+def test_a_tiny_layer_wakes_no_thread_for_its_epilogue():
+    script = """
+        import ops
+        set_num_threads(2)
+        w = np.ones((16, 16), np.float32)
+        before = psutil.Process().num_threads()
+        for rows in (2, 90):
+            ops.dense(np.ones((rows, 16), np.float32), w, w[0])
+            print(psutil.Process().num_threads() - before)
+    """
+    assert run_script(script).split() == ["0", "1"]
