@@ -168,7 +168,9 @@ def recorded(case):
 
 def opinfo_samples(patterns, dtype, cap):
     """Yields up to so many samples of each OpInfo."""
-    from torch.testing._internal.common_methods_invocations import op_db  # which takes seconds
+    # The import takes seconds, and freezes flags that `torch.export` sets later in this process.
+    with torch.backends.__allow_nonbracketed_mutation():
+        from torch.testing._internal.common_methods_invocations import op_db
 
     for info in op_db:
         name = ".".join(filter(None, [info.name, info.variant_test_name]))

@@ -124,13 +124,15 @@ def test_a_users_kernel_replaces_ours_even_after_warm_calls():
 
 @pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
 @pytest.mark.parametrize("key", ["CPU", "AutogradCPU", "AutocastCPU"])
-def test_a_library_replaces_a_kernel_for_as_long_as_it_lives(key):
-    op, x = autotune.torch_op(ops.multiply), torch.ones(3)
+def test_a_library_replaces_a_kernel_for_as_long_as_it_lives(key, private_catalog):
+    # An op of its own, since under a dispatch mode PyTorch goes on calling the replacement.
+    op, x = autotune.torch_op(jit(lambda a, b: a * b, name=f"product_{key}")), torch.ones(3)
+    dispatched = getattr(torch.ops.autotune, op._name)
     with torch.autocast("cpu", enabled=key == "AutocastCPU"):
         assert [op(x, x).tolist() for _ in range(2)] == [[1] * 3] * 2
         with torch.library._scoped_library("autotune", "FRAGMENT") as library:
-            library.impl("ops_multiply", lambda a, b: a * 5, key)
-            assert op(x, x).tolist() == torch.ops.autotune.ops_multiply(x, x).tolist() == [5] * 3
+            library.impl(op._name, lambda a, b: a * 5, key)
+            assert op(x, x).tolist() == dispatched(x, x).tolist() == [5] * 3
         assert op(x, x).tolist() == [1] * 3
 
 
