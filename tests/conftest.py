@@ -7,6 +7,9 @@ import os
 import pytest
 
 import registry
+from tensorc.runtime.cpu import threads
+
+from support.pools import stop_sharing
 
 PACKAGES = ("tensorc", "registry", "ops", "autotune")
 
@@ -18,6 +21,11 @@ def pytest_configure(config):
         compileall.compile_dir(config.rootpath / package, quiet=2)
     # Each would also start OpenBLAS's threads, which spin on the cores that other tests need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_runtest_logstart():
+    if threads._is_shared:  # by an earlier test, or by an import, which would change forks too
+        stop_sharing()
 
 
 def pytest_collection_finish():

@@ -14,6 +14,7 @@ from tensorc import DefinitionError, ScheduleError, TensorcError, te
 
 from support.call_paths import ON_CPU, call_path_fixture, on_call_paths  # noqa: F401
 from support.forks import in_a_fork, on_a_stack_of
+from support.run_script import run_script
 from support.tiny_operators import stack_tiles, through_a_square, tiles
 
 slow = pytest.mark.slow
@@ -132,6 +133,11 @@ def test_stack_tiles_in_a_thread_with_a_small_stack(call_path):
 
 
 def test_compiling_in_a_thread_with_a_small_stack():
+    # In a new process, since Dynamo may leave a hook that makes each frame take more of the stack.
+    run_script("from integration.test_limits import compile_on_small_stacks as run; run()")
+
+
+def compile_on_small_stacks():
     assert on_a_stack_of(512, lambda: first_result(*one_stage(20)[:2])) == 21
     with pytest.raises(DefinitionError, match="nested too deeply for a stack of"):
         on_a_stack_of(512, lambda: first_result(*one_stage(990)[:2]))
